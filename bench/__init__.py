@@ -1,0 +1,1 @@
+"""Benchmarks of hcol beside its peers: `python -m bench --help`."""

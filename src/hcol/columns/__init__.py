@@ -1,0 +1,1 @@
+"""From files and awkward arrays to flat buffers, and back."""

@@ -1,0 +1,63 @@
+"""One chunk of events as flat buffers, under the file's own branch names."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import awkward as ak
+
+from hcol.kernels.device import Buffer
+
+
+class Jagged(NamedTuple):
+    """Row `i` is `values[offsets[i]:offsets[i + 1]]`; offsets are int64 and start at 0."""
+
+    offsets: Buffer
+    values: Buffer
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a chunk comes from."""
+
+    dataset: str
+    path: str
+    #: The same for every path to a file and every copy of it: a ROOT file's UUID, as text.
+    file_id: str
+    #: The dataset's `metadata` in the fileset.
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Branches(ABC):
+    """A chunk whose branches (`Muon_pt`, `Muon.PT`) are read on first use, in native byte order.
+
+    The buffers may be shared with the caller, so they are never written to.
+    """
+
+    origin: Origin
+
+    @property
+    @abstractmethod
+    def names(self) -> Collection[str]:
+        """Every branch that can be read."""
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """The number of events."""
+
+    @abstractmethod
+    def entries(self) -> Buffer:
+        """Each event's entry number in its file."""
+
+    @abstractmethod
+    def flat(self, name: str) -> Buffer:
+        """A branch with one number per event."""
+
+    @abstractmethod
+    def jagged(self, name: str) -> Jagged:
+        """A branch with a list of numbers per event."""
+
+    @abstractmethod
+    def array(self, name: str) -> ak.Array:
+        """A branch of any shape, such as Delphes's lists of references."""

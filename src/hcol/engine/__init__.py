@@ -1,0 +1,1 @@
+"""Filesets, execution on Dask, accounting, and the stages of a study."""

@@ -1,0 +1,1 @@
+"""Compiled loops over flat buffers, for CPU and CUDA."""

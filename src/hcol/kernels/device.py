@@ -1,0 +1,34 @@
+"""Which device an array is on, and whether this machine has a GPU."""
+
+from types import ModuleType
+from typing import Any, Literal
+
+import numpy as np
+
+from hcol.errors import InputError, UnavailableError, import_extra
+
+Device = Literal["cpu", "cuda"]
+#: A NumPy or CuPy array.
+Buffer = Any
+
+
+def on_gpu(array: Any) -> bool:
+    return hasattr(array, "__cuda_array_interface__")
+
+
+def array_module(array: Buffer) -> ModuleType:
+    """NumPy or CuPy, whichever owns `array`."""
+    return import_extra("cupy", "cuda") if on_gpu(array) else np
+
+
+def require_device(device: str) -> None:
+    """Refuse a device that this process cannot use, so that nothing falls back silently."""
+    if device == "cpu":
+        return
+    if device != "cuda":
+        raise InputError(f"unknown device {device!r}: use 'cpu' or 'cuda'")
+    if not import_extra("cupy", "cuda").cuda.is_available():
+        raise UnavailableError(
+            "CUDA was asked for, but no GPU is visible: it needs an NVIDIA GPU, its driver and "
+            "hcol's `cuda` extra (hcol[cuda]); otherwise use the device 'cpu'"
+        )

@@ -1,0 +1,1 @@
+"""Losses, networks, training, model files and chunked scoring."""

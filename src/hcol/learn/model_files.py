@@ -1,0 +1,53 @@
+"""Networks on disk: safetensors with JSON beside them, so that loading one runs no code."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from hcol.errors import InputError
+from hcol.files import atomic_path, read_json, write_json
+
+FORMAT_VERSION = 1
+
+# A file can name only these. Each class keeps its constructor's arguments in `config`.
+_ARCHITECTURES = {"RoutedNetwork": "hcol.learn.dense", "ParticleNet": "hcol.learn.particle_net"}
+
+
+def save_network(network: torch.nn.Module, path: Path, notes: Any = None) -> None:
+    """Write `path` (`*.safetensors`) and its `.json`, which also keeps `notes`."""
+    state = {
+        name: value.detach().cpu().contiguous() for name, value in network.state_dict().items()
+    }
+    with atomic_path(path) as partial:
+        partial.write_bytes(safetensors.torch.save(state))
+    description = {
+        "format_version": FORMAT_VERSION,
+        "architecture": type(network).__name__,
+        "config": network.config,
+        "notes": notes,
+    }
+    write_json(path.with_suffix(".json"), description)
+
+
+def load_network(path: Path) -> Any:
+    """The network that `save_network` wrote, on the CPU and ready to score."""
+    try:
+        description = read_json(path.with_suffix(".json"))
+        if description["format_version"] != FORMAT_VERSION:
+            raise ValueError(f"its format is version {description['format_version']}")
+        name = description["architecture"]
+        network = getattr(import_module(_ARCHITECTURES[name]), name)(**description["config"])
+        network.load_state_dict(safetensors.torch.load_file(path))
+    except (
+        OSError,
+        ValueError,
+        KeyError,
+        TypeError,
+        RuntimeError,
+        safetensors.SafetensorError,
+    ) as error:
+        raise InputError(f"{path} is not a model that this hcol can load: {error}") from error
+    return network.eval()

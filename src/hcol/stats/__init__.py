@@ -1,0 +1,1 @@
+"""Dependence measures, categories, workspaces and fits."""
