@@ -1,0 +1,186 @@
+"""What networks take: a row of numbers per event, or a cloud of particles per event."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from hcol.errors import InputError
+
+#: Neighbour search takes time in the square of this.
+MAX_PARTICLES = 20_000
+
+
+@dataclass(frozen=True)
+class Rows:
+    """float32 features, events x features."""
+
+    features: np.ndarray
+
+    @classmethod
+    def of(cls, features: Any) -> Self:
+        return cls(_matrix(features, "features", "events x features"))
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def usable(self) -> np.ndarray:
+        """Which events have only finite numbers."""
+        return _finite_rows(self.features)
+
+    def take(self, events: np.ndarray) -> Self:
+        return type(self)(self.features.take(events, axis=0))
+
+    def arrays(self) -> list[np.ndarray]:
+        return [self.features]
+
+    def blank_event(self) -> Self:
+        return type(self)(_zero_row(self.features))
+
+
+@dataclass(frozen=True)
+class Clouds:
+    """Events without padding: event i owns particles `offsets[i]:offsets[i + 1]`."""
+
+    #: float32, particles x coordinates.
+    points: np.ndarray
+    #: float32, particles x features.
+    features: np.ndarray
+    #: int64, from 0.
+    offsets: np.ndarray
+    #: float32, events x features; it may have no columns.
+    event_features: np.ndarray
+
+    @classmethod
+    def of(cls, points: Any, features: Any, event_features: Any = None) -> Self:
+        """From jagged events x particles x numbers: awkward arrays, or lists of arrays."""
+        sizes, flat_points = _flatten(points, "points")
+        feature_sizes, flat_features = _flatten(features, "features")
+        if not np.array_equal(sizes, feature_sizes):
+            raise InputError("points and features must have the same particles in every event")
+        if sizes.max(initial=0) > MAX_PARTICLES:
+            raise InputError(
+                f"event {sizes.argmax()} has {sizes.max():,} particles and the limit is "
+                f"{MAX_PARTICLES:,}: select the particles first"
+            )
+        if event_features is None:
+            event_features = np.empty((len(sizes), 0))
+        per_event = _matrix(event_features, "event_features", "events x features")
+        if len(per_event) != len(sizes):
+            raise InputError(f"event_features has {len(per_event)} rows for {len(sizes)} events")
+        return cls(flat_points, flat_features, _offsets(sizes), per_event)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            np.concatenate([part.points for part in parts]),
+            np.concatenate([part.features for part in parts]),
+            _offsets(np.concatenate([part.sizes for part in parts])),
+            np.concatenate([part.event_features for part in parts]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def usable(self) -> np.ndarray:
+        """Which events have particles, and only finite numbers."""
+        usable = (self.sizes > 0) & _finite_rows(self.event_features)
+        bad = np.flatnonzero(~(_finite_rows(self.points) & _finite_rows(self.features)))
+        usable[np.searchsorted(self.offsets, bad, side="right") - 1] = False
+        return usable
+
+    def take(self, events: np.ndarray) -> Self:
+        starts = self.offsets[events]
+        sizes = self.offsets[events + 1] - starts
+        offsets = _offsets(sizes)
+        particles = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], sizes)
+        return type(self)(
+            self.points.take(particles, axis=0),
+            self.features.take(particles, axis=0),
+            offsets,
+            self.event_features[events],
+        )
+
+    def arrays(self) -> list[np.ndarray]:
+        return [self.points, self.features, self.offsets, self.event_features]
+
+    def blank_event(self) -> Self:
+        points, features, event = map(_zero_row, (self.points, self.features, self.event_features))
+        return type(self)(points, features, np.arange(2), event)
+
+    def padded(self, length: int) -> list[np.ndarray]:
+        """Points, features and mask as weaver has them, events x channels x `length`."""
+        real = np.arange(length) < self.sizes[:, None]
+        arrays = []
+        for values in (self.points, self.features):
+            padded = np.zeros((len(self), values.shape[1], length), np.float32)
+            padded.transpose(0, 2, 1)[real] = values
+            arrays.append(padded)
+        arrays.append(real[:, None].astype(np.float32))
+        return [*arrays, self.event_features] if self.event_features.shape[1] else arrays
+
+
+def runs_within(costs: np.ndarray, budget: float) -> list[slice]:
+    """Cut a sequence into runs that each cost at most `budget`, or hold one item."""
+    spent = _offsets(costs)
+    runs, start = [], 0
+    while start < len(costs):
+        stop = max(start + 1, int(spent.searchsorted(spent[start] + int(budget), "right")) - 1)
+        runs.append(slice(start, stop))
+        start = stop
+    return runs
+
+
+def _offsets(sizes: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+
+
+def _zero_row(matrix: np.ndarray) -> np.ndarray:
+    return np.zeros((1, matrix.shape[1]), np.float32)
+
+
+def _finite_rows(matrix: np.ndarray) -> np.ndarray:
+    finite = np.isfinite(matrix)
+    # Reducing along short rows is slow, and is seldom needed.
+    return np.ones(len(matrix), bool) if finite.all() else finite.all(axis=1)
+
+
+def _matrix(values: Any, name: str, shape: str) -> np.ndarray:
+    """`values` as float32 with two axes. A missing value becomes NaN."""
+    try:
+        if type(values).__module__.startswith("torch"):
+            values = values.numpy(force=True)
+        elif hasattr(values, "layout"):
+            import awkward as ak
+
+            values = ak.to_numpy(ak.to_backend(values, "cpu"))
+        with np.errstate(over="ignore"):
+            matrix = np.ma.filled(np.ma.asarray(values, dtype=np.float32), np.nan)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be numbers, {shape}, equally many in each row") from error
+    if matrix.shape == (0,):
+        return matrix.reshape(0, 0)
+    if matrix.ndim != 2:
+        raise InputError(f"{name} must be {shape}")
+    return np.ascontiguousarray(matrix)
+
+
+def _flatten(jagged: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The number of particles in each event, and the particles x numbers."""
+    import awkward as ak
+
+    shape = "events x particles x numbers"
+    try:
+        array = ak.to_backend(ak.Array(jagged), "cpu")
+        sizes = ak.to_numpy(ak.fill_none(ak.num(array, axis=1), 0))
+        particles = ak.flatten(array, axis=1)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be {shape}") from error
+    if particles.fields:
+        raise InputError(f"{name} must be {shape}, not records: stack the fields in their order")
+    return sizes, _matrix(particles, name, shape)
