@@ -1,0 +1,100 @@
+"""What a study declares about data quality, triggers, scale factors and systematic variations."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from hcol.settings import Settings
+
+#: Becomes part of column, folder and nuisance names.
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_]*$", max_length=64)]
+Inputs = dict[str, str | int | float]
+DIRECTIONS = ("up", "down")
+
+
+class Lookup(Settings):
+    """One correction of a correctionlib file, and where its inputs come from."""
+
+    file: Path = Field(description="A correctionlib file, .json or .json.gz")
+    correction: str = Field(description="The name of the correction in that file")
+    inputs: Inputs = Field(
+        description="For each input of the correction: a constant, a branch, or the object's "
+        "pt, eta, abs_eta or phi"
+    )
+
+
+class ScaleFactor(Lookup):
+    """A factor on the weight of simulated events. With `up` and `down` it is also a variation."""
+
+    per: Literal["event", "muon", "jet"] = Field(
+        "event", description="Looked up once per event, or multiplied over the selected objects"
+    )
+    up: Inputs = Field({}, description="The inputs that differ in the upward variation")
+    down: Inputs = Field({}, description="The inputs that differ in the downward variation")
+
+    @model_validator(mode="after")
+    def _varies_both_ways(self) -> Self:
+        if bool(self.up) != bool(self.down):
+            raise ValueError("give both `up` and `down`, or neither")
+        return self
+
+
+class WeightVariation(Settings):
+    """Factors on the weight: each a number, a branch, or one entry of it such as `PSWeight[2]`."""
+
+    nominal: float | str = Field(1.0, description="The factor in the nominal weight")
+    up: float | str = Field(description="Replaces the nominal factor in the upward variation")
+    down: float | str = Field(description="Replaces the nominal factor in the downward variation")
+
+
+class ObjectShift(Settings):
+    """Momenta scaled by 1 ± an uncertainty, after which the selection runs again."""
+
+    objects: Literal["muon", "jet"] = Field(description="Whose momenta are scaled")
+    size: float | None = Field(None, gt=0, lt=1, description="The relative uncertainty")
+    lookup: Lookup | None = Field(None, description="The relative uncertainty of each object")
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.size is None) == (self.lookup is None):
+            raise ValueError("give either `size` or `lookup`")
+        return self
+
+
+class CorrectionSettings(Settings):
+    """The mask acts on data, triggers on every event, and all the rest on simulation."""
+
+    lumi_mask: Path | None = Field(None, description="Certified luminosity sections, as JSON")
+    triggers: tuple[str, ...] = Field((), description="Branches of which at least one must be set")
+    scale_factors: dict[Name, ScaleFactor] = Field({}, description="From correctionlib, by name")
+    weight_variations: dict[Name, WeightVariation] = Field(
+        {}, description="Factors from branches or constants, by name"
+    )
+    shifts: dict[Name, ObjectShift] = Field({}, description="Jet and muon scales, by name")
+
+    @model_validator(mode="after")
+    def _names_differ(self) -> Self:
+        # Some file systems ignore case, and shifts are stored in folders of their names.
+        names = [*self.scale_factors, *self.weight_variations, *self.shifts]
+        for name, count in Counter(map(str.lower, names)).items():
+            if count > 1:
+                raise ValueError(f"{name!r} names {count} corrections: give each its own name")
+        return self
+
+    @property
+    def weight_variation_names(self) -> tuple[str, ...]:
+        varied = [name for name, factor in self.scale_factors.items() if factor.up]
+        return (*varied, *self.weight_variations)
+
+    @property
+    def shift_names(self) -> tuple[str, ...]:
+        return tuple(self.shifts)
+
+    @property
+    def files(self) -> list[Path]:
+        """Every file whose contents change the result."""
+        lookups = [*self.scale_factors.values(), *(shift.lookup for shift in self.shifts.values())]
+        paths = [self.lumi_mask, *(lookup.file for lookup in lookups if lookup)]
+        return [path for path in paths if path]
