@@ -1,0 +1,31 @@
+"""Distance correlation as it is defined, with n × n matrices in torch."""
+
+import torch
+
+
+def distances(values):
+    if values.ndim == 1:
+        return (values[:, None] - values).abs()
+    return torch.linalg.vector_norm(values[:, None] - values, dim=2)
+
+
+def centred(values, w):
+    matrix = distances(values)
+    means = matrix @ w
+    return matrix - means - (means - means @ w)[:, None]
+
+
+def normalised(weights, like):
+    weights = like.new_ones(len(like)) if weights is None else weights
+    return weights / weights.sum()
+
+
+def dense_covariance_squared(x, y, weights=None):
+    w = normalised(weights, x)
+    return (centred(x, w) * centred(y, w)) @ w @ w
+
+
+def dense_correlation(x, y, weights=None):
+    w = normalised(weights, x)
+    a, b = centred(x, w), centred(y, w)
+    return ((a * b) @ w @ w / (((a * a) @ w @ w) * ((b * b) @ w @ w)).sqrt()).sqrt()

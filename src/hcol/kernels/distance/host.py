@@ -1,0 +1,86 @@
+"""The single passes over the rows that both CPU methods need."""
+
+import math
+
+import numpy as np
+
+from hcol.kernels.compiler import compiled
+
+#: Lets sums vectorise, and keeps the meaning of NaN, infinities and division.
+REORDER = {"reassoc", "contract", "nsz"}
+
+
+def scaled_weights(weights: np.ndarray | None, n: int) -> np.ndarray:
+    if weights is None:
+        return np.ones(n)
+    return np.divide(weights, weights.max() or 1, dtype=np.float64)
+
+
+def scaled_columns(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
+    """A float64 copy of shape (d, n) that spans about 1, and the power of two it was divided by."""
+    columns = np.array(values.T, np.float64, order="C")
+    return columns, _rescale(columns, weights)
+
+
+@compiled
+def _rescale(columns: np.ndarray, w: np.ndarray) -> float:
+    counted = 0
+    while counted < len(w) - 1 and w[counted] == 0:
+        counted += 1
+    span = 0.0
+    for k in range(len(columns)):
+        column = columns[k]
+        start = column[counted]
+        for i in range(len(w)):
+            # A row of no weight may hold any placeholder, which must not set the scale.
+            column[i] = column[i] if w[i] > 0 else start
+            span = max(span, abs(0.5 * column[i] - 0.5 * start))
+    exponent = max(-1000, min(1000, math.frexp(span)[1]))
+    factor = math.ldexp(1.0, -exponent)
+    for k in range(len(columns)):
+        column = columns[k]
+        for i in range(len(w)):
+            column[i] *= factor
+    return 1 / factor
+
+
+@compiled(fastmath=REORDER)
+def _offsets(column: np.ndarray, w: np.ndarray, origin: float) -> tuple[float, float, float]:
+    total = first = second = 0.0
+    for i in range(len(w)):
+        offset = _difference(column[i], origin)
+        total += w[i]
+        first += w[i] * offset
+        second += w[i] * offset * offset
+    return total, first, second
+
+
+@compiled(fastmath=False)
+def _difference(a: float, b: float) -> float:
+    """Kept apart from the sums, which the compiler may rearrange."""
+    return a - b
+
+
+@compiled(fastmath=False)
+def centred_sums(column: np.ndarray, w: np.ndarray) -> tuple[float, float, float, float]:
+    """A centre c, then Σw, Σw(x - c) and Σ_ij w_i w_j (x_i - x_j)².
+
+    The centre is the mean, to rounding, and exactly the value of a constant column.
+    """
+    total, first, _ = _offsets(column, w, column[0])
+    centre = column[0] + (first / total if total > 0 else 0.0)
+    total, first, second = _offsets(column, w, centre)
+    return centre, total, first, 2 * (total * second - first * first)
+
+
+@compiled(fastmath=REORDER)
+def row_moments(u: np.ndarray, a: np.ndarray, b: np.ndarray) -> tuple[float, ...]:
+    total = sum_a = sum_b = aa = ab = bb = 0.0
+    for i in range(len(u)):
+        total += u[i]
+        sum_a += u[i] * a[i]
+        sum_b += u[i] * b[i]
+        aa += u[i] * a[i] * a[i]
+        ab += u[i] * a[i] * b[i]
+        bb += u[i] * b[i] * b[i]
+    return total, sum_a, sum_b, aa, ab, bb

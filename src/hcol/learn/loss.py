@@ -1,0 +1,37 @@
+"""The loss that makes a score independent of the mass."""
+
+from typing import Any
+
+import torch
+
+from hcol.stats.distance_formula import Statistic
+from hcol.stats.distance_samples import Method
+from hcol.stats.distance_torch import differentiable
+
+
+class DisCoLoss(torch.nn.Module):
+    """Σ R(score, mass) over the groups, where R is the distance correlation. It has no unit.
+
+    `score` and `mass` have shape (n,) or (n, d). `weights` are not negative, and `groups` gives
+    each row a label, such as its class. A group that is empty, constant or weightless adds 0.
+    With `squared`, the sum is of R², as in the widely copied DisCo loss.
+
+    On the CPU, NaN, infinities and negative weights raise `ValueError`. On a GPU the loss never
+    waits for the device and so cannot check: validate the data once, before training.
+
+    >>> score = torch.tensor([0.1, 0.4, 0.35, 0.8], requires_grad=True)
+    >>> loss = DisCoLoss()(score, torch.tensor([110.0, 120.0, 130.0, 150.0]))
+    >>> loss.backward()
+    >>> print(f"{loss.item():.3f}", score.grad.shape)
+    0.954 torch.Size([4])
+    """
+
+    def __init__(self, *, squared: bool = False, method: Method = "auto") -> None:
+        super().__init__()
+        self.statistic = Statistic(squared=squared)
+        self.method = method
+
+    def forward(
+        self, score: Any, mass: Any, weights: Any = None, groups: Any = None
+    ) -> torch.Tensor:
+        return differentiable(score, mass, weights, groups, self.statistic, self.method)
