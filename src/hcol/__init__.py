@@ -14,6 +14,7 @@ _HOMES = {
     "HcolError": "hcol.errors",
     "Scorer": "hcol.learn.scoring",
     "distance_correlation": "hcol.stats.dependence",
+    "distance_correlation_gradient": "hcol.stats.dependence",
     "distance_covariance": "hcol.stats.dependence",
     "fit": "hcol.stats.fitting",
     "independence_test": "hcol.stats.independence",
