@@ -1,7 +1,7 @@
 """Events from Pythia 8."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import awkward as ak
@@ -9,12 +9,11 @@ import numpy as np
 
 from hcol.errors import InputError, import_extra
 from hcol.simulate.commands import give_command
-from hcol.simulate.settings import Decay, Generator
+from hcol.simulate.settings import Generator
 from hcol.simulate.truth import Source, Truth
+from hcol.simulate.vetoes import veto_hook
 
 PB_PER_MB = 1e9
-#: So many hard processes in a row without the required decays mean that they cannot occur.
-_MAX_VETOES = 100_000
 
 
 def start_pythia(commands: Iterable[str], seed: int) -> Any:
@@ -39,8 +38,8 @@ class PythiaSource(Source):
     def __init__(self, generator: Generator, seed: int) -> None:
         self._generator = generator
         self._pythia = start_pythia(generator.pythia, seed)
-        if generator.require:
-            self._veto = _decay_veto(generator.require)
+        if generator.require or generator.lepton_filter:
+            self._veto = veto_hook(generator)
             self._pythia.setUserHooksPtr(self._veto)
         if not self._pythia.init():
             raise self._failure("cannot start, as when no process or no decay channel is open")
@@ -60,42 +59,6 @@ class PythiaSource(Source):
             f"Pythia {what}, given {list(self._generator.pythia)}; "
             "add 'Print:quiet = off' to see its reason"
         )
-
-
-def _decay_veto(required: Sequence[Decay]) -> Any:
-    """A hook that drops a hard process before it is showered, which Pythia's σ then reflects."""
-    module = import_extra("pythia8mc", "sim")
-
-    class DecayVeto(module.UserHooks):  # type: ignore[name-defined]
-        vetoes = 0
-
-        def canVetoProcessLevel(self) -> bool:
-            return True
-
-        def doVetoProcessLevel(self, process: Any) -> bool:
-            codes = [process[entry].idAbs() for entry in range(process.size())]
-            veto = any(_count(decay, process, codes) != decay.count for decay in required)
-            self.vetoes = self.vetoes + 1 if veto else 0
-            if self.vetoes == _MAX_VETOES:
-                raise InputError(
-                    f"none of {_MAX_VETOES:,} events has the decays in `require`: "
-                    "check it against the channels that the Pythia commands open"
-                )
-            return veto
-
-    return DecayVeto()
-
-
-def _count(decay: Decay, process: Any, codes: list[int]) -> int:
-    count = 0
-    for entry in (entry for entry, code in enumerate(codes) if code == decay.of):
-        resonance = process[entry]
-        products = resonance.daughterList()
-        if products and all(codes[product] in decay.to for product in products):
-            mother = resonance.mother1()
-            parent = codes[mother] if process[mother].statusAbs() == 22 else 0
-            count += decay.parent in (None, parent)
-    return count
 
 
 def _truth_of(batch: ak.Array) -> Truth:

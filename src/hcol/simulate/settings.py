@@ -32,6 +32,21 @@ class Decay(Settings):
     count: int = Field(1, ge=0, description="Exactly how many decay so")
 
 
+class LeptonFilter(Settings):
+    """Cuts on the hard process's leptons once they have radiated, to spare hadronising the rest.
+
+    Keep them looser than the analysis's by several resolutions.
+    """
+
+    pdg: Literal[11, 13] = Field(description="11 for electrons, 13 for muons")
+    count: int = Field(2, ge=1, description="At least so many pass min_pt and max_eta")
+    min_pt: float = Field(0, ge=0, description="Least pT")
+    max_eta: float = Field(100, gt=0, description="Greatest |η|")
+    pair_mass: tuple[float, float] | None = Field(
+        None, description="Some pair of those that pass has a mass in this range"
+    )
+
+
 class Generator(Settings):
     """The source of events: Pythia, an LHE file that Pythia showers, or a HepMC file.
 
@@ -43,6 +58,10 @@ class Generator(Settings):
     require: tuple[Decay, ...] = Field(
         (), description="Decays that the hard process must have; the cross section follows"
     )
+    lepton_filter: LeptonFilter | None = Field(
+        None,
+        description="Cuts that events must pass to count as generated; the cross section follows",
+    )
     lhe: Path | None = Field(None, description="Les Houches events for Pythia to shower")
     hepmc: Path | None = Field(None, description="Finished HepMC events, in place of Pythia's")
 
@@ -52,8 +71,8 @@ class Generator(Settings):
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if self.hepmc and (self.pythia or self.require or self.lhe):
-            raise ValueError("hepmc events are finished: leave out pythia, require and lhe")
+        if self.hepmc and (self.pythia or self.require or self.lepton_filter or self.lhe):
+            raise ValueError("hepmc events are finished: leave out every other key")
         if not (self.pythia or self.file):
             raise ValueError("nothing to generate: give pythia commands, lhe or hepmc")
         return self
