@@ -1,0 +1,161 @@
+"""The H → μμ selection as a coffea processor."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import awkward as ak
+import hist
+import numpy as np
+
+from hcol.columns.branches import Branches, Origin
+from hcol.columns.buffers import to_gpu, to_host
+from hcol.columns.correction_settings import CorrectionSettings
+from hcol.columns.corrections import Corrections
+from hcol.columns.event_model import Layout
+from hcol.columns.layout_settings import BranchSettings
+from hcol.columns.layouts import layout_of
+from hcol.columns.nanoevents import branches_of
+from hcol.engine.processor import ColumnProcessor, Processed
+from hcol.errors import InputError
+from hcol.kernels.device import require_device
+from hcol_hmumu.chunk import Chunk
+from hcol_hmumu.selection_settings import ProcessorSettings, SelectionSettings
+
+_IN_MASKED_RUNS = "events_in_certified_runs"
+
+
+class HmumuProcessor(ColumnProcessor):
+    """Selects H → μμ candidates from NanoAOD, PFNano or Delphes events, data or simulation.
+
+    Each block of settings is given as its class or as a dict. `features` is "S" (kinematics), "J"
+    (with jet substructure), or "auto" for J wherever the file has the jets' constituents. The
+    output for each dataset holds `sum_weights` before cuts, the `cutflow`, and the `mass`
+    histogram in GeV, by `variation`. docs/selection.md defines the cuts and features.
+
+    >>> processor = HmumuProcessor(selection={"mass_window": (50, 200)})
+    >>> processor.settings.selection.mass_bins
+    3000
+    """
+
+    def __init__(
+        self,
+        selection: SelectionSettings | Mapping[str, Any] | None = None,
+        branches: BranchSettings | Mapping[str, Any] | None = None,
+        corrections: CorrectionSettings | Mapping[str, Any] | None = None,
+        features: str = "auto",
+        device: str = "cpu",
+    ) -> None:
+        if features not in ("auto", "S", "J"):
+            raise InputError(f"unknown features {features!r}: use 'auto', 'S' or 'J'")
+        if device not in ("cpu", "cuda"):
+            require_device(device)
+        blocks = {"selection": selection, "branches": branches, "corrections": corrections}
+        self.settings = ProcessorSettings.model_validate(
+            {name: block for name, block in blocks.items() if block is not None}
+        )
+        self.features, self.device = features, device
+        self._corrections = Corrections(self.settings.corrections)
+
+    def fingerprint(self) -> dict[str, Any]:
+        """All that decides the result, apart from the code."""
+        return {
+            "settings": self.settings.model_dump(mode="json"),
+            "files": self._corrections.digests,
+            "features": self.features,
+            "device": self.device,
+        }
+
+    def columns(self, available: Collection[str], origin: Origin) -> list[str]:
+        return self._columns(self._layout(available, origin))
+
+    def check(self, first_events: Branches) -> None:
+        layout = self._layout(first_events.names, first_events.origin)
+        layout.events(first_events)
+        self._corrections.filters(first_events, layout)
+
+    def process_branches(self, branches: Branches, *, keep_rows: bool = False) -> Processed:
+        chunk = self._chunk(branches)
+        nominal, shifts = chunk.nominal(), dict(chunk.shifts())
+        histogram = self._empty_histogram([*nominal.weights, *shifts])
+        mass = to_host(nominal.columns["mass"])
+        for variation, weights in nominal.weights.items():
+            histogram.fill(variation, mass, weight=weights)
+        for variation, shifted in shifts.items():
+            mass = to_host(shifted.columns["mass"])
+            histogram.fill(variation, mass, weight=shifted.weights["nominal"])
+
+        cutflow = chunk.cutflow(nominal)
+        summary = {"sum_weights": cutflow["all"]["weight"], "cutflow": cutflow, "mass": histogram}
+        if (mask := self._corrections.lumi_mask) and chunk.layout.is_data:
+            summary[_IN_MASKED_RUNS] = int(mask.knows(to_host(branches.flat("run"))).sum())
+        if not keep_rows:
+            return Processed(summary)
+        selections = {"events": nominal} | {f"shifts/{name}": one for name, one in shifts.items()}
+        tables = {
+            folder: {name: to_host(column) for name, column in chunk.table(selected).items()}
+            for folder, selected in selections.items()
+        }
+        return Processed(summary, tables)
+
+    def select(self, events: ak.Array) -> ak.Array:
+        """The rows that a skim would keep, with their `index` in `events` and on its back end."""
+        chunk = self._chunk(branches_of(events))
+        selected = chunk.nominal()
+        index = selected.rows
+        if events.layout.is_option:
+            index = np.flatnonzero(to_host(events.layout.mask_as_bool(valid_when=True)))[index]
+        table = {"index": index, **chunk.table(selected)}
+        move = to_gpu if ak.backend(events) == "cuda" else to_host
+        return ak.Array({name: move(column) for name, column in table.items()})
+
+    def postprocess(self, accumulator: Any) -> Any:
+        """Refuse data that the luminosity mask was not made for, which only all of it can show."""
+        for dataset, summary in accumulator.items() if self._corrections.lumi_mask else ():
+            if summary.get(_IN_MASKED_RUNS) == 0 and summary["cutflow"]["all"]["events"]:
+                raise self._corrections.lumi_mask.mismatch(f"dataset {dataset!r}")
+        return accumulator
+
+    def _layout(self, available: Collection[str], origin: Origin) -> Layout:
+        layout = layout_of(available, origin, self.settings.branches, self.settings.selection)
+        if self.features == "J" and not layout.has_constituents:
+            absent = [name for name in layout.constituent_columns() if name not in available]
+            raise layout.error(
+                f"the J features need jet constituents, but there is no {', '.join(absent)}: use "
+                "the S features, or PFNano or Delphes files"
+            )
+        return layout
+
+    def _wants_substructure(self, layout: Layout) -> bool:
+        return self.features != "S" and layout.has_constituents
+
+    def _columns(self, layout: Layout) -> list[str]:
+        constituents = layout.constituent_columns() if self._wants_substructure(layout) else []
+        names = [*layout.columns(), *constituents, *self._corrections.columns(layout)]
+        return list(dict.fromkeys(names))
+
+    def _chunk(self, branches: Branches) -> Chunk:
+        require_device(self.device)
+        layout = self._layout(branches.names, branches.origin)
+        if missing := [name for name in self._columns(layout) if name not in branches.names]:
+            raise layout.error(
+                f"there is no branch {', '.join(missing)}: check the settings under branches "
+                "and corrections"
+            )
+        return Chunk(
+            branches,
+            layout,
+            self.settings.selection,
+            self._corrections,
+            with_substructure=self._wants_substructure(layout),
+            device=self.device,
+        )
+
+    def _empty_histogram(self, variations: list[str]) -> hist.Hist:
+        selection = self.settings.selection
+        return hist.Hist(
+            hist.axis.StrCategory(variations, name="variation", growth=True),
+            hist.axis.Regular(
+                selection.mass_bins, *selection.mass_window, name="mass", label="Dimuon mass [GeV]"
+            ),
+            storage=hist.storage.Weight(),
+        )

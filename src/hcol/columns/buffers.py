@@ -1,0 +1,65 @@
+"""From awkward layouts to flat buffers, and between devices."""
+
+import awkward as ak
+import numpy as np
+from awkward.contents import Content
+
+from hcol.columns.branches import Jagged
+from hcol.errors import InputError, import_extra
+from hcol.kernels.device import Buffer, array_module, on_gpu
+
+
+def flat_buffer(layout: Content, name: str) -> Buffer:
+    """The numbers of a one-dimensional layout. `name` is what an error calls it."""
+    layout = _without_options(layout, name)
+    if layout.purelist_depth != 1 or layout.fields:
+        raise InputError(f"{name} should hold plain numbers, but holds {layout.form.type}")
+    return layout.to_backend_array(allow_missing=False)
+
+
+def packed_lists(layout: Content, name: str) -> tuple[Buffer, Content]:
+    """A layout of lists as offsets that start at 0, and the items that they cover."""
+    layout = _without_options(layout, name)
+    if layout.purelist_depth < 2:
+        if len(layout) == 0:
+            return layout.backend.nplike.zeros(1, dtype=np.int64), layout
+        raise InputError(f"{name} should hold lists, but holds {layout.form.type}")
+    if layout.is_numpy:
+        layout = layout.to_RegularArray()
+    lists = layout.to_ListOffsetArray64(True)
+    offsets = flat_buffer(ak.contents.NumpyArray(lists.offsets.data), name)
+    return offsets, lists.content[: int(offsets[-1])]
+
+
+def jagged_buffers(layout: Content, name: str) -> Jagged:
+    """The offsets and numbers of a layout of lists."""
+    offsets, items = packed_lists(layout, name)
+    return Jagged(offsets, flat_buffer(items, name))
+
+
+def _without_options(layout: Content, name: str) -> Content:
+    if not (layout.is_option or layout.is_indexed):
+        return layout
+    present = layout.project()
+    if len(present) < len(layout):
+        raise InputError(f"{name} has missing values: drop them, or fill them with ak.fill_none")
+    return present
+
+
+def as_floats(*buffers: Buffer) -> list[Buffer]:
+    """Contiguous buffers that are all float32 or all float64, so that kernels need two forms."""
+    dtype = np.float32 if all(buffer.dtype == np.float32 for buffer in buffers) else np.float64
+    return [array_module(buffer).ascontiguousarray(buffer, dtype) for buffer in buffers]
+
+
+def to_host(buffer: Buffer) -> np.ndarray:
+    return buffer.get() if on_gpu(buffer) else buffer
+
+
+def to_gpu(buffer: Buffer) -> Buffer:
+    return import_extra("cupy", "cuda").asarray(buffer)
+
+
+def beside(other: Buffer, buffer: Buffer) -> Buffer:
+    """`buffer` on the device that holds `other`."""
+    return to_gpu(buffer) if on_gpu(other) else to_host(buffer)

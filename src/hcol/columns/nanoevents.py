@@ -1,0 +1,142 @@
+"""Events that are already awkward records, such as coffea's, seen as a file's branches."""
+
+from collections.abc import Collection
+from typing import Any
+
+import awkward as ak
+import numpy as np
+from awkward.contents import Content
+
+from hcol.columns.branches import Branches, Jagged, Origin
+from hcol.columns.buffers import flat_buffer, jagged_buffers, packed_lists
+from hcol.errors import InputError
+from hcol.kernels.device import Buffer
+
+# coffea's Delphes schema repeats these members under the names that its vectors use.
+_DELPHES_ALIASES = {"PT": "pt", "ET": "pt", "Eta": "eta", "Phi": "phi", "Mass": "mass"}
+
+
+def branches_of(events: Any) -> Branches:
+    """The branches of NanoEvents of any schema, or of plain records, on the CPU or a GPU.
+
+    `events.Muon.pt` is the branch `Muon_pt`, and Delphes's `events.Muon.PT` is `Muon.PT`. Each is
+    read on first use, as it now stands: after any slice, mask or replaced field.
+
+    >>> events = ak.Array([{"Muon": [{"pt": 30.0}, {"pt": 25.0}]}, {"Muon": [{"pt": 7.0}]}])
+    >>> branches_of(events[::-1]).jagged("Muon_pt")
+    Jagged(offsets=array([0, 1, 3]), values=array([ 7., 30., 25.]))
+    """
+    if not isinstance(events, ak.Array) or events.layout.purelist_depth != 1 or not events.fields:
+        raise InputError(
+            "events must be an awkward array with one record for each event, such as coffea's "
+            f"NanoEvents in virtual or eager mode, not this {type(events).__name__}"
+        )
+    return _RecordBranches(events.layout)
+
+
+class _RecordBranches(Branches):
+    def __init__(self, layout: Content) -> None:
+        metadata = layout.purelist_parameter("metadata") or {}
+        path = metadata.get("filename", "the events given")
+        dataset = metadata.get("dataset", "events")
+        self.origin = Origin(dataset, path, metadata.get("fileuuid") or path, metadata)
+        self._given = layout
+        # `events.mask[...]` leaves None in the place of each event that it drops.
+        self._records = layout.project() if layout.is_option else layout
+        self._paths = _branch_paths(layout)
+        self._collections: dict[str, tuple[Buffer, Content]] = {}
+        self._lists: dict[str, Jagged] = {}
+
+    @property
+    def names(self) -> Collection[str]:
+        return self._paths.keys()
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def entries(self) -> Buffer:
+        given, metadata = self._given, self.origin.metadata
+        if given.is_option or given.is_indexed:
+            stored = len(given.content)
+            numbers = ak.contents.NumpyArray(given.backend.nplike.arange(stored, dtype=np.int64))
+            positions = given.copy(content=numbers, parameters=None).project().data
+        else:
+            stored = len(given)
+            positions = given.backend.nplike.arange(stored, dtype=np.int64)
+        start = metadata.get("entrystart", 0)
+        if metadata.get("entrystop", start + stored) != start + stored:
+            raise InputError(
+                f"{self.origin.path}: these events have no numbers of their own, and have lost "
+                "their entry numbers: select them with a mask, after replacing any fields"
+            )
+        return start + positions
+
+    def flat(self, name: str) -> Buffer:
+        return flat_buffer(self.array(name).layout, self._label(name))
+
+    def jagged(self, name: str) -> Jagged:
+        if name not in self._lists:
+            self._lists[name] = self._read_lists(name)
+        return self._lists[name]
+
+    def array(self, name: str) -> ak.Array:
+        layout = self._records
+        for field in self._path(name):
+            layout = layout[field]
+        return ak.Array(layout)
+
+    def _read_lists(self, name: str) -> Jagged:
+        (top, *members), label = self._path(name), self._label(name)
+        if not members:
+            return jagged_buffers(self._records[top], label)
+        if top not in self._collections:
+            collection = self._records[top]
+            if collection.purelist_depth == 1:
+                return self._read_from_record(collection[members[0]], name)
+            # Masked lists are packed once for all the members of a collection.
+            self._collections[top] = packed_lists(collection, label)
+        offsets, objects = self._collections[top]
+        return Jagged(offsets, flat_buffer(objects[members[0]], label))
+
+    def _read_from_record(self, member: Content, name: str) -> Jagged:
+        if "." in name and member.purelist_depth == 1:
+            # coffea unwraps the Delphes collections that hold one object for each event.
+            member = ak.contents.RegularArray(member, 1)
+        return jagged_buffers(member, self._label(name))
+
+    def _path(self, name: str) -> tuple[str, ...]:
+        if name not in self._paths:
+            raise InputError(f"{self.origin.path}: there is no branch {name}")
+        return self._paths[name]
+
+    def _label(self, name: str) -> str:
+        return f"{self.origin.path}: {name}"
+
+
+def _branch_paths(layout: Content) -> dict[str, tuple[str, ...]]:
+    """The fields that lead to each branch."""
+    while not layout.is_record:
+        layout = layout.content
+    members = {
+        field: _fields_of(content)
+        for field, content in zip(layout.fields, layout.contents, strict=True)
+    }
+    delphes = any("PT" in fields for fields in members.values())
+    paths: dict[str, tuple[str, ...]] = {}
+    for top, fields in members.items():
+        # Without a schema, coffea keeps the path of a split branch: `Muon/Muon.PT`.
+        paths[top.rpartition("/")[2]] = (top,)
+        for field in fields:
+            if delphes:
+                alias = _DELPHES_ALIASES.get(field, field)
+                paths[f"{top}.{field}"] = (top, alias if alias in fields else field)
+            else:
+                paths[f"{top}_{field}"] = (top, field)
+    return paths
+
+
+def _fields_of(layout: Content) -> list[str]:
+    # Asking the layout itself would build a form, which is slow for a thousand branches.
+    while layout.is_list or layout.is_option or layout.is_indexed:
+        layout = layout.content
+    return layout.fields if layout.is_record else []

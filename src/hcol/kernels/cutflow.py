@@ -1,0 +1,33 @@
+"""Counting the events that pass each of a series of cuts."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hcol.kernels.compiler import compiled
+from hcol.kernels.rows import read_only
+
+
+def cutflow(
+    cuts: Sequence[str], passed: np.ndarray, weights: np.ndarray
+) -> dict[str, dict[str, float]]:
+    """The events and their weight at `all` and after each cut; event i passed the first passed[i].
+
+    >>> cutflow(["loose", "tight"], np.array([0, 2, 1]), np.array([1.0, -1.0, 3.0]))["loose"]
+    {'events': 2, 'weight': 2.0}
+    """
+    if len(passed) != len(weights) or passed.max(initial=0) > len(cuts):
+        raise ValueError("each event needs a weight, and can pass no more cuts than there are")
+    counts, sums = np.zeros(len(cuts) + 1, np.int64), np.zeros(len(cuts) + 1)
+    _tally(*map(read_only, (passed.astype(np.uint8, copy=False), weights)), counts, sums)
+    return {
+        cut: {"events": int(counts[step:].sum()), "weight": float(sums[step:].sum())}
+        for step, cut in enumerate(["all", *cuts])
+    }
+
+
+@compiled
+def _tally(passed: np.ndarray, weights: np.ndarray, counts: np.ndarray, sums: np.ndarray) -> None:
+    for event, step in enumerate(passed):
+        counts[step] += 1
+        sums[step] += weights[event]

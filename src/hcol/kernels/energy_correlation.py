@@ -1,0 +1,132 @@
+"""Σ pT_i pT_j ΔR_ij^β over the pairs of each jet's constituents: the costly part of C1."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from hcol.kernels.compiler import compiled
+from hcol.kernels.kinematics import delta_phi, delta_r_squared
+from hcol.kernels.rows import RowKernel, formula
+
+#: Jets summed side by side on the CPU.
+_LANES = 64
+#: Jets ordered by size at a time: few enough that their constituents stay in the cache.
+_WINDOW = 4096
+
+_ZERO, _ONE, _TURN = np.float32([0, 1, 2 * math.pi])
+_SMALLEST_EXPONENT = np.float32(-126)
+_SQRT_HALF_BITS = np.float32(math.sqrt(0.5)).view(np.int32)
+#: Adding this rounds a float32 to an integer, which is left in its low bits.
+_ROUNDER = np.float32(1.5 * 2**23)
+# Chebyshev interpolants, highest power first: log2(1 + t) / t for 1 + t in [√½, √2], and 2^t for
+# |t| ≤ ½.
+_LOG2 = tuple(
+    np.float32([0.1681866, -0.2679639, 0.29611956, -0.35952446, 0.48061313, -0.7213602, 1.4426965])
+)
+_EXP2 = tuple(
+    np.float32([0.00133908634, 0.00967603192, 0.0555035711, 0.240221075, 0.693147188, 1.00000008])
+)
+
+
+@formula
+def _polynomial(coefficients: tuple, x: Any) -> Any:
+    value = coefficients[0]
+    for coefficient in coefficients[1:]:
+        value = value * x + coefficient
+    return value
+
+
+@formula
+def power(base: Any, exponent: Any) -> Any:
+    """base ** exponent in float32, for a finite base ≥ 0. It vectorises, which `pow` does not.
+
+    >>> round(float(power(np.float32(0.3), np.float32(0.1))), 5), round(0.3**0.1, 5)
+    (0.88657, 0.88657)
+    """
+    bits = np.float32(base).view(np.int32)
+    octave = np.int32(np.int32(bits - _SQRT_HALF_BITS) >> 23)
+    fraction = np.int32(bits - (octave << 23)).view(np.float32) - _ONE
+    log = exponent * (np.float32(octave) + fraction * _polynomial(_LOG2, fraction))
+    rounded = np.float32(log + _ROUNDER)
+    within_octave = np.float32(_polynomial(_EXP2, log - (rounded - _ROUNDER)))
+    scaled = np.int32(within_octave.view(np.int32) + (rounded.view(np.int32) << 23))
+    return scaled.view(np.float32) if (base > _ZERO) & (log > _SMALLEST_EXPONENT) else _ZERO
+
+
+def _sum_one_jet(jet: int, inputs: tuple, outputs: tuple) -> None:
+    _, (offsets, pt, eta, phi, _), beta = inputs
+    exponent = np.float32(beta / 2)
+    total = 0.0
+    for i in range(offsets[jet], offsets[jet + 1]):
+        partial = _ZERO
+        for j in range(offsets[jet], i):
+            squared = np.float32(delta_r_squared(eta[i], phi[i], eta[j], phi[j]))
+            partial += np.float32(pt[j]) * power(squared, exponent)
+        total += np.float64(partial) * pt[i]
+    outputs[0][jet] = total
+
+
+@compiled(fastmath={"contract"}, forceinline=True)
+def _sum_in_lanes(count: int, inputs: tuple, outputs: tuple) -> None:
+    """Gives each SIMD lane its own jet, so no sum is reordered and no jet affects another."""
+    axes, (offsets, pt, eta, phi, _), beta = inputs
+    exponent = np.float32(beta / 2)
+    partial, total = np.empty(_LANES, np.float32), np.empty(_LANES)
+    for first in range(0, count, _WINDOW):
+        last = min(first + _WINDOW, count)
+        sizes = offsets[first + 1 : last + 1] - offsets[first:last]
+        order = _largest_first(sizes)
+        # Each holds constituent i of the jet in a lane at [i, lane].
+        shape = (sizes[order[0]], _LANES)
+        pts, etas = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
+        phis = np.zeros(shape, np.float32)
+        for block in range(0, len(order), _LANES):
+            members = order[block : block + _LANES]
+            largest = sizes[members[0]]
+            for lane, member in enumerate(members):
+                jet, start = first + member, np.uint64(offsets[first + member])
+                axis_eta, axis_phi = axes.eta[jet], axes.phi[jet]
+                for slot in range(np.uint64(sizes[member])):
+                    pts[slot, lane] = pt[start + slot]
+                    etas[slot, lane] = eta[start + slot] - axis_eta
+                    phis[slot, lane] = delta_phi(phi[start + slot], axis_phi)
+
+            total[:] = 0
+            active = len(members)
+            for i in range(1, largest):
+                while sizes[members[active - 1]] <= i:
+                    active -= 1
+                # Whole vectors are faster than a remainder; the spare lanes are then ignored.
+                lanes = min((active + 7) & ~7, _LANES) if active > 1 else 1
+                partial[:] = 0
+                for j in range(i):
+                    for lane in range(lanes):
+                        along = etas[i, lane] - etas[j, lane]
+                        around = abs(phis[i, lane] - phis[j, lane])
+                        around = min(around, _TURN - around)
+                        squared = along * along + around * around
+                        partial[lane] += pts[j, lane] * power(squared, exponent)
+                for lane in range(active):
+                    total[lane] += np.float64(partial[lane]) * pts[i, lane]
+            for lane, member in enumerate(members):
+                outputs[0][first + member] = total[lane]
+
+
+@formula
+def _largest_first(sizes: np.ndarray) -> np.ndarray:
+    """The order of falling size, by counting."""
+    ends = np.zeros(sizes.max() + 1, np.int64)
+    for size in sizes:
+        ends[size] += 1
+    for size in range(len(ends) - 2, -1, -1):
+        ends[size] += ends[size + 1]
+    order = np.empty(len(sizes), np.int64)
+    for index, size in enumerate(sizes):
+        ends[size] -= 1
+        order[ends[size]] = index
+    return order
+
+
+#: Takes `(JetAxes, Constituents, beta)` and fills `(sums,)`.
+sum_pairs = RowKernel(_sum_one_jet, cpu_loop=_sum_in_lanes)

@@ -1,0 +1,124 @@
+"""Formulas for the bodies of row kernels. Momenta and masses are in GeV, angles in radians.
+
+They work in float64 whatever they are given: in float32 the mass of two hard, close muons is
+lost to cancellation.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from hcol.kernels.rows import formula
+
+MUON_MASS = 0.1056583755
+TURN = 2 * math.pi
+
+
+class Momentum(NamedTuple):
+    px: float
+    py: float
+    pz: float
+    energy: float
+
+
+@formula
+def delta_phi(phi1: float, phi2: float) -> float:
+    """φ1 − φ2, wrapped to [−π, π).
+
+    >>> round(float(delta_phi(-3.1, 3.1)), 3)
+    0.083
+    """
+    difference = np.float64(phi1) - np.float64(phi2)
+    return difference - TURN * np.floor(difference * (1 / TURN) + 0.5)
+
+
+@formula
+def delta_r_squared(eta1: float, phi1: float, eta2: float, phi2: float) -> float:
+    """Δη² + Δφ²."""
+    along, around = np.float64(eta1) - np.float64(eta2), delta_phi(phi1, phi2)
+    return along * along + around * around
+
+
+@formula
+def longitudinal(pt: float, eta: float, mass: float) -> tuple[float, float]:
+    """p_z = pT sinh η, and the energy."""
+    pt, mass = np.float64(pt), np.float64(mass)
+    growth = math.exp(np.float64(eta))
+    pz = 0.5 * pt * (growth - 1 / growth)
+    return pz, math.sqrt(pt * pt + pz * pz + mass * mass)
+
+
+@formula
+def momentum(pt: float, eta: float, phi: float, mass: float) -> Momentum:
+    """Cartesian components."""
+    pz, energy = longitudinal(pt, eta, mass)
+    pt, phi = np.float64(pt), np.float64(phi)
+    return Momentum(pt * math.cos(phi), pt * math.sin(phi), pz, energy)
+
+
+@formula
+def added(one: Momentum, other: Momentum) -> Momentum:
+    return Momentum(
+        one.px + other.px, one.py + other.py, one.pz + other.pz, one.energy + other.energy
+    )
+
+
+@formula
+def pair_momenta(
+    one: tuple[float, float, float, float], other: tuple[float, float, float, float]
+) -> tuple[Momentum, Momentum]:
+    """Two (pT, η, φ, mass) in the frame turned about the beam to put the first at φ = 0."""
+    pz, energy = longitudinal(one[0], one[1], one[3])
+    return (
+        Momentum(np.float64(one[0]), 0.0, pz, energy),
+        momentum(other[0], other[1], delta_phi(other[2], one[2]), other[3]),
+    )
+
+
+@formula
+def transverse_momentum(p: Momentum) -> float:
+    return math.sqrt(p.px * p.px + p.py * p.py)
+
+
+@formula
+def invariant_mass(p: Momentum) -> float:
+    """sqrt(E² − p²), or 0 where rounding makes that negative.
+
+    >>> muons = pair_momenta((500, 2.3, 0, MUON_MASS), (400, 2.3, 0.001, MUON_MASS))
+    >>> round(invariant_mass(added(*muons)), 4)
+    0.4952
+    """
+    squared = p.energy * p.energy - p.px * p.px - p.py * p.py - p.pz * p.pz
+    return 0.0 if squared < 0 else math.sqrt(squared)
+
+
+@formula
+def rapidity(p: Momentum) -> float:
+    """½ ln((E + p_z) / (E − p_z))."""
+    return 0.5 * math.log((p.energy + p.pz) / (p.energy - p.pz))
+
+
+@formula
+def pseudorapidity(p: Momentum) -> float:
+    """asinh(p_z / pT)."""
+    slope = abs(p.pz) / transverse_momentum(p)
+    return math.copysign(math.log(slope + math.sqrt(1 + slope * slope)), p.pz)
+
+
+@formula
+def collins_soper(lepton: Momentum, antilepton: Momentum) -> tuple[float, float]:
+    """cos θ and φ of the negative lepton in the pair's Collins-Soper frame.
+
+    The z axis bisects the beams and takes the sign of the pair's p_z, x lies along the pair's
+    pT, and y completes a right-handed frame.
+    """
+    pair = added(lepton, antilepton)
+    mass, pt = invariant_mass(pair), transverse_momentum(pair)
+    transverse_mass = math.sqrt(mass * mass + pt * pt)
+    sign = -1.0 if pair.pz < 0 else 1.0
+    along = lepton.pz * antilepton.energy - lepton.energy * antilepton.pz
+    dx, dy = lepton.px - antilepton.px, lepton.py - antilepton.py
+    x = (dx * pair.px + dy * pair.py) * mass
+    y = (dy * pair.px - dx * pair.py) * transverse_mass
+    return sign * 2 * along / (mass * transverse_mass), math.atan2(sign * y, x)

@@ -1,0 +1,85 @@
+"""One kernel body for both devices."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numba.extending import register_jitable
+
+from hcol.kernels.compiler import compiled
+from hcol.kernels.device import on_gpu
+
+#: Marks a plain function as callable from the bodies of row kernels, on either device.
+formula = register_jitable
+
+Body = Callable[[int, Any, Any], None]
+
+
+class RowKernel:
+    """Compiles `body(row, inputs, outputs)` into a loop on the CPU and a launch on a GPU.
+
+    `inputs` and `outputs` are tuples, named and nested at will, of numbers and of arrays that are
+    all NumPy's or all CuPy's. Rows run in any order, so each writes only its own part of
+    `outputs`. A body calls `math` and other `formula`s, allocates nothing, and checks no bounds.
+    `cpu_loop(rows, inputs, outputs)` replaces the loop where the CPU has a faster form.
+
+    >>> @RowKernel
+    ... def sum_lists(row, inputs, outputs):
+    ...     (offsets, values), (sums,) = inputs, outputs
+    ...     for index in range(offsets[row], offsets[row + 1]):
+    ...         sums[row] += values[index]
+    >>> sums = np.zeros(2)
+    >>> sum_lists(2, (np.array([0, 2, 3]), np.array([1.0, 2.0, 4.0])), (sums,))
+    >>> sums
+    array([3., 4.])
+    """
+
+    def __init__(self, body: Body, *, cpu_loop: Body | None = None) -> None:
+        self.body = formula(body)
+        self._cpu_loop = cpu_loop
+
+    def __call__(self, rows: int, inputs: tuple, outputs: tuple) -> None:
+        if rows == 0:
+            return
+        if any(map(on_gpu, outputs)):
+            from hcol.kernels.cuda import launch
+
+            launch(self.gpu_kernel, rows, inputs, outputs)
+        else:
+            self.cpu_loop(rows, map_leaves(read_only, inputs), outputs)
+
+    @cached_property
+    def cpu_loop(self) -> Body:
+        if self._cpu_loop:
+            return self._cpu_loop
+        body = self.body
+
+        def loop(rows: int, inputs: tuple, outputs: tuple) -> None:
+            for row in range(rows):
+                body(row, inputs, outputs)
+
+        loop.__qualname__ = body.__name__
+        # Counting references to each array on each row would cost more than most bodies do.
+        return compiled(loop, _nrt=False, forceinline=True)
+
+    @cached_property
+    def gpu_kernel(self) -> Any:
+        from hcol.kernels.cuda import row_kernel
+
+        return row_kernel(self.body)
+
+
+def map_leaves(convert: Callable[[Any], Any], tree: Any) -> Any:
+    """Nested tuples of the same types, with `convert` applied to all that they hold."""
+    if not isinstance(tree, tuple):
+        return convert(tree)
+    return getattr(tree, "_make", tuple)(map_leaves(convert, item) for item in tree)
+
+
+def read_only(value: Any) -> Any:
+    """A read-only view: numba would compile again for each mix of writable and other arrays."""
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    return value

@@ -1,0 +1,117 @@
+"""Jet substructure over flat buffers."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from hcol.kernels.device import Buffer, array_module
+from hcol.kernels.energy_correlation import sum_pairs
+from hcol.kernels.kinematics import delta_phi
+from hcol.kernels.rows import RowKernel, formula
+
+
+class JetAxes(NamedTuple):
+    pt: Buffer
+    eta: Buffer
+    phi: Buffer
+
+
+class Constituents(NamedTuple):
+    """Those of jet `i` are at `offsets[i]:offsets[i + 1]`."""
+
+    offsets: Buffer
+    pt: Buffer
+    eta: Buffer
+    phi: Buffer
+    charged: Buffer
+
+
+class Substructure(NamedTuple):
+    """One value per jet; `hcol.jet_substructure` gives the definitions."""
+
+    n_track: Buffer
+    girth: Buffer
+    broadening: Buffer
+    c1: Buffer
+    rms_pt: Buffer
+    pull_eta: Buffer
+    pull_phi: Buffer
+
+
+def substructure(jets: JetAxes, constituents: Constituents, beta: float) -> Substructure:
+    """The substructure of each jet, on the device that holds the buffers."""
+    xp, count = array_module(jets.pt), len(jets.pt)
+    jets = JetAxes(*(xp.ascontiguousarray(column, np.float64) for column in jets))
+    result = Substructure(xp.empty(count, np.int64), *xp.empty((6, count)))
+    sum_pairs(count, (jets, constituents, float(beta)), (result.c1,))
+    _sum_constituents(count, (jets, constituents), result)
+    return result
+
+
+@RowKernel
+def _sum_constituents(jet: int, inputs: tuple[JetAxes, Constituents], result: Substructure) -> None:
+    """Everything but C1's sum over pairs, which `result.c1` holds already and is scaled here."""
+    jets, constituents = inputs
+    start, stop = constituents.offsets[jet], constituents.offsets[jet + 1]
+    axis_eta, axis_phi = jets.eta[jet], jets.phi[jet]
+    axis_tanh = 1 - 2 / (math.exp(2 * axis_eta) + 1)
+    tracks = 0
+    sum_pt = sum_p = track_pt_squared = girth = sum_kt = pull_eta = pull_phi = 0.0
+    for index in range(np.uint64(start), np.uint64(stop)):
+        pt = np.float64(constituents.pt[index])
+        along = np.float64(constituents.eta[index]) - axis_eta
+        around = delta_phi(constituents.phi[index], axis_phi)
+        moment = pt * math.sqrt(along * along + around * around)
+        sum_pt += pt
+        girth += moment
+        pull_eta += moment * along
+        pull_phi += moment * around
+        charged = np.int64(constituents.charged[index])
+        tracks += charged
+        track_pt_squared += charged * pt * pt
+
+        # |p × axis| and |p| / cosh η_jet, from differences so that nothing cancels.
+        sinh, cosh, sin, cos = _angle_functions(along, around)
+        in_plane = sinh + axis_tanh * (cosh - cos)
+        sum_kt += pt * math.sqrt(sin * sin + in_plane * in_plane)
+        sum_p += pt * (cosh + axis_tanh * sinh)
+
+    per_jet_pt = 1 / jets.pt[jet] if stop > start else 0.0
+    result.n_track[jet] = tracks
+    result.girth[jet] = girth * per_jet_pt
+    result.pull_eta[jet] = pull_eta * per_jet_pt
+    result.pull_phi[jet] = pull_phi * per_jet_pt
+    result.rms_pt[jet] = math.sqrt(track_pt_squared / tracks) * per_jet_pt if tracks else 0.0
+    if sum_pt == 0:
+        result.broadening[jet] = result.c1[jet] = 0.0
+    else:
+        result.broadening[jet] = sum_kt / sum_p * math.sqrt(1 - axis_tanh * axis_tanh)
+        # The pair sum's fast power does not pass on a NaN angle, and the girth does.
+        result.c1[jet] = result.c1[jet] / (sum_pt * sum_pt) if math.isfinite(girth) else math.nan
+
+
+@formula
+def _angle_functions(eta: float, phi: float) -> tuple[float, float, float, float]:
+    """sinh η, cosh η, sin φ and cos φ: by series, good to 3e-9, at the distances within a jet."""
+    eta_squared, phi_squared = eta * eta, phi * phi
+    if eta_squared + phi_squared < 1:
+        return (
+            eta * _odd_series(eta_squared),
+            _even_series(eta_squared),
+            phi * _odd_series(-phi_squared),
+            _even_series(-phi_squared),
+        )
+    return math.sinh(eta), math.cosh(eta), math.sin(phi), math.cos(phi)
+
+
+@formula
+def _odd_series(x: float) -> float:
+    """Σ xⁿ / (2n + 1)!"""
+    return 1 + x * (1 / 6 + x * (1 / 120 + x * (1 / 5040 + x * (1 / 362880 + x * (1 / 39916800)))))
+
+
+@formula
+def _even_series(x: float) -> float:
+    """Σ xⁿ / (2n)!"""
+    return 1 + x * (1 / 2 + x * (1 / 24 + x * (1 / 720 + x * (1 / 40320 + x * (1 / 3628800)))))
