@@ -12,6 +12,7 @@ _HOMES = {
     "ColumnProcessor": "hcol.engine.processor",
     "DisCoLoss": "hcol.learn.loss",
     "HcolError": "hcol.errors",
+    "ParticleNet": "hcol.learn.particle_net",
     "Scorer": "hcol.learn.scoring",
     "distance_correlation": "hcol.stats.dependence",
     "distance_correlation_gradient": "hcol.stats.dependence",
@@ -21,6 +22,7 @@ _HOMES = {
     "jet_substructure": "hcol.columns.substructure",
     "run": "hcol.engine.runner",
     "skim": "hcol.engine.skims",
+    "train_particle_net": "hcol.learn.cloud_training",
 }
 __all__ = sorted(_HOMES)
 

@@ -1,0 +1,241 @@
+"""Training a ParticleNet on Parquet skims of any size."""
+
+import copy
+import hashlib
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn.functional import cross_entropy
+
+from hcol.errors import HcolError, InputError
+from hcol.learn.cloud_settings import CloudTraining
+from hcol.learn.cloud_streams import ClassEvents, MakeInputs
+from hcol.learn.devices import torch_device
+from hcol.learn.inputs import Clouds
+from hcol.learn.particle_net import ParticleNet
+from hcol.learn.scoring import Scorer
+from hcol.learn.training_state import Epoch, TrainingState
+
+#: Gives the same events, changed at random. It may change its argument in place.
+Augment = Callable[[Clouds, np.random.Generator], Clouds]
+Batch = list[torch.Tensor]
+
+_WARM_UP_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Trained:
+    #: As it was after the best epoch, on the CPU and ready to score.
+    network: ParticleNet
+    history: list[Epoch]
+    #: The index in `history` of the lowest validation loss.
+    best_epoch: int
+    #: Distinct events, by class.
+    training_events: list[int]
+    validation_events: list[int]
+    #: Draws of an event that was empty or not finite, and so was left out.
+    skipped_draws: int
+
+
+def train_particle_net(
+    labels: Mapping[str | os.PathLike[str], int] | Mapping[Path, int],
+    make_inputs: MakeInputs,
+    settings: CloudTraining | None = None,
+    *,
+    columns: Sequence[str] | None = None,
+    augment: Augment | None = None,
+    network: ParticleNet | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    device: str = "cpu",
+    progress: Callable[[int, int], None] | None = None,
+) -> Trained:
+    """Train on the Parquet files of `labels`, whose classes are 0, 1, ....
+
+    `make_inputs` turns a `pyarrow.RecordBatch` of `columns` (all, by default) into jagged
+    `(points, features)` or `(points, features, event_features)`. The `event_hash` column splits the
+    events; see `is_test_event`. Every class is drawn equally often. A given `network` is copied
+    and trained in place of a new one. The same call resumes from `checkpoint`, and ends with the
+    weights of an undisturbed run.
+    """
+    settings, place = settings or CloudTraining(), torch_device(device)
+    training, validation = _split(labels, make_inputs, columns, settings)
+    buffers = _Buffers(training, settings, augment, pin=device == "cuda")
+    with torch.random.fork_rng(devices=[place] if device == "cuda" else []), torch.enable_grad():
+        torch.manual_seed(settings.seed)
+        samples = [next(events.once()) for events in training]
+        network = copy.deepcopy(network) if network else _new_network(samples, settings)
+        if network.config["n_classes"] != len(training):
+            raise InputError(f"the network does not have the {len(training)} classes of the files")
+        fingerprint = _fingerprint(network, settings, training + validation, samples, augment)
+        optimiser = torch.optim.AdamW(
+            network.to(place).train().parameters(), weight_decay=settings.weight_decay, fused=True
+        )
+        state = TrainingState(network, optimiser, fingerprint)
+        if checkpoint:
+            state.resume(Path(checkpoint))
+        for number, (batches, skipped) in buffers.starting_at(len(state.losses)):
+            torch.manual_seed(int(_generator(settings, "dropout", number).integers(2**63)))
+            loss = torch.zeros((), device=place)
+            for step, batch in enumerate(batches, start=number * buffers.steps):
+                rate = settings.learning_rate * _one_cycle((step + 0.5) / buffers.total_steps)
+                loss += _step(state, [t.to(place, non_blocking=True) for t in batch], rate)
+                if progress:
+                    progress(step + 1, buffers.total_steps)
+            state.losses.append(loss.item() / len(batches))
+            state.skipped_draws += skipped
+            if not math.isfinite(state.losses[-1]):
+                raise HcolError("the loss is not finite: lower learning_rate, or squash the inputs")
+            if (number + 1) % buffers.per_epoch == 0:
+                mean_loss = float(np.mean(state.losses[-buffers.per_epoch :]))
+                state.end_epoch(Epoch(mean_loss, *_validate(Scorer(network, device), validation)))
+            if checkpoint:
+                state.save(Path(checkpoint))
+    sizes = ([events.size for events in part] for part in (training, validation))
+    return Trained(state.best, state.history, state.best_epoch, *sizes, state.skipped_draws)
+
+
+def _split(
+    labels: Mapping, make_inputs: MakeInputs, columns: Sequence[str] | None, settings: CloudTraining
+) -> tuple[list[ClassEvents], list[ClassEvents]]:
+    classes = sorted(set(labels.values()))
+    if len(classes) < 2 or classes != list(range(len(classes))):
+        raise InputError(f"labels must be 0, 1, ... with two classes at least, not {classes}")
+    by_file = {Path(path).resolve(): label for path, label in labels.items()}
+    if len(by_file) < len(labels):
+        raise InputError("a file is listed twice, by different paths: list each once")
+    edge = settings.test_fraction + settings.validation_fraction
+
+    def part(name: str, interval: tuple[float, float], cap: int | None) -> Iterator[ClassEvents]:
+        for label in classes:
+            files = sorted(path for path in by_file if by_file[path] == label)
+            events = ClassEvents(files, interval, cap, make_inputs, columns)
+            if not events.size:
+                raise InputError(f"class {label} ({files[0]}) has no {name} event: give it more")
+            yield events
+
+    validation = settings.test_fraction, edge
+    return (
+        list(part("training", (edge, 1.0), settings.events_per_class)),
+        list(part("validation", validation, settings.validation_events_per_class)),
+    )
+
+
+class _Buffers:
+    """Shuffled mixtures of equally many events of each class, cut into batches."""
+
+    def __init__(
+        self,
+        classes: list[ClassEvents],
+        settings: CloudTraining,
+        augment: Augment | None,
+        pin: bool,
+    ) -> None:
+        self._classes, self._settings, self._augment, self._pin = classes, settings, augment, pin
+        events = sum(events.size for events in classes)
+        self.per_epoch = math.ceil(events / max(settings.buffer_events, settings.batch_size))
+        self._share = math.ceil(events / self.per_epoch / len(classes))
+        self.steps = max(self._share * len(classes) // settings.batch_size, 1)
+        self.total_steps = self.steps * self.per_epoch * settings.epochs
+
+    def starting_at(self, first: int) -> Iterator[tuple[int, tuple[list[Batch], int]]]:
+        streams = [
+            events.draws(self._share, (self._settings.seed, label), first)
+            for label, events in enumerate(self._classes)
+        ]
+        numbers = range(first, self.per_epoch * self._settings.epochs)
+        if not self._pin:
+            yield from ((number, self._fill(streams, number)) for number in numbers)
+            return
+        # The CPU reads the next buffer while the GPU trains on this one.
+        with ThreadPoolExecutor(1) as reader:
+            ahead = None
+            for number in numbers:
+                ready = (ahead or reader.submit(self._fill, streams, number)).result()
+                if number + 1 in numbers:
+                    ahead = reader.submit(self._fill, streams, number + 1)
+                yield number, ready
+
+    def _fill(self, streams: list[Iterator[Clouds]], number: int) -> tuple[list[Batch], int]:
+        rng = _generator(self._settings, "order", number)
+        clouds = Clouds.concatenate([next(stream) for stream in streams])
+        labels = np.repeat(np.arange(len(streams)), self._share)
+        if self._augment:
+            clouds = self._augment(clouds, rng)
+        if len(clouds) != len(labels):
+            raise InputError("augment must give back the same events, in the same order")
+        events = rng.permutation(np.flatnonzero(clouds.usable()))
+        if len(events) < max(2, len(clouds) // 2):
+            raise InputError("most training events are empty or not finite: check their inputs")
+        batches = [
+            [torch.from_numpy(array) for array in (*clouds.take(batch).arrays(), labels[batch])]
+            # A batch norm needs two events.
+            for batch in np.array_split(events, min(self.steps, len(events) // 2))
+        ]
+        if self._pin:
+            batches = [[tensor.pin_memory() for tensor in batch] for batch in batches]
+        return batches, len(clouds) - len(events)
+
+
+def _generator(settings: CloudTraining, purpose: str, number: int) -> np.random.Generator:
+    return np.random.default_rng([settings.seed, number, *purpose.encode()])
+
+
+def _new_network(samples: list[Clouds], settings: CloudTraining) -> ParticleNet:
+    return (ParticleNet.lite if settings.network == "lite" else ParticleNet)(
+        samples[0].features.shape[1],
+        len(samples),
+        dropout=settings.dropout,
+        n_event_features=samples[0].event_features.shape[1],
+    )
+
+
+def _fingerprint(
+    network: ParticleNet,
+    settings: CloudTraining,
+    parts: list[ClassEvents],
+    samples: list[Clouds],
+    augment: Augment | None,
+) -> str:
+    """The caller's functions enter through what they make of each class's first events."""
+    described = [Scorer(network).fingerprint(), settings, *(part.digest for part in parts)]
+    digest = hashlib.sha256(repr(described).encode())
+    sample = Clouds.concatenate(samples)
+    for array in (augment(sample, np.random.default_rng(0)) if augment else sample).arrays():
+        digest.update(array.tobytes())
+    return digest.hexdigest()
+
+
+def _one_cycle(done: float) -> float:
+    """A linear rise to 1, then half a cosine down to 0."""
+    if done < _WARM_UP_SHARE:
+        return done / _WARM_UP_SHARE
+    return math.cos(math.pi / 2 * (done - _WARM_UP_SHARE) / (1 - _WARM_UP_SHARE)) ** 2
+
+
+def _step(state: TrainingState, batch: Batch, learning_rate: float) -> torch.Tensor:
+    state.optimiser.param_groups[0]["lr"] = learning_rate
+    state.optimiser.zero_grad()
+    loss = cross_entropy(state.network(*batch[:-1]), batch[-1])
+    loss.backward()
+    state.optimiser.step()
+    return loss.detach()
+
+
+def _validate(scorer: Scorer, classes: list[ClassEvents]) -> tuple[float, float]:
+    """The loss and the accuracy, each a mean over classes."""
+    means = []
+    for label, events in enumerate(classes):
+        scores = np.concatenate([scorer.score(clouds) for clouds in events.once()])
+        scores = scores[~np.isnan(scores[:, label])]
+        if not len(scores):
+            raise InputError(f"every validation event of class {label} is empty or not finite")
+        losses = -np.log(scores[:, label].clip(np.finfo(float).tiny))
+        means.append([losses.mean(), np.mean(scores.argmax(axis=1) == label)])
+    loss, accuracy = np.mean(means, axis=0).tolist()
+    return loss, accuracy

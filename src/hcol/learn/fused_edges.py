@@ -1,0 +1,151 @@
+"""EdgeConv's edge layers and neighbour search on the CPU: the compiled kernels, under autograd."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hcol.kernels import edges, neighbours
+from hcol.kernels.lanes import WIDTH
+
+#: Fewer particles than this do not pay for a thread.
+_PARTICLES_PER_THREAD = 512
+
+
+def suits(widths: Sequence[int]) -> bool:
+    """Whether the kernels can run a block with these layers."""
+    return len(widths) == 3 and len(set(widths)) == 1 and widths[0] % WIDTH == 0
+
+
+def _over_events(kernel: Callable[..., Any], offsets: np.ndarray, *arguments: Any) -> list[Any]:
+    """Run `kernel` on whole events, over as many threads as torch may use."""
+    particles = int(offsets[-1])
+    threads = min(torch.get_num_threads(), particles // _PARTICLES_PER_THREAD)
+    if threads < 2:
+        return [kernel(0, particles, *arguments)]
+    cuts = offsets[offsets.searchsorted(np.arange(threads + 1) * particles // threads)].tolist()
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(lambda part: kernel(*part, *arguments), pairwise(cuts)))
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().contiguous().numpy()
+
+
+def _empty(rows: int, columns: int) -> np.ndarray:
+    """On a cache line's boundary, and from NumPy, which asks for huge pages."""
+    memory = np.empty(rows * columns + WIDTH, np.float32)
+    skip = -memory.ctypes.data // 4 % WIDTH
+    return memory[skip : skip + rows * columns].reshape(rows, columns)
+
+
+def _spaced(weights: Tensor) -> np.ndarray:
+    """A copy whose rows are not a power of two apart, which would crowd the cache."""
+    return nn.functional.pad(weights.detach(), (0, WIDTH)).contiguous().numpy()
+
+
+def nearest(points: Tensor, offsets: Tensor, k: int) -> Tensor:
+    found = np.empty((len(points), k), np.int64)
+    bounds = _array(offsets)
+    _over_events(neighbours.search, bounds, _array(points.float()), bounds, found)
+    return torch.from_numpy(found)
+
+
+def edge_layers(
+    centre: Tensor, other: Tensor, found: Tensor, offsets: Tensor, weights: Any, norms: Any
+) -> Tensor:
+    """Each particle's mean over its edges. Differentiable only if the norms are in training."""
+    if norms[0].training:
+        affine = [parameter for norm in norms for parameter in (norm.weight, norm.bias)]
+        return _TrainingPass.apply(found, _array(offsets), norms, centre, other, *weights, *affine)
+    coefficients = np.stack(
+        [_coefficients(norm, norm.running_mean.numpy(), norm.running_var.numpy()) for norm in norms]
+    )
+    graph, out = (_array(centre), _array(other), _array(found)), _empty(*centre.shape)
+    w2, w3 = (_spaced(weight.T) for weight in weights)
+    _over_events(edges.score, _array(offsets), graph, coefficients, w2, w3, out)
+    return torch.from_numpy(out)
+
+
+def _coefficients(norm: Any, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    scale = _array(norm.weight) / np.sqrt(variance + norm.eps)
+    return np.array([scale, _array(norm.bias) - mean * scale], np.float32)
+
+
+class _BatchStatistics:
+    """One batch norm over `count` edges, which fills `coefficients` as the kernels read them."""
+
+    def __init__(self, norm: Any, moments: Any, count: int, coefficients: np.ndarray) -> None:
+        self.mean, square = sum(moments) / count
+        variance = np.maximum(square - self.mean**2, 0)
+        self.precision = 1 / np.sqrt(variance + norm.eps)
+        self.count, self.coefficients = count, coefficients
+        coefficients[:2] = _coefficients(norm, self.mean, variance)
+        unbiased = variance * count / max(count - 1, 1)
+        for running, value in ((norm.running_mean, self.mean), (norm.running_var, unbiased)):
+            running.lerp_(torch.from_numpy(value).float(), norm.momentum)
+        norm.num_batches_tracked += 1
+
+    def backward(self, sums: Any) -> list[np.ndarray]:
+        """From Σdy and Σ dy·z, the gradients of the norm's weight and bias."""
+        d_bias, with_z = sum(sums)
+        d_weight = (with_z - self.mean * d_bias) * self.precision
+        share = self.coefficients[0] / self.count
+        slope = -share * self.precision * d_weight
+        self.coefficients[2:] = slope, -share * d_bias - slope * self.mean
+        return [d_weight, d_bias]
+
+
+class _TrainingPass(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any, found: Tensor, offsets: np.ndarray, norms: Any, *inputs: Tensor
+    ) -> Tensor:
+        centre, other, w2, w3 = inputs[:4]
+        graph = (_array(centre), _array(other), _array(found))
+        count, channels = found.numel(), centre.shape[1]
+        coefficients = np.zeros((3, 4, channels), np.float32)
+        moments = _over_events(edges.first_layer, offsets, graph)
+        statistics = [_BatchStatistics(norms[0], moments, count, coefficients[0])]
+        z = [_empty(0, channels), _empty(count, channels), _empty(count, channels)]
+        for layer, weights in enumerate((w2, w3), start=1):
+            arguments = z[layer - 1], coefficients[layer - 1], _spaced(weights.T), z[layer]
+            moments = _over_events(edges.next_layer, offsets, graph, *arguments)
+            statistics.append(_BatchStatistics(norms[layer], moments, count, coefficients[layer]))
+        out, shares, means = (_empty(*centre.shape) for _ in range(3))
+        _over_events(edges.pool, offsets, z[2], coefficients[2], out, shares, means)
+        kept = map(torch.from_numpy, (z[1], z[2], shares, means))
+        context.save_for_backward(w2, w3, centre, other, found, *kept)
+        context.batch = offsets, coefficients, statistics
+        return torch.from_numpy(out)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(context: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+        w2, w3, *kept = context.saved_tensors
+        centre, other, found, z2, z3, shares, means = map(_array, kept)
+        # z3 is overwritten below; this makes torch refuse a second backward pass.
+        torch.autograd.graph.increment_version(kept[4])
+        offsets, coefficients, statistics = context.batch
+        graph, gradient = (centre, other, found), _array(d_out)
+        d_graph = (_array(torch.zeros(centre.shape)), _array(torch.zeros(other.shape)), found)
+
+        def run(kernel: Callable[..., Any], *arguments: Any) -> list[Any]:
+            return _over_events(kernel, offsets, *arguments)
+
+        d_norm3 = statistics[2].backward(run(edges.pool_backward, gradient, shares, means))
+        parts = run(edges.third_layer_backward, graph, gradient, z2, z3, coefficients, _spaced(w3))
+        sums, d_w3 = zip(*parts, strict=True)
+        d_norm2 = statistics[1].backward(sums)
+        parts = run(edges.second_layer_backward, graph, z3, z2, coefficients, _spaced(w2), d_graph)
+        sums, d_w2 = zip(*parts, strict=True)
+        d_norm1 = statistics[0].backward(sums)
+        run(edges.first_layer_backward, graph, coefficients[0], d_graph)
+
+        d_weights = [sum(d_w)[:, : len(w2)].T for d_w in (d_w2, d_w3)]
+        results = *d_graph[:2], *d_weights, *d_norm1, *d_norm2, *d_norm3
+        return None, None, None, *(torch.from_numpy(result).float() for result in results)
