@@ -1,0 +1,151 @@
+"""Export of a pyhf workspace to a datacard for CMS Combine, with its shapes in a ROOT file."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import hist
+import numpy as np
+import uproot
+
+from hcol.errors import InputError
+from hcol.files import atomic_path, write_text
+from hcol.stats.likelihood import Likelihood
+from hcol.stats.rates import numpy_backend
+
+Sample = tuple[str, dict[str, Any]]
+
+
+@numpy_backend()
+def write_datacard(workspace: Mapping[str, Any], path: str | Path) -> None:
+    """Write the datacard `path`, and its histograms beside it under the suffix `.root`.
+
+    The parameter of interest becomes Combine's `r`; `normsys` and `lumi` become lnN, `histosys`
+    shape, `normfactor` rateParam, and `staterror` autoMCStats. Combine has nothing that matches
+    `shapesys` or `shapefactor`, so those are refused.
+    """
+    path, likelihood = Path(path), Likelihood(workspace)
+    shapes_path = path.with_name(_word(path.stem) + ".root")
+    if path.suffix == ".root":
+        raise InputError(f"{path}: name the datacard, such as {path.stem}.txt, not its shapes")
+    samples = [(each["name"], sample) for each in likelihood.specs for sample in each["samples"]]
+    kinds: dict[str, set[str]] = {}
+    for modifier in (each for _, sample in samples for each in sample["modifiers"]):
+        if modifier["type"] in ("shapesys", "shapefactor"):
+            raise InputError(
+                f"Combine has no match for the {modifier['type']} {modifier['name']!r}"
+            )
+        kinds.setdefault(modifier["name"], set()).add(modifier["type"])
+    poi = likelihood.parameters.names[likelihood.poi]
+    if kinds.pop(poi, None) != {"normfactor"}:
+        raise InputError(f"Combine needs the parameter of interest {poi!r} to be a normfactor")
+    processes = _processes(samples, poi)
+    for names in (kinds, [each.name for each in likelihood.channels], processes):
+        _refuse_collisions(names)
+
+    histograms = {
+        f"{_word(channel.name)}/data_obs": _histogram(counts, counts)
+        for channel, counts in zip(likelihood.channels, likelihood.observed.counts, strict=True)
+    }
+    for channel, sample in samples:
+        histograms |= _histograms(channel, sample, kinds)
+    lines = [
+        f"imax {len(likelihood.channels)}\njmax *\nkmax *",
+        f"shapes * * {shapes_path.name} $CHANNEL/$PROCESS $CHANNEL/$PROCESS__$SYSTEMATIC",
+        _row("bin", (_word(channel.name) for channel in likelihood.channels)),
+        _row("observation", [-1] * len(likelihood.channels)),
+        _row("bin", (_word(channel) for channel, _ in samples)),
+        _row("process", (_word(sample["name"]) for _, sample in samples)),
+        _row("process", (processes[sample["name"]] for _, sample in samples)),
+        _row("rate", [-1] * len(samples)),
+    ]
+    details = (_parameter(name, kinds[name], samples, likelihood) for name in kinds)
+    lines += dict.fromkeys(line for each in details for line in each)
+    with atomic_path(shapes_path) as partial, partial.open("w+b") as handle:
+        uproot.recreate(handle).update(histograms)
+    write_text(path, "\n".join(lines) + "\n")
+
+
+def _processes(samples: list[Sample], poi: str) -> dict[str, int]:
+    """Combine's number for each process: up to zero for signals, and positive for the rest."""
+    roles = sorted({(each["name"], bool(_data(each, poi))) for _, each in samples})
+    if len(dict(roles)) < len(roles):
+        raise InputError(f"Combine needs {poi!r} to scale a sample in all its channels or in none")
+    return {name: -k if is_signal else k + 1 for k, (name, is_signal) in enumerate(roles)}
+
+
+def _histograms(
+    channel: str, sample: dict[str, Any], kinds: Mapping[str, set[str]]
+) -> dict[str, hist.Hist]:
+    nominal, key = sample["data"], f"{_word(channel)}/{_word(sample['name'])}"
+    errors = [each["data"] for each in sample["modifiers"] if each["type"] == "staterror"]
+    histograms = {key: _histogram(nominal, sum(error**2 for error in errors))}
+    for name in kinds:
+        if "histosys" in kinds[name] and (data := _data(sample, name)):
+            for side, suffix in [("lo", "Down"), ("hi", "Up")]:
+                shape = data.get("histosys", {}).get(f"{side}_data", nominal)
+                scale = data.get("normsys", {}).get(side, 1.0)
+                histograms[f"{key}__{_word(name)}{suffix}"] = _histogram(shape * scale, 0.0)
+    return histograms
+
+
+def _parameter(
+    name: str, kinds: set[str], samples: list[Sample], likelihood: Likelihood
+) -> list[str]:
+    """The datacard's lines for one of the workspace's modifiers."""
+    parameters, word = likelihood.parameters, _word(name)
+    index, data = parameters.first[name], [_data(sample, name) for _, sample in samples]
+    users = [pair for pair, each in zip(samples, data, strict=True) if each]
+    if "staterror" in kinds:
+        return [f"{_word(channel)} autoMCStats 0 1" for channel, _ in users]
+    if "normfactor" in kinds:
+        start, low, high = (
+            each[index] for each in (parameters.start, parameters.lower, parameters.upper)
+        )
+        lines = [
+            f"{word} rateParam {_word(channel)} {_word(sample['name'])} {start} [{low},{high}]"
+            for channel, sample in users
+        ]
+    else:
+        centre = 1.0 if "lumi" in kinds else 0.0
+        held = parameters.start[index] if parameters.fixed[index] else centre
+        if not parameters.auxiliary[index] == held == centre:
+            raise InputError(f"Combine needs {name!r} to be measured, or fixed, at {centre:g}")
+        entry = 1 + parameters.precision[index] ** -0.5 if "lumi" in kinds else 1
+        if kinds == {"normsys"}:
+            entries = ["{lo}/{hi}".format(**each["normsys"]) if each else "-" for each in data]
+        else:
+            entries = [str(entry) if each else "-" for each in data]
+        lines = [_row(f"{word} {'shape' if 'histosys' in kinds else 'lnN'}", entries)]
+    return lines + [f"nuisance edit freeze {word}"] * bool(parameters.fixed[index])
+
+
+def _data(sample: dict[str, Any], name: str) -> dict[str, Any]:
+    """The data of the sample's modifiers of this name, by their type."""
+    return {each["type"]: each["data"] for each in sample["modifiers"] if each["name"] == name}
+
+
+def _histogram(values: np.ndarray, variances: Any) -> hist.Hist:
+    histogram = hist.Hist.new.Reg(len(values), 0, len(values), name="bin").Weight()
+    histogram.view().value, histogram.view().variance = values, variances
+    return histogram
+
+
+def _row(label: str, entries: Iterable[Any]) -> str:
+    return " ".join([label, *map(str, entries)])
+
+
+def _word(name: str) -> str:
+    """The name in the characters that both a datacard and RooFit accept."""
+    word = re.sub(r"[^A-Za-z0-9_]", "_", name)
+    return word if word[:1].isalpha() and word not in ("r", "data_obs") else f"x_{word}"
+
+
+def _refuse_collisions(names: Iterable[str]) -> None:
+    seen: dict[str, str] = {}
+    for name in names:
+        if seen.setdefault(_word(name), name) != name:
+            raise InputError(
+                f"{seen[_word(name)]!r} and {name!r} are one name to Combine: rename one"
+            )

@@ -1,0 +1,158 @@
+"""Maximum-likelihood fits of pyhf workspaces."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr
+
+from hcol.errors import InputError
+from hcol.stats.likelihood import Data, Likelihood, Point
+from hcol.stats.minimizer import RIDGE, FitError, ImpossibleDataError, hessian, invert, minimize
+from hcol.stats.rates import numpy_backend
+
+
+@dataclass(frozen=True)
+class FitResult:
+    #: Against μ = 0, in standard deviations. Zero if the fitted μ is not positive.
+    significance: float
+    mu: float
+    mu_error: float
+    #: Each rule that was applied to a bad bin, and each parameter that ended at a bound.
+    notes: list[str]
+    #: Every parameter, under pyhf's name for it.
+    values: dict[str, float] = field(repr=False)
+    #: The parameters of interest, and all others that are neither fixed, profiled nor at a bound.
+    errors: dict[str, float] = field(repr=False)
+    #: In the order of `errors`.
+    covariance: np.ndarray = field(repr=False)
+
+    @property
+    def p_value(self) -> float:
+        return float(ndtr(-self.significance))
+
+    def correlation(self, names: Sequence[str] | None = None) -> np.ndarray:
+        """The correlation matrix of these parameters, by default of all in `errors`."""
+        known = {name: row for row, name in enumerate(self.errors)}
+        if unknown := [name for name in names or () if name not in known]:
+            raise InputError(f"{unknown} have no fitted error: list them in the fit's `poi`")
+        rows = [known[name] for name in names or known]
+        errors = np.sqrt(np.diag(self.covariance)[rows])
+        return self.covariance[np.ix_(rows, rows)] / np.outer(errors, errors)
+
+
+class Profile:
+    """The best fit to one set of data, and the likelihood along μ with all else profiled."""
+
+    def __init__(self, likelihood: Likelihood, data: Data, start: np.ndarray | None = None) -> None:
+        self.likelihood, self.data = likelihood, data
+        parameters, index = likelihood.parameters, likelihood.poi
+        self.bounds = float(parameters.lower[index]), float(parameters.upper[index])
+        self.best = minimize(likelihood, data, start=start)
+
+    @property
+    def mu(self) -> float:
+        return float(self.best.x[self.likelihood.poi])
+
+    @cached_property
+    def error(self) -> float:
+        indices, matrix = covariance(self.likelihood, self.data, self.best)
+        return float(np.sqrt(np.diag(matrix)[indices == self.likelihood.poi].item()))
+
+    def q(self, mu: float) -> float:
+        """-2 ln(L(μ) / L(best)). Should that show `best` to be a local minimum, it is replaced."""
+        try:
+            held = minimize(self.likelihood, self.data, {self.likelihood.poi: mu}, self.best.x)
+        except ImpossibleDataError:
+            return np.inf
+        if held.value < self.best.value - 1e-6 and self.bounds[0] <= mu <= self.bounds[1]:
+            self.best = minimize(self.likelihood, self.data, start=held.x)
+        return 2 * max(held.value - self.best.value, 0.0)
+
+
+@numpy_backend()
+def fit(workspace: Mapping[str, Any], poi: str | Sequence[str] | None = None) -> FitResult:
+    """Fit a pyhf workspace (a dict or a `pyhf.Workspace`) to its observations.
+
+    The significance is sqrt(-2 ln(L(μ = 0) / L(best))), with all other parameters profiled, and
+    errors come from the Hessian. `poi` names other parameters of interest than the first
+    measurement's; the first of them is μ. A fit that finds no minimum raises `FitError`.
+
+    >>> mu = {"name": "mu", "type": "normfactor", "data": None}
+    >>> samples = [
+    ...     {"name": "signal", "data": [5.0], "modifiers": [mu]},
+    ...     {"name": "background", "data": [50.0], "modifiers": []},
+    ... ]
+    >>> result = fit({
+    ...     "channels": [{"name": "all", "samples": samples}],
+    ...     "observations": [{"name": "all", "data": [55.0]}],
+    ...     "measurements": [{"name": "count", "config": {"poi": "mu", "parameters": []}}],
+    ...     "version": "1.0.0",
+    ... })
+    >>> round(result.significance, 4), round(result.mu, 4), round(result.mu_error, 3)
+    (0.6958, 1.0, 1.483)
+    """
+    likelihood = Likelihood(workspace, poi)
+    parameters, data, index = likelihood.parameters, likelihood.observed, likelihood.poi
+    profile = Profile(likelihood, data)
+    q = profile.q(0.0) if profile.mu > 0 else 0.0
+    # The fit at zero may have led to a better minimum.
+    best, significance = profile.best, np.sqrt(q) if profile.mu > 0 else 0.0
+
+    indices, matrix = covariance(likelihood, data, best)
+    names = [parameters.names[each] for each in indices]
+    errors = dict(zip(names, np.sqrt(np.diag(matrix)).tolist(), strict=True))
+    at_bound = likelihood.floating[_at_bound(likelihood, best)]
+    notes = [
+        f"{parameters.names[each]!r} ended at its bound, {best.x[each]:g}" for each in at_bound
+    ]
+    return FitResult(
+        significance=float(significance),
+        mu=float(best.x[index]),
+        mu_error=errors[parameters.names[index]],
+        notes=likelihood.notes + notes,
+        values=dict(zip(parameters.names, best.x.tolist(), strict=True)),
+        errors=errors,
+        covariance=matrix,
+    )
+
+
+def covariance(likelihood: Likelihood, data: Data, best: Point) -> tuple[np.ndarray, np.ndarray]:
+    """The indices of the parameters that have an error, and their covariance."""
+    is_interest = np.isin(likelihood.floating, likelihood.interests)
+    chosen = is_interest | ~_at_bound(likelihood, best)
+    indices = likelihood.floating[chosen]
+
+    def expected_curvature() -> np.ndarray:
+        asimov = likelihood.evaluate(best.x, likelihood.expected(best.x), curvature=True)
+        assert asimov.curvature is not None
+        return asimov.curvature[np.ix_(chosen, chosen)]
+
+    def undetermined(matrix: np.ndarray, inverse: np.ndarray | None) -> np.ndarray:
+        if inverse is None:
+            return is_interest[chosen]
+        inflation = np.diag(matrix) * np.diag(inverse)
+        return is_interest[chosen] & ((inflation <= 0) | (inflation > 1e-3 / RIDGE))
+
+    # The expected curvature shows exactly what the data cannot tell apart. It also stands in for
+    # the Hessian where that is not positive: at a bound, or without any events.
+    expected = expected_curvature()
+    fallback = invert(expected)
+    if fallback is None or undetermined(expected, fallback).any():
+        name = likelihood.parameters.names[indices[undetermined(expected, fallback).argmax()]]
+        raise FitError(
+            f"the fit has no single minimum: {name!r} changes nothing that other free parameters "
+            "cannot undo; fix or constrain one of them"
+        )
+    observed = hessian(likelihood, data, best, chosen)
+    inverse = invert(observed)
+    return indices, fallback if inverse is None or undetermined(
+        observed, inverse
+    ).any() else inverse
+
+
+def _at_bound(likelihood: Likelihood, point: Point) -> np.ndarray:
+    parameters = likelihood.parameters
+    return ((point.x <= parameters.lower) | (point.x >= parameters.upper))[likelihood.floating]

@@ -1,0 +1,130 @@
+"""Reading and checking pyhf workspaces."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyhf
+
+from hcol.errors import InputError
+
+MAX_FILE_BYTES = 256 * 2**20
+MAX_BINS = 1_000_000
+#: The schema itself needs nine levels.
+MAX_DEPTH = 12
+_BIN_KEYS = ("data", "hi_data", "lo_data")
+
+
+def load_workspace(path: str | Path) -> dict[str, Any]:
+    """Read a pyhf workspace from a JSON file of up to 256 MiB and 1,000,000 bins, and check it."""
+    path = Path(path)
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise InputError(f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+        workspace = json.loads(content, object_pairs_hook=_without_repeats)
+        checked_copy(workspace)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not a JSON workspace: {error}") from error
+    return workspace
+
+
+def checked_copy(workspace: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy that holds its bins as arrays, once pyhf's schema and the bins have been checked."""
+    if not isinstance(workspace, Mapping):
+        raise InputError(
+            f"a workspace is a dict or a pyhf.Workspace, not a {type(workspace).__name__}"
+        )
+    copy = _copy(workspace, "workspace")
+    try:
+        pyhf.schema.validate(_outline(copy), "workspace.json")
+    except pyhf.exceptions.InvalidSpecification as error:
+        problem = error.parent.message
+        if error.parent.validator == "anyOf":
+            problem = "not a modifier with a name, a type that pyhf knows and that type's data"
+        raise InputError(f"{error.path or 'workspace'}: {problem[-200:]}") from error
+
+    _refuse_repeats((each["name"] for each in copy["channels"]), "channel")
+    _refuse_repeats((each["name"] for each in copy["observations"]), "observation")
+    observed = {each["name"]: each["data"] for each in copy["observations"]}
+    if sum(map(len, observed.values())) > MAX_BINS:
+        raise InputError(f"more bins than the limit of {MAX_BINS:,}")
+    for channel in copy["channels"]:
+        where = f"channel {channel['name']!r}"
+        if channel["name"] not in observed:
+            raise InputError(f"{where} has no entry in observations")
+        _refuse_repeats((each["name"] for each in channel["samples"]), f"{where}: sample")
+        for sample in channel["samples"]:
+            _check_sample(sample, len(observed[channel["name"]]), where)
+    return copy
+
+
+def _check_sample(sample: dict[str, Any], bins: int, channel: str) -> None:
+    where, modifiers = f"{channel}, sample {sample['name']!r}", sample["modifiers"]
+    _refuse_repeats((f"{each['type']}/{each['name']}" for each in modifiers), f"{where}: modifier")
+    arrays = [(where, sample["data"])]
+    for modifier in modifiers:
+        place, data = f"{where}, modifier {modifier['name']!r}", modifier["data"]
+        if modifier["type"] == "normsys" and min(data.values()) <= 0:
+            raise InputError(f"{place}: hi and lo are factors, and must be positive")
+        if modifier["type"] == "histosys":
+            arrays += [(place, side) for side in data.values()]
+        elif modifier["type"] in ("staterror", "shapesys"):
+            arrays.append((place, data))
+    for place, array in arrays:
+        if len(array) != bins:
+            raise InputError(f"{place} has {len(array)} bins, but {bins} are observed")
+
+
+def _copy(node: Any, where: str, depth: int = 0) -> Any:
+    if depth > MAX_DEPTH:
+        raise InputError(f"{where}: nested more than {MAX_DEPTH} deep")
+    if isinstance(node, Mapping):
+        return {key: _copy(value, f"{where}.{key}", depth + 1) for key, value in node.items()}
+    if isinstance(node, list | tuple | np.ndarray):
+        if where.endswith(_BIN_KEYS):
+            return _numbers(node, where)
+        return [_copy(item, f"{where}[{index}]", depth + 1) for index, item in enumerate(node)]
+    if node != node or (node in (np.inf, -np.inf) and ".bounds[" not in where):
+        raise InputError(f"{where}: {node} is not a finite number")
+    return node
+
+
+def _numbers(values: Any, where: str) -> np.ndarray:
+    try:
+        array = np.array(values)
+    except ValueError as error:
+        raise InputError(f"{where}: not a flat list of numbers") from error
+    if array.ndim != 1 or array.dtype.kind not in "iuf" or not np.isfinite(array).all():
+        raise InputError(f"{where}: not a flat list of finite numbers")
+    return array.astype(np.float64)
+
+
+def _outline(node: Any) -> Any:
+    """The workspace with one number for each list of bins: the schema's check of each is slow."""
+    if isinstance(node, dict):
+        return {key: _outline(value) for key, value in node.items()}
+    if isinstance(node, list):
+        return list(map(_outline, node))
+    return node[:1].tolist() if isinstance(node, np.ndarray) else node
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    content = dict(pairs)
+    if len(content) < len(pairs):
+        _refuse_repeats((key for key, _ in pairs), "key")
+    return content
+
+
+def _refuse_repeats(names: Iterable[str], kind: str) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InputError(f"{kind} {name!r} appears {count} times: keep one, or rename the rest")
