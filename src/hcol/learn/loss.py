@@ -34,4 +34,6 @@ class DisCoLoss(torch.nn.Module):
     def forward(
         self, score: Any, mass: Any, weights: Any = None, groups: Any = None
     ) -> torch.Tensor:
-        return differentiable(score, mass, weights, groups, self.statistic, self.method)
+        return differentiable(
+            score, mass, weights, groups, self.statistic, self.method, check_on_gpu=False
+        )

@@ -1,12 +1,11 @@
 """Distance correlation and distance covariance, on any kind of array."""
 
-import sys
 from typing import Any
 
 import numpy as np
 
 from hcol.stats.distance_formula import Statistic
-from hcol.stats.distance_samples import Method, as_sample, check_values, measure, measure_groups
+from hcol.stats.distance_samples import Method, any_tensor, as_sample, check_values, measure
 
 
 def distance_correlation(
@@ -79,19 +78,15 @@ def distance_correlation_gradient(
     """
     sample, statistic = as_sample(x, y, weights), Statistic(squared=squared)
     check_values(sample)
-    if groups is None:
-        value, (gradient,) = measure(sample, statistic, "auto", [0])
-    else:
-        value, (gradient,) = measure_groups(sample, groups, statistic, "auto", [0])
+    value, (gradient,) = measure(sample, statistic, "auto", [0], groups)
     return float(value), gradient.reshape(np.shape(x))
 
 
 def _statistic(x: Any, y: Any, weights: Any, statistic: Statistic, method: Method) -> Any:
-    torch = sys.modules.get("torch")
-    if torch and any(isinstance(values, torch.Tensor) for values in (x, y, weights)):
+    if any_tensor(x, y, weights):
         from hcol.stats.distance_torch import differentiable
 
-        return differentiable(x, y, weights, None, statistic, method)
+        return differentiable(x, y, weights, None, statistic, method, check_on_gpu=True)
     sample = as_sample(x, y, weights)
     check_values(sample)
     return measure(sample, statistic, method)[0]

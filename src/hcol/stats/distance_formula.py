@@ -7,8 +7,8 @@ takes them over all indices, and the unbiased one over distinct indices. Either 
 
 where a_i and b_i are row sums, and K, k and g depend on the weights alone.
 
-The code is arithmetic without branches on the data. It runs on numbers for the CPU and on arrays
-for a GPU, which it never has to wait for.
+The code runs on numbers for the CPU and on arrays for a GPU. The plain estimator is arithmetic with
+no branch on the data, so that a training step never waits for the device.
 """
 
 from collections.abc import Sequence
@@ -39,6 +39,11 @@ class Covariances(NamedTuple):
     pair_terms: list[tuple[Scalar, PairSums]]
     k: Scalar
     g: Scalar
+
+    @property
+    def s2(self) -> Scalar:
+        """S2 of the plain estimator: the mean of a_ij times the mean of b_ij."""
+        return self.g * self.totals[0] * self.totals[1]
 
 
 def covariances(sums: PairSums, unbiased: bool = False) -> Covariances:
@@ -110,20 +115,21 @@ def evaluate(
 
     gradients = []
     for side in sides:
-        other = 2 * slope / sums.units[side]
         # R² also falls with V²(x,x), in which x stands twice.
-        own = -other * v.xy / variances[side] if statistic.correlation else 0 * other
-        gradients.append(_gradient(sums, v, side, own, other))
+        own = -v.xy / variances[side] if statistic.correlation else 0.0
+        gradients.append(_gradient(sums, v, side, 2 * slope / sums.units[side], own))
     return value, gradients
 
 
-def _gradient(sums: PairSums, v: Covariances, side: int, own: Scalar, other: Scalar) -> Buffer:
-    """Half the gradient of own V²(x',x) + other V²(x',y) with respect to x', at x' = x."""
-    half_k = 0.5 * v.k
-    p = (own * half_k) * sums.rows[side] + (other * half_k) * sums.rows[1 - side]
-    p += 0.5 * v.g * (own * v.totals[side] + other * v.totals[1 - side])
+def _gradient(sums: PairSums, v: Covariances, side: int, scale: Scalar, own: Scalar) -> Buffer:
+    """The gradient of scale (own V²(x',x) + V²(x',y)) / 2 with respect to x', at x' = x."""
     (factor, _), *further = v.pair_terms
-    gradient = sums.gradient(side, factor * own, factor * other, p)
+    p = own * sums.rows[side]
+    p += sums.rows[1 - side]
+    p *= v.k
+    p += v.g * (own * v.totals[side] + v.totals[1 - side])
+    p *= 0.5 / factor
+    gradient = sums.gradient(side, scale * factor, own, p)
     for factor, term in further:
-        gradient += term.gradient(side, factor * own, factor * other, 0 * p)
+        gradient += term.gradient(side, scale * factor, own, 0 * p)
     return gradient

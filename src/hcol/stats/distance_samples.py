@@ -24,6 +24,12 @@ class Sample(NamedTuple):
     weights: Buffer | None
 
 
+def any_tensor(*inputs: Any) -> bool:
+    """Whether torch is involved, without importing it."""
+    torch = sys.modules.get("torch")
+    return torch is not None and any(isinstance(values, torch.Tensor) for values in inputs)
+
+
 def as_sample(x: Any, y: Any, weights: Any) -> Sample:
     """Check types and shapes, which needs no look at the values."""
     x, y = _as_points(x, "x"), _as_points(y, "y")
@@ -109,9 +115,18 @@ def pair_sums(sample: Sample, method: Method, bounds: Buffer | None = None) -> P
 
 
 def measure(
-    sample: Sample, statistic: Statistic, method: Method, sides: Sequence[int] = ()
+    sample: Sample,
+    statistic: Statistic,
+    method: Method,
+    sides: Sequence[int] = (),
+    groups: Any = None,
 ) -> tuple[Any, list[Buffer]]:
-    """The statistic as a float64 scalar, and its (n, d) gradients for `sides`: 0 is x, 1 is y."""
+    """The statistic as a float64 scalar, and its (n, d) gradients for `sides`: 0 is x, 1 is y.
+
+    On the CPU it can be summed over `groups`, the rows that share each label.
+    """
+    if groups is not None:
+        return _measure_groups(sample, statistic, method, sides, groups)
     if not len(sample.x):
         xp = array_module(sample.x)
         return xp.zeros(())[()], [xp.zeros(sample[side].shape) for side in sides]
@@ -120,10 +135,9 @@ def measure(
     return value, [gradient.T for gradient in gradients]
 
 
-def measure_groups(
-    sample: Sample, groups: Any, statistic: Statistic, method: Method, sides: Sequence[int]
+def _measure_groups(
+    sample: Sample, statistic: Statistic, method: Method, sides: Sequence[int], groups: Any
 ) -> tuple[Any, list[np.ndarray]]:
-    """`measure` on the CPU, summed over the rows that share each label."""
     labels = one_per_row(groups, "groups", len(sample.x))
     if np.count_nonzero(labels != labels):
         raise InputError("groups holds NaN: give every row a label")

@@ -1,55 +1,76 @@
 """The distances on torch tensors: their own memory and stream, and the analytic gradient."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import torch
-from torch.autograd.function import once_differentiable
 
-from hcol.errors import InputError
-from hcol.stats.distance_formula import Statistic
-from hcol.stats.distance_samples import Method, as_sample, check_values, measure, measure_groups
+from hcol.errors import InputError, import_extra
+from hcol.kernels.device import Buffer
+from hcol.stats.distance_formula import Statistic, evaluate
+from hcol.stats.distance_samples import (
+    Method,
+    Sample,
+    as_sample,
+    check_values,
+    measure,
+    one_per_row,
+    pair_sums,
+)
 
 
 def differentiable(
-    x: Any, y: Any, weights: Any, groups: Any, statistic: Statistic, method: Method
-) -> torch.Tensor:
-    """The statistic, summed over any groups, as a tensor. At least one input is a tensor."""
-    tracked = torch.is_grad_enabled()
-    if tracked and getattr(weights, "requires_grad", False):
-        raise InputError("there is no gradient with respect to weights: pass weights.detach()")
-    inputs = x, y
-    sides = [side for side in (0, 1) if tracked and getattr(inputs[side], "requires_grad", False)]
-    value, gradients = _on_cpu(x, y, weights, groups, statistic, method, sides)
-    if torch.float64 not in (getattr(x, "dtype", None), getattr(y, "dtype", None)):
-        value = value.float()
-    if not sides:
-        return value
-    return _KnownGradient.apply((value, gradients), *(inputs[side] for side in sides))
-
-
-def _on_cpu(
     x: Any,
     y: Any,
     weights: Any,
     groups: Any,
     statistic: Statistic,
     method: Method,
-    sides: Sequence[int],
-) -> tuple[torch.Tensor, list[torch.Tensor]]:
-    sample = as_sample(_view(x), _view(y), _view(weights))
-    check_values(sample)
-    if groups is None:
-        value, gradients = measure(sample, statistic, method, sides)
+    check_on_gpu: bool,
+) -> torch.Tensor:
+    """The statistic, summed over any groups: float64 if x or y is, and otherwise float32."""
+    if torch.compiler.is_compiling():
+        # Tracing must stop here, or it follows the tensors into NumPy and numba.
+        untraced = torch.compiler.disable(differentiable)
+        return untraced(x, y, weights, groups, statistic, method, check_on_gpu)
+    inputs, sides = (x, y), []
+    if torch.is_grad_enabled():
+        if getattr(weights, "requires_grad", False):
+            raise InputError("there is no gradient with respect to weights: pass weights.detach()")
+        sides = [side for side in (0, 1) if getattr(inputs[side], "requires_grad", False)]
+    double = torch.float64 in (getattr(x, "dtype", None), getattr(y, "dtype", None))
+    dtype = torch.float64 if double else torch.float32
+
+    if device := _gpu_of(x, y, weights, groups):
+        with _cupy_beside_torch(device):
+            sample = as_sample(*map(_gpu_view, (x, y, weights)))
+            if check_on_gpu:
+                check_values(sample)
+            value, gradients = _measure_on_gpu(sample, groups, statistic, method, sides)
+            value = value.to(dtype, copy=True)
     else:
-        value, gradients = measure_groups(sample, _view(groups), statistic, method, sides)
-    return torch.scalar_tensor(value, dtype=torch.float64), list(map(torch.from_numpy, gradients))
+        sample = as_sample(_cpu_view(x), _cpu_view(y), _cpu_view(weights))
+        check_values(sample)
+        number, arrays = measure(sample, statistic, method, sides, _cpu_view(groups))
+        value, gradients = (
+            torch.scalar_tensor(number, dtype=dtype),
+            list(map(torch.from_numpy, arrays)),
+        )
+    if not sides:
+        return value
+    return _KnownGradient.apply((value, gradients), *(inputs[side] for side in sides))
 
 
-def _view(values: Any) -> Any:
-    if not isinstance(values, torch.Tensor):
-        return values
-    return (values.float() if values.dtype is torch.bfloat16 else values).numpy(force=True)
+@contextmanager
+def array_views(*inputs: Any) -> Iterator[list[Any]]:
+    """The inputs, with each tensor as a NumPy or CuPy array on the same memory."""
+    if device := _gpu_of(*inputs):
+        with _cupy_beside_torch(device):
+            yield list(map(_gpu_view, inputs))
+    else:
+        yield list(map(_cpu_view, inputs))
 
 
 class _KnownGradient(torch.autograd.Function):
@@ -57,14 +78,94 @@ class _KnownGradient(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, result: Any, *inputs: torch.Tensor) -> torch.Tensor:
-        value, gradients = result
-        ctx.gradients = [
-            gradient.reshape(tensor.shape)
-            for gradient, tensor in zip(gradients, inputs, strict=True)
-        ]
+        value, ctx.gradients = result
+        ctx.shapes = [tensor.shape for tensor in inputs]
         return value
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, outer: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        return None, *(outer * gradient for gradient in ctx.gradients)
+        if torch.is_grad_enabled():
+            raise InputError(
+                "distance correlation has no second derivative: leave create_graph off"
+            )
+        pairs = zip(ctx.gradients, ctx.shapes, strict=True)
+        return None, *((outer * gradient).reshape(shape) for gradient, shape in pairs)
+
+
+def _gpu_of(*inputs: Any) -> torch.device | None:
+    """The GPU that holds the inputs, or None for the CPU."""
+    given = [values for values in inputs if values is not None]
+    if all(getattr(values, "is_cpu", True) for values in given):
+        return None
+    places = {str(values.device) if torch.is_tensor(values) else "no tensor" for values in given}
+    if len(places) > 1 or not given[0].is_cuda:
+        raise InputError(
+            f"the inputs are on {sorted(places)}: move them all to the CPU or to one CUDA device"
+        )
+    return given[0].device
+
+
+def _widened(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.float() if tensor.dtype is torch.bfloat16 else tensor
+
+
+def _cpu_view(values: Any) -> Any:
+    return _widened(values).numpy(force=True) if isinstance(values, torch.Tensor) else values
+
+
+def _gpu_view(tensor: torch.Tensor | None) -> Buffer:
+    if tensor is None:
+        return None
+    return import_extra("cupy", "cuda").from_dlpack(_widened(tensor.detach()))
+
+
+@contextmanager
+def _cupy_beside_torch(device: torch.device) -> Iterator[None]:
+    """Makes CuPy queue its work on torch's current stream, and take its memory from torch."""
+    cuda = import_extra("cupy", "cuda").cuda
+
+    def allocate(size: int) -> Any:
+        owner = torch.empty(max(size, 1), dtype=torch.uint8, device=device)
+        return cuda.MemoryPointer(
+            cuda.UnownedMemory(owner.data_ptr(), size, owner, device.index), 0
+        )
+
+    handle = torch.cuda.current_stream(device).cuda_stream
+    # Only recent versions of torch speak the CUDA stream protocol themselves.
+    stream = SimpleNamespace(__cuda_stream__=lambda: (0, handle))
+    with (
+        torch.cuda.device(device),
+        cuda.Device(device.index),
+        cuda.Stream.from_external(stream),
+        cuda.using_allocator(allocate),
+    ):
+        yield
+
+
+def _measure_on_gpu(
+    sample: Sample,
+    groups: torch.Tensor | None,
+    statistic: Statistic,
+    method: Method,
+    sides: Sequence[int],
+) -> tuple[torch.Tensor, list[torch.Tensor]]:
+    """`measure`, without learning how many groups there are, which would wait for the device."""
+    if groups is None or not len(sample.x):
+        value, gradients = measure(sample, statistic, method, sides)
+        return torch.from_dlpack(value), [torch.from_dlpack(gradient) for gradient in gradients]
+
+    one_per_row(_gpu_view(groups), "groups", len(sample.x))
+    labels = groups.detach().flatten()
+    # A NaN among the labels would break their order, and with it the bounds.
+    labels = labels.double().nan_to_num(torch.inf) if labels.is_floating_point() else labels.long()
+    labels, order = labels.sort(stable=True)
+    bounds = torch.stack([torch.searchsorted(labels, labels, right=end) for end in (False, True)])
+    rows = _gpu_view(order)
+    by_group = Sample(*(None if array is None else array.take(rows, axis=0) for array in sample))
+
+    values, gradients = evaluate(pair_sums(by_group, method, _gpu_view(bounds)), statistic, sides)
+    # Each row holds its group's value, which is counted at the group's first row.
+    count = torch.arange(len(order), device=order.device)
+    value = (torch.from_dlpack(values) * (bounds[0] == count)).sum()
+    place = torch.empty_like(order).scatter_(0, order, count)
+    return value, [torch.from_dlpack(gradient).T.index_select(0, place) for gradient in gradients]

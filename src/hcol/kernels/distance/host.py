@@ -48,7 +48,7 @@ def _rescale(columns: np.ndarray, w: np.ndarray) -> float:
 def _offsets(column: np.ndarray, w: np.ndarray, origin: float) -> tuple[float, float, float]:
     total = first = second = 0.0
     for i in range(len(w)):
-        offset = _difference(column[i], origin)
+        offset = difference(column[i], origin)
         total += w[i]
         first += w[i] * offset
         second += w[i] * offset * offset
@@ -56,7 +56,7 @@ def _offsets(column: np.ndarray, w: np.ndarray, origin: float) -> tuple[float, f
 
 
 @compiled(fastmath=False)
-def _difference(a: float, b: float) -> float:
+def difference(a: float, b: float) -> float:
     """Kept apart from the sums, which the compiler may rearrange."""
     return a - b
 

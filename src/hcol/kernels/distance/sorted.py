@@ -42,12 +42,19 @@ class SortedSums:
         return row_moments(u, *self.rows)
 
     def reweighted(self, weights: np.ndarray) -> Self:
-        other, w_by_y = copy(self), np.empty_like(weights)
-        w_by_y[self._rank] = weights
-        other._sum(weights, w_by_y)
+        return self._variation(weights, self._rank)
+
+    def rematched(self, rank: np.ndarray) -> Self:
+        """The sums, good for values only, if row i had the y of rank `rank[i]`. It needs no sort."""
+        return self._variation(self.weights, rank)
+
+    def _variation(self, w: np.ndarray, rank: np.ndarray) -> Self:
+        other, w_by_y = copy(self), np.empty_like(w)
+        other._rank, w_by_y[rank] = rank, w
+        other._sum(w, w_by_y)
         return other
 
-    def gradient(self, side: int, own: float, other: float, p: np.ndarray) -> np.ndarray:
+    def gradient(self, side: int, scale: float, own: float, p: np.ndarray) -> np.ndarray:
         if side == 0:
             x, w, pull, order = self._x, self.weights, self._pull, self._y_order.take(self._rank)
         else:
@@ -57,7 +64,7 @@ class SortedSums:
             order = self._y_order.take(self._rank).take(x_rank)
             _sweep(x, w, self._x, self.weights, x_rank, np.empty(len(p)), np.empty(len(p)), pull)
         gradient = np.empty((1, len(p)))
-        _gradient(x, w, pull, own, other, p, order, gradient[0])
+        _gradient(x, w, pull, scale, own, p, order, gradient[0])
         return gradient
 
 
@@ -138,8 +145,8 @@ def _gradient(
     x: np.ndarray,
     w: np.ndarray,
     pull: np.ndarray,
+    scale: float,
     own: float,
-    other: float,
     p: np.ndarray,
     order: np.ndarray,
     gradient: np.ndarray,
@@ -158,7 +165,7 @@ def _gradient(
             stop += 1
         shared = own * ((x[start] - centre) * total - first) + moment + tied_moment
         for i in range(start, stop):
-            gradient[order[i]] = w[i] * (shared + other * pull[i] + p[i] * (weight + tied_weight))
+            gradient[order[i]] = scale * w[i] * (shared + pull[i] + p[i] * (weight + tied_weight))
         weight += 2 * tied_weight
         moment += 2 * tied_moment
         start = stop

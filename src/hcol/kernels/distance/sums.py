@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, Protocol, Self
 
+import numpy as np
+
 from hcol.kernels.device import Buffer
 
 #: A number on the CPU. On a GPU, an array of one number, or of one for each row's group.
@@ -32,8 +34,13 @@ class PairSums(Protocol):
     def reweighted(self, weights: Buffer) -> Self:
         """The same rows, order and units under other weights, which are taken as they are."""
 
-    def gradient(self, side: int, own: Scalar, other: Scalar, p: Buffer) -> Buffer:
-        """w_i Σ_j w_j (own a_ij + other b_ij + p_i + p_j) ∂a_ij/∂x_i, in the input's row order.
+    def gradient(self, side: int, scale: Scalar, own: Scalar, p: Buffer) -> Buffer:
+        """scale w_i Σ_j w_j (own a_ij + b_ij + p_i + p_j) ∂a_ij/∂x_i, in the input's row order.
 
         The shape is (d, n). Ties contribute nothing. Side 1 exchanges the roles of x and y.
         """
+
+
+def pair_dtype(x: Buffer, y: Buffer) -> type[np.floating]:
+    """The type in which a pairwise kernel takes distances: float32, if that holds both inputs."""
+    return np.float32 if max(x.itemsize, y.itemsize) <= 4 else np.float64

@@ -1,0 +1,312 @@
+// Sums over all pairs of rows, in O(n) memory. cuda.py compiles and launches these kernels.
+//
+// The compiler is given REAL (float or double), the dimensions DX and DY, and the geometry:
+// THREADS to a block and ROWS to a thread over tiles of TILE columns, and GROUP_THREADS to a block
+// in the kernels that pass once over each group.
+//
+// Rows are sorted by group. `bounds` is null for a single group; otherwise bounds[i] is the first
+// row of the group of row i, and bounds[n + i] is one past its last. A group's result is then
+// stored once for each of its rows, since the host does not know how many groups there are.
+//
+// There are no atomics: each sum has one order, so each run gives the same bits.
+
+typedef REAL real;
+typedef long long Index;
+
+__device__ inline Index lesser(Index a, Index b) { return a < b ? a : b; }
+
+struct Groups {
+  const Index* bounds;
+  Index n;
+
+  __device__ Index start(Index row) const { return bounds ? bounds[row] : 0; }
+  __device__ Index stop(Index row) const { return bounds ? bounds[n + row] : n; }
+};
+
+// ---- One block to a group ----
+
+struct Add {
+  __device__ double operator()(double a, double b) const { return a + b; }
+};
+struct Larger {
+  __device__ double operator()(double a, double b) const { return a > b ? a : b; }
+};
+
+// Every thread gets the block's result. Zero must be the identity of `combine`.
+template <class Combine>
+__device__ double reduce(double value, Combine combine) {
+  constexpr int LANES = GROUP_THREADS < 32 ? GROUP_THREADS : 32;
+  __shared__ double values[GROUP_THREADS], lanes[LANES];
+  const int thread = threadIdx.x;
+  values[thread] = value;
+  __syncthreads();
+  if (thread < LANES) {
+    double lane = 0;
+    for (int t = thread; t < GROUP_THREADS; t += LANES) lane = combine(lane, values[t]);
+    lanes[thread] = lane;
+  }
+  __syncthreads();
+  // The next call cannot overwrite `lanes` until every thread has reached its first barrier.
+  double result = 0;
+#pragma unroll 4
+  for (int t = 0; t < LANES; ++t) result = combine(result, lanes[t]);
+  return result;
+}
+
+// Visits, with the whole block, each group that starts among the block's GROUP_THREADS rows.
+struct OwnedGroup {
+  Groups groups;
+  Index start, stop, limit;
+
+  __device__ OwnedGroup(const Index* bounds, Index n) : groups{bounds, n} {
+    const Index row = Index(blockIdx.x) * GROUP_THREADS;
+    limit = lesser(row + GROUP_THREADS, n);
+    stop = groups.start(row) == row ? row : groups.stop(row);
+  }
+
+  __device__ bool next() {
+    start = stop;
+    if (start >= limit) return false;
+    stop = groups.stop(start);
+    return true;
+  }
+
+  // Row k of `results`, which is n wide with groups and 1 wide without.
+  __device__ void store(double* results, int k, double value) const {
+    if (groups.bounds) {
+      for (Index i = start + threadIdx.x; i < stop; i += GROUP_THREADS)
+        results[k * groups.n + i] = value;
+    } else if (threadIdx.x == 0) {
+      results[k] = value;
+    }
+  }
+};
+
+#define FOR_ROWS(i, group) \
+  for (Index i = group.start + threadIdx.x; i < group.stop; i += GROUP_THREADS)
+
+// Divides by a power of two so that the values span about 1, and returns it. A row of no weight
+// may hold any placeholder, so it takes the values of the row `counted`.
+template <int D>
+__device__ double rescale_points(const OwnedGroup& group, const real* __restrict__ points,
+                                 const double* w, Index counted, real* __restrict__ scaled) {
+  double span = 0;
+  FOR_ROWS(i, group) {
+    for (int k = 0; k < D; ++k) {
+      const double half_step = 0.5 * points[i * D + k] - 0.5 * points[counted * D + k];
+      if (w[i] > 0) span = fmax(span, fabs(half_step));
+    }
+  }
+  span = reduce(span, Larger());
+  const double factor = span > 0 ? ldexp(1.0, -ilogb(fmin(fmax(span, 1e-300), 1e300)) - 1) : 1.0;
+  FOR_ROWS(i, group) {
+    const Index source = w[i] == 0 ? counted : i;
+    for (int k = 0; k < D; ++k) scaled[i * D + k] = real(points[source * D + k] * factor);
+  }
+  return 1 / factor;
+}
+
+// Scales x, y and the weights (null for none) as `PairSums` describes. `units` has 2 rows.
+extern "C" __global__ void __launch_bounds__(GROUP_THREADS, 1)
+    rescale(Index n, const Index* bounds, const real* x, const real* y, const double* weights,
+            real* scaled_x, real* scaled_y, double* w, double* units) {
+  for (OwnedGroup group(bounds, n); group.next();) {
+    double largest = 0, offset = 0;
+    if (weights) {
+      FOR_ROWS(i, group) largest = fmax(largest, weights[i]);
+      largest = reduce(largest, Larger());
+    }
+    FOR_ROWS(i, group) {
+      // Every sum must see the same weights, or the terms of V^2 will not cancel.
+      w[i] = weights ? real(weights[i] / (largest > 0 ? largest : 1.0)) : real(1);
+      if (w[i] > 0) offset = double(i - group.start);
+    }
+    const Index counted = group.start + Index(reduce(offset, Larger()));
+    group.store(units, 0, rescale_points<DX>(group, x, w, counted, scaled_x));
+    group.store(units, 1, rescale_points<DY>(group, y, w, counted, scaled_y));
+  }
+}
+
+// Fills in sum_j w_j (x_i - x_j), of shape (D, n), and returns sum_ij w_i w_j |x_i - x_j|^2.
+template <int D>
+__device__ double spread_points(const OwnedGroup& group, const real* __restrict__ points,
+                                const double* __restrict__ w, double total,
+                                double* __restrict__ steps) {
+  double squares = 0;
+#pragma unroll 1
+  for (int k = 0; k < D; ++k) {
+    // Measured from one of the values, a constant column gives exactly zero.
+    const double origin = points[group.start * D + k];
+    double mean = 0;
+    FOR_ROWS(i, group) mean += w[i] * (points[i * D + k] - origin);
+    mean = reduce(mean, Add()) / (total > 0 ? total : 1.0);
+    FOR_ROWS(i, group) {
+      const double deviation = (points[i * D + k] - origin) - mean;
+      steps[k * group.groups.n + i] = total * deviation;
+      squares += w[i] * deviation * deviation;
+    }
+  }
+  return 2 * total * reduce(squares, Add());
+}
+
+// The sums over pairs that have a closed form, for x and for y. `squares` has 2 rows.
+extern "C" __global__ void __launch_bounds__(GROUP_THREADS, 1)
+    spread(Index n, const Index* bounds, const real* x, const real* y, const double* w,
+           double* x_steps, double* y_steps, double* squares) {
+  for (OwnedGroup group(bounds, n); group.next();) {
+    double total = 0;
+    FOR_ROWS(i, group) total += w[i];
+    total = reduce(total, Add());
+    group.store(squares, 0, spread_points<DX>(group, x, w, total, x_steps));
+    group.store(squares, 1, spread_points<DY>(group, y, w, total, y_steps));
+  }
+}
+
+// sum_i u_i times 1, a_i, b_i, a_i^2, a_i b_i and b_i^2: the 6 rows of `results`.
+extern "C" __global__ void __launch_bounds__(GROUP_THREADS, 1)
+    moments(Index n, const Index* bounds, const double* u, const double* a, const double* b,
+            double* results) {
+  for (OwnedGroup group(bounds, n); group.next();) {
+    double sums[6] = {};
+    FOR_ROWS(i, group) {
+      const double ua = u[i] * a[i], ub = u[i] * b[i];
+      sums[0] += u[i];
+      sums[1] += ua;
+      sums[2] += ub;
+      sums[3] += ua * a[i];
+      sums[4] += ua * b[i];
+      sums[5] += ub * b[i];
+    }
+#pragma unroll
+    for (int k = 0; k < 6; ++k) group.store(results, k, reduce(sums[k], Add()));
+  }
+}
+
+// ---- Pairs ----
+
+constexpr int COLUMNS_AT_ONCE = ROWS > 1 ? 4 : 1;
+
+// In one dimension and float32, a single 16-byte load from shared memory.
+struct alignas(16) Point {
+  real x[DX], y[DY], w, p;
+};
+
+struct Points {
+  const real *x, *y;
+  const double *w, *p;
+
+  __device__ Point operator[](Index i) const {
+    Point point;
+#pragma unroll
+    for (int k = 0; k < DX; ++k) point.x[k] = x[i * DX + k];
+#pragma unroll
+    for (int k = 0; k < DY; ++k) point.y[k] = y[i * DY + k];
+    point.w = real(w[i]);
+    point.p = p ? real(p[i]) : real(0);
+    return point;
+  }
+};
+
+template <int D>
+__device__ real squared_distance(const real (&here)[D], const real (&there)[D]) {
+  real sum = 0;
+#pragma unroll
+  for (int k = 0; k < D; ++k) sum += (here[k] - there[k]) * (here[k] - there[k]);
+  return sum;
+}
+
+template <int D>
+__device__ real distance(const real (&here)[D], const real (&there)[D]) {
+  return D == 1 ? fabs(here[0] - there[0]) : sqrt(squared_distance(here, there));
+}
+
+// w_j times a_ij, b_ij and a_ij b_ij.
+struct Distances {
+  static constexpr int OUTPUTS = 3;
+
+  __device__ static void add(const Point& i, const Point& j, real (&sums)[OUTPUTS]) {
+    const real a = distance(i.x, j.x), wb = j.w * distance(i.y, j.y);
+    sums[0] += j.w * a;
+    sums[1] += wb;
+    sums[2] += a * wb;
+  }
+};
+
+// w_j (b_ij + p_i + p_j) (x_i - x_j) / a_ij, and nothing for a tie.
+struct Pulls {
+  static constexpr int OUTPUTS = DX;
+
+  __device__ static void add(const Point& i, const Point& j, real (&sums)[OUTPUTS]) {
+    const real strength = distance(i.y, j.y) + (i.p + j.p);
+    if (DX == 1) {
+      const real step = i.x[0] - j.x[0];
+      if (step != 0) sums[0] += strength * copysign(j.w, step);
+    } else {
+      const real squared = squared_distance(i.x, j.x);
+      const real ratio = squared > 0 ? j.w * strength * rsqrt(squared) : real(0);
+#pragma unroll
+      for (int k = 0; k < DX; ++k) sums[k] += ratio * (i.x[k] - j.x[k]);
+    }
+  }
+};
+
+// Sums `Term` over the columns j in the group of each row i. blockIdx.x picks THREADS * ROWS rows.
+// blockIdx.y takes every gridDim.y-th tile, so that a small n still fills the device, and `parts`
+// has shape (gridDim.y, OUTPUTS, n). Sums are in `real` within a tile, and in double across tiles.
+template <class Term>
+__device__ void sum_over_columns(const Groups groups, const Points points, double* parts) {
+  constexpr int OUTPUTS = Term::OUTPUTS;
+  __shared__ Point tile[TILE];
+  const Index top = Index(blockIdx.x) * (THREADS * ROWS);
+  const Index bottom = lesser(top + THREADS * ROWS, groups.n);
+
+  Point rows[ROWS];
+#pragma unroll
+  for (int r = 0; r < ROWS; ++r) rows[r] = points[lesser(top + r * THREADS + threadIdx.x, bottom - 1)];
+
+  // All the block's rows meet the columns of each group among them, and only that group's rows
+  // keep the result. So the inner loop needs no mask, and every thread reaches every barrier.
+  for (Index row = top; row < bottom; row = groups.stop(row)) {
+    const Index start = groups.start(row), stop = groups.stop(row);
+    double sums[ROWS][OUTPUTS] = {};
+    for (Index left = start + Index(blockIdx.y) * TILE; left < stop; left += Index(gridDim.y) * TILE) {
+      const int width = int(lesser(TILE, stop - left));
+      __syncthreads();
+      for (int j = threadIdx.x; j < width; j += THREADS) tile[j] = points[left + j];
+      __syncthreads();
+
+      real tile_sums[ROWS][OUTPUTS] = {};
+#pragma unroll COLUMNS_AT_ONCE
+      for (int j = 0; j < width; ++j) {
+        const Point column = tile[j];
+#pragma unroll
+        for (int r = 0; r < ROWS; ++r) Term::add(rows[r], column, tile_sums[r]);
+      }
+#pragma unroll
+      for (int r = 0; r < ROWS; ++r) {
+#pragma unroll
+        for (int k = 0; k < OUTPUTS; ++k) sums[r][k] += tile_sums[r][k];
+      }
+    }
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      const Index i = top + r * THREADS + threadIdx.x;
+      if (i < start || i >= stop) continue;
+#pragma unroll
+      for (int k = 0; k < OUTPUTS; ++k)
+        parts[(Index(blockIdx.y) * OUTPUTS + k) * groups.n + i] = sums[r][k];
+    }
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    row_sums(Index n, const Index* bounds, const real* x, const real* y, const double* w,
+             double* parts) {
+  sum_over_columns<Distances>({bounds, n}, {x, y, w, nullptr}, parts);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    row_pulls(Index n, const Index* bounds, const real* x, const real* y, const double* w,
+              const double* p, double* parts) {
+  sum_over_columns<Pulls>({bounds, n}, {x, y, w, p}, parts);
+}
