@@ -81,13 +81,14 @@ def score(
 ) -> None:
     """The whole block, for norms that are already known."""
     a, b = _new_tile(graph), _new_tile(graph)
+    scratch = tiles.sparse_scratch(a)
     for first in range(start, stop, _TILE):
         last, _, shape = _extent(graph, first, stop)
         _gather(a, graph, first, last)
         tiles.activate(a, a, norms[0], shape)
-        tiles.multiply(b, a, w2, shape)
+        tiles.multiply_sparse(b, a, w2, shape, scratch)
         tiles.activate(b, b, norms[1], shape)
-        tiles.multiply(a, b, w3, shape)
+        tiles.multiply_sparse(a, b, w3, shape, scratch)
         _pool(out, a, norms[2], graph[2].shape[1], first, last)
 
 
@@ -108,12 +109,13 @@ def next_layer(
 ) -> Matrix:
     """Fill `out` from the layer before, `z` (empty for z1), and give Σout and Σout²."""
     a, moments = _new_tile(graph), np.zeros((2, graph[0].shape[1]))
+    scratch = tiles.sparse_scratch(a)
     for first in range(start, stop, _TILE):
         last, edge, shape = _extent(graph, first, stop)
         if not len(z):
             _gather(a, graph, first, last)
         tiles.activate(a, z[edge:] if len(z) else a, norm, shape)
-        tiles.multiply(out[edge:], a, weights, shape)
+        tiles.multiply_sparse(out[edge:], a, weights, shape, scratch)
         tiles.add_moments(moments, out[edge:], shape)
     return moments
 

@@ -4,20 +4,44 @@ Neighbours are rows of the flat array, nearest first, and the earlier of two at 
 particle is never its own neighbour. Where an event has too few, the rest are `len(points)`.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
 from hcol.kernels.compiler import compiled
 from hcol.kernels.lanes import WIDTH, if_less, load, multiply_add, repeat, store
+from hcol.kernels.rows import RowKernel
 from hcol.kernels.tiles import step
+
+
+@RowKernel
+def search_row(row: int, inputs: Any, outputs: Any) -> None:
+    """For a GPU. Particles lie along the last axis, so that a warp's reads are side by side."""
+    (axes, offsets, events), (distances, found) = inputs, outputs
+    k, particles = found.shape
+    for slot in range(k):
+        distances[slot, row], found[slot, row] = math.inf, particles
+    for j in range(offsets[events[row]], offsets[events[row] + 1]):
+        gap = axes[0, row] - axes[0, j]
+        distance = gap * gap
+        for axis in range(1, axes.shape[0]):
+            gap = axes[axis, row] - axes[axis, j]
+            distance += gap * gap
+        if j == row or not distance < distances[k - 1, row]:
+            continue
+        slot = k - 1
+        while slot > 0 and distance < distances[slot - 1, row]:
+            distances[slot, row], found[slot, row] = distances[slot - 1, row], found[slot - 1, row]
+            slot -= 1
+        distances[slot, row], found[slot, row] = distance, j
 
 
 @compiled
 def search(
     start: int, stop: int, points: np.ndarray, offsets: np.ndarray, neighbours: np.ndarray
 ) -> None:
-    """Fill `neighbours` for particles `start:stop`, which must be whole events.
+    """For a CPU: fill `neighbours` for particles `start:stop`, which must be whole events.
 
     Each lane serves one particle and keeps its own sorted list, with no branch to mispredict.
     """

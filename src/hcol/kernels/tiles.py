@@ -16,6 +16,9 @@ from hcol.kernels.lanes import WIDTH, if_less, load, multiply_add, repeat, store
 Shape = tuple[int, int]
 Matrix = np.ndarray
 
+#: In narrower layers, finding the zeros takes longer than multiplying them.
+_SPARSE_FROM = 64
+
 # These steps allocate nothing, and without numba's runtime they do not count references either.
 step: Any = numba.njit(
     _nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
@@ -23,7 +26,10 @@ step: Any = numba.njit(
 
 
 def _product_rows(height: int, transposed: bool) -> Callable[..., None]:
-    """`height` rows of a product, held in registers. Six of them fill AVX2's sixteen."""
+    """`height` rows of a product, held in registers. Six of them fill AVX2's sixteen.
+
+    Only the inner indices in `terms` are summed.
+    """
 
     @numba.njit(inline="always")
     def factor(a: Matrix, row: int, inner: int) -> Any:
@@ -35,9 +41,9 @@ def _product_rows(height: int, transposed: bool) -> Callable[..., None]:
         store(out, row, column, value + load(out, row, column) if transposed else value)
 
     @step
-    def rows(out: Matrix, a: Matrix, b: Matrix, row: int, column: int, depth: int) -> None:
+    def rows(out: Matrix, a: Matrix, b: Matrix, row: int, column: int, terms: Any) -> None:
         s0 = s1 = s2 = s3 = s4 = s5 = repeat(0)
-        for inner in range(depth):
+        for inner in terms:
             right = load(b, inner, column)
             s0 = multiply_add(factor(a, row, inner), right, s0)
             if height > 1:
@@ -70,9 +76,46 @@ def multiply(out: Matrix, a: Matrix, b: Matrix, shape: Shape) -> None:
     whole = rows - rows % 6
     for column in range(0, channels, WIDTH):
         for row in range(0, whole, 6):
-            _six(out, a, b, row, column, channels)
+            _six(out, a, b, row, column, range(channels))
         for row in range(whole, rows):
-            _one(out, a, b, row, column, channels)
+            _one(out, a, b, row, column, range(channels))
+
+
+@step
+def multiply_sparse(out: Matrix, a: Matrix, b: Matrix, shape: Shape, scratch: Any) -> None:
+    """`multiply` for a ≥ 0, which skips each channel that is zero in six rows running.
+
+    A particle's edges are alike, so a trained ReLU zeroes about half of the channels for them all.
+    """
+    rows, channels = shape
+    if channels < _SPARSE_FROM:
+        multiply(out, a, b, shape)
+        return
+    sums, terms = scratch
+    groups = rows // 6
+    for group in range(groups):
+        for column in range(0, channels, WIDTH):
+            total = repeat(0)
+            for row in range(6):
+                total = total + load(a, 6 * group + row, column)
+            store(sums, 0, column, total)
+        count = np.uintp(0)
+        for channel in range(channels):
+            terms[group, count] = channel
+            count += np.uintp(sums[0, channel] != 0)
+        terms[group, channels] = count
+    for column in range(0, channels, WIDTH):
+        for group in range(groups):
+            _six(out, a, b, 6 * group, column, terms[group, : terms[group, channels]])
+        for row in range(6 * groups, rows):
+            _one(out, a, b, row, column, range(channels))
+
+
+@numba.njit
+def sparse_scratch(tile: Matrix) -> Any:
+    return np.empty((1, tile.shape[1]), np.float32), np.empty(
+        (len(tile) // 6, tile.shape[1]), np.uint32
+    )
 
 
 @step
@@ -82,9 +125,9 @@ def add_outer_products(out: Matrix, a: Matrix, b: Matrix, shape: Shape) -> None:
     in_sixes = channels - 4 * (channels % 3)
     for column in range(0, channels, WIDTH):
         for row in range(0, in_sixes, 6):
-            _six_transposed(out, a, b, row, column, rows)
+            _six_transposed(out, a, b, row, column, range(rows))
         for row in range(in_sixes, channels, 4):
-            _four_transposed(out, a, b, row, column, rows)
+            _four_transposed(out, a, b, row, column, range(rows))
 
 
 @step

@@ -1,19 +1,15 @@
-"""EdgeConv's edge layers and neighbour search on the CPU: the compiled kernels, under autograd."""
+"""EdgeConv's edge layers on the CPU: the compiled kernels, under autograd."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hcol.kernels import edges, neighbours
+from hcol.kernels import edges
 from hcol.kernels.lanes import WIDTH
-
-#: Fewer particles than this do not pay for a thread.
-_PARTICLES_PER_THREAD = 512
+from hcol.learn.event_kernels import over_events
 
 
 def suits(widths: Sequence[int]) -> bool:
@@ -21,26 +17,8 @@ def suits(widths: Sequence[int]) -> bool:
     return len(widths) == 3 and len(set(widths)) == 1 and widths[0] % WIDTH == 0
 
 
-def _over_events(kernel: Callable[..., Any], offsets: np.ndarray, *arguments: Any) -> list[Any]:
-    """Run `kernel` on whole events, over as many threads as torch may use."""
-    particles = int(offsets[-1])
-    threads = min(torch.get_num_threads(), particles // _PARTICLES_PER_THREAD)
-    if threads < 2:
-        return [kernel(0, particles, *arguments)]
-    cuts = offsets[offsets.searchsorted(np.arange(threads + 1) * particles // threads)].tolist()
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(lambda part: kernel(*part, *arguments), pairwise(cuts)))
-
-
 def _array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().contiguous().numpy()
-
-
-def _empty(rows: int, columns: int) -> np.ndarray:
-    """On a cache line's boundary, and from NumPy, which asks for huge pages."""
-    memory = np.empty(rows * columns + WIDTH, np.float32)
-    skip = -memory.ctypes.data // 4 % WIDTH
-    return memory[skip : skip + rows * columns].reshape(rows, columns)
 
 
 def _spaced(weights: Tensor) -> np.ndarray:
@@ -48,27 +26,21 @@ def _spaced(weights: Tensor) -> np.ndarray:
     return nn.functional.pad(weights.detach(), (0, WIDTH)).contiguous().numpy()
 
 
-def nearest(points: Tensor, offsets: Tensor, k: int) -> Tensor:
-    found = np.empty((len(points), k), np.int64)
-    bounds = _array(offsets)
-    _over_events(neighbours.search, bounds, _array(points.float()), bounds, found)
-    return torch.from_numpy(found)
-
-
 def edge_layers(
-    centre: Tensor, other: Tensor, found: Tensor, offsets: Tensor, weights: Any, norms: Any
+    block: Any, centre: Tensor, other: Tensor, found: Tensor, offsets: Tensor
 ) -> Tensor:
     """Each particle's mean over its edges. Differentiable only if the norms are in training."""
+    norms, weights = block.norms, [layer.weight for layer in block.layers][1:]
     if norms[0].training:
         affine = [parameter for norm in norms for parameter in (norm.weight, norm.bias)]
-        return _TrainingPass.apply(found, _array(offsets), norms, centre, other, *weights, *affine)
+        return _TrainingPass.apply(found, _array(offsets), block, centre, other, *weights, *affine)
     coefficients = np.stack(
         [_coefficients(norm, norm.running_mean.numpy(), norm.running_var.numpy()) for norm in norms]
     )
-    graph, out = (_array(centre), _array(other), _array(found)), _empty(*centre.shape)
+    graph, out = (_array(centre), _array(other), _array(found)), torch.empty_like(centre)
     w2, w3 = (_spaced(weight.T) for weight in weights)
-    _over_events(edges.score, _array(offsets), graph, coefficients, w2, w3, out)
-    return torch.from_numpy(out)
+    over_events(edges.score, _array(offsets), graph, coefficients, w2, w3, out.numpy())
+    return out
 
 
 def _coefficients(norm: Any, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
@@ -103,24 +75,28 @@ class _BatchStatistics:
 class _TrainingPass(torch.autograd.Function):
     @staticmethod
     def forward(
-        context: Any, found: Tensor, offsets: np.ndarray, norms: Any, *inputs: Tensor
+        context: Any, found: Tensor, offsets: np.ndarray, block: Any, *inputs: Tensor
     ) -> Tensor:
         centre, other, w2, w3 = inputs[:4]
+        norms, workspace = block.norms, block.workspace
         graph = (_array(centre), _array(other), _array(found))
         count, channels = found.numel(), centre.shape[1]
         coefficients = np.zeros((3, 4, channels), np.float32)
-        moments = _over_events(edges.first_layer, offsets, graph)
+        moments = over_events(edges.first_layer, offsets, graph)
         statistics = [_BatchStatistics(norms[0], moments, count, coefficients[0])]
-        z = [_empty(0, channels), _empty(count, channels), _empty(count, channels)]
+        z = [np.empty((0, channels), np.float32)]
+        z += [workspace.empty(name, count, channels) for name in ("z2", "z3")]
         for layer, weights in enumerate((w2, w3), start=1):
             arguments = z[layer - 1], coefficients[layer - 1], _spaced(weights.T), z[layer]
-            moments = _over_events(edges.next_layer, offsets, graph, *arguments)
+            moments = over_events(edges.next_layer, offsets, graph, *arguments)
             statistics.append(_BatchStatistics(norms[layer], moments, count, coefficients[layer]))
-        out, shares, means = (_empty(*centre.shape) for _ in range(3))
-        _over_events(edges.pool, offsets, z[2], coefficients[2], out, shares, means)
+        out, shares, means = (
+            workspace.empty(name, *centre.shape) for name in ("out", "shares", "means")
+        )
+        over_events(edges.pool, offsets, z[2], coefficients[2], out, shares, means)
         kept = map(torch.from_numpy, (z[1], z[2], shares, means))
         context.save_for_backward(w2, w3, centre, other, found, *kept)
-        context.batch = offsets, coefficients, statistics
+        context.batch = offsets, coefficients, statistics, workspace
         return torch.from_numpy(out)
 
     @staticmethod
@@ -130,12 +106,16 @@ class _TrainingPass(torch.autograd.Function):
         centre, other, found, z2, z3, shares, means = map(_array, kept)
         # z3 is overwritten below; this makes torch refuse a second backward pass.
         torch.autograd.graph.increment_version(kept[4])
-        offsets, coefficients, statistics = context.batch
+        offsets, coefficients, statistics, workspace = context.batch
         graph, gradient = (centre, other, found), _array(d_out)
-        d_graph = (_array(torch.zeros(centre.shape)), _array(torch.zeros(other.shape)), found)
+        d_graph = (
+            workspace.zeros("d_centre", *centre.shape),
+            workspace.zeros("d_other", *other.shape),
+            found,
+        )
 
         def run(kernel: Callable[..., Any], *arguments: Any) -> list[Any]:
-            return _over_events(kernel, offsets, *arguments)
+            return over_events(kernel, offsets, *arguments)
 
         d_norm3 = statistics[2].backward(run(edges.pool_backward, gradient, shares, means))
         parts = run(edges.third_layer_backward, graph, gradient, z2, z3, coefficients, _spaced(w3))

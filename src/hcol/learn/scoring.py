@@ -143,13 +143,18 @@ def _run_halving(
             left = deque(half for half in halves if len(half))
 
 
+def class_probabilities(logits: torch.Tensor) -> torch.Tensor:
+    """Events x classes, from events x logits. One logit stands for two classes."""
+    if logits.shape[1] == 1:
+        return torch.cat([-logits, logits], dim=1).sigmoid()
+    return logits.softmax(dim=1)
+
+
 def _probabilities(raw: np.ndarray, outputs: Outputs) -> np.ndarray:
     # In float64, so that scores near 1 stay distinct.
     values = torch.tensor(raw, dtype=torch.float64)
     if outputs == "logits":
-        if raw.shape[1] == 1:
-            return torch.cat([-values, values], dim=1).sigmoid_().numpy()
-        return values.softmax(dim=1).numpy()
+        return class_probabilities(values).numpy()
     if not _in_unit_range(raw):
         raise InputError("the model gave values outside [0, 1]: pass outputs='logits'")
     return (torch.cat([1 - values, values], dim=1) if raw.shape[1] == 1 else values).numpy()

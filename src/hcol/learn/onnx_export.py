@@ -1,0 +1,54 @@
+"""Dense networks as ONNX files, for an experiment's own software."""
+
+import copy
+import os
+from pathlib import Path
+
+import torch
+
+from hcol.errors import InputError, import_extra
+from hcol.files import atomic_path
+from hcol.learn.model_files import load_network
+from hcol.learn.scoring import class_probabilities
+
+
+class _WithProbabilities(torch.nn.Module):
+    def __init__(self, network: torch.nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        logits = self.network(features)
+        return class_probabilities(logits[:, None] if logits.ndim == 1 else logits)
+
+
+def export_onnx(
+    model: torch.nn.Module | str | os.PathLike[str],
+    path: str | os.PathLike[str],
+    *,
+    n_features: int | None = None,
+) -> None:
+    """Write a dense network that gives logits, or the hcol model at a path, as one ONNX file.
+
+    The graph takes `features`, float32 events x features, and gives `probabilities`, events x
+    classes, as `Scorer` does. hcol's own networks know their `n_features`.
+    """
+    import_extra("onnxscript", "onnx")
+    network = model if isinstance(model, torch.nn.Module) else load_network(Path(model))
+    if hasattr(network, "bytes_per_particle"):
+        raise InputError("only dense networks export to ONNX: keep a ParticleNet with save_network")
+    n_features = n_features or getattr(network, "config", {}).get("n_columns")
+    if not n_features:
+        raise InputError("pass n_features, the number of columns that the network takes")
+    program = torch.onnx.export(
+        _WithProbabilities(copy.deepcopy(network)).cpu().float().eval(),
+        (torch.zeros(8, n_features),),
+        input_names=["features"],
+        output_names=["probabilities"],
+        dynamic_shapes=[{0: torch.export.Dim("events")}],
+        dynamo=True,
+        verbose=False,
+    )
+    assert program is not None
+    with atomic_path(Path(path)) as partial:
+        partial.write_bytes(program.model_proto.SerializeToString())
