@@ -49,8 +49,10 @@ def toy_events(count, seed=0, *, dimuon_fraction=0.8, jets_per_event=4.5, consti
 
 def _objects(rng, counts, *, least_pt, mean_pt, reach):
     total = counts.sum()
+    # Falling within each event, as NanoAOD stores them.
+    draws = np.repeat(np.arange(len(counts)), counts) + rng.uniform(1e-6, 1 - 1e-6, total)
     return {
-        "pt": (least_pt + rng.exponential(mean_pt, total)).astype(np.float32),
+        "pt": (least_pt - mean_pt * np.log(np.sort(draws) % 1)).astype(np.float32),
         "eta": rng.uniform(-reach, reach, total).astype(np.float32),
         "phi": rng.uniform(-np.pi, np.pi, total).astype(np.float32),
     }

@@ -15,7 +15,7 @@ from hcol.kernels.device import Buffer, array_module
 from hcol.kernels.rows import map_leaves
 from hcol.kernels.substructure import JetAxes, substructure
 from hcol_hmumu.features import JET1_SUBSTRUCTURE, JET2_SUBSTRUCTURE, SUBSTRUCTURE
-from hcol_hmumu.selection import CUTS, KINEMATIC_FEATURES, Verdicts, apply_cuts, describe
+from hcol_hmumu.selection import CUTS, KINEMATIC_FEATURES, Picks, apply_cuts, kinematic_features
 from hcol_hmumu.selection_settings import SelectionSettings
 
 
@@ -74,53 +74,62 @@ class Chunk:
         return self.layout.identity(self._branches, selected.rows) | weights | selected.columns
 
     def _select(self, events: Events, *, vary_weights: bool) -> Selected:
-        verdicts = apply_cuts(events, self._settings)
-        passed = to_host(verdicts.passed)
-        for passing in reversed(self._filters.values()):
-            passed = (passed + 1) * passing
-        rows = np.flatnonzero(passed == len(self._cuts) - 1)
+        passed, rows, picks, mass, counted_jets = apply_cuts(events, self._settings)
+        xp, passed, rows = array_module(mass), to_host(passed), to_host(rows)
+        if self._filters:
+            for passing in reversed(self._filters.values()):
+                passed = (passed + 1) * passing
+            rows, picks, mass = _only(passed[rows] == len(self._cuts) - 1, (rows, picks, mass))
 
-        device_rows = beside(verdicts.passed, rows)
-        mass, n_jets, features, finite = describe(events, verdicts, device_rows)
-        columns = {"mass": mass, "n_jets": n_jets}
-        columns.update(zip(KINEMATIC_FEATURES, features, strict=True))
+        blocks = {KINEMATIC_FEATURES: kinematic_features(events, picks)}
         if self._with_substructure:
-            shapes = self._substructure(events.jets, verdicts.picks[device_rows, 2:4], n_jets)
-            finite &= array_module(shapes).isfinite(shapes).all(axis=0)
-            columns.update(zip(JET1_SUBSTRUCTURE + JET2_SUBSTRUCTURE, shapes, strict=True))
+            blocks[JET1_SUBSTRUCTURE + JET2_SUBSTRUCTURE] = self._substructure(events.jets, picks)
+        columns = {"mass": mass, "n_jets": picks.n_jets.astype(np.int32)}
+        finite = xp.isfinite(mass)
+        for names, block in blocks.items():
+            columns.update(zip(names, block, strict=True))
+            finite &= xp.isfinite(block).all(axis=0)
         if not finite.all():
-            rows = rows[to_host(finite)]
-            columns = {name: column[finite] for name, column in columns.items()}
+            rows, picks, values = _only(finite, (rows, picks, tuple(columns.values())))
+            columns = dict(zip(columns, values, strict=True))
         passed[rows] = len(self._cuts)
 
         weights = {"nominal": self._weights[rows].astype(np.float64)}
         if self._corrections.reweights and not self.layout.is_data:
-            chosen = partial(_chosen, events, verdicts, rows)
+            chosen = partial(_chosen, events, rows, picks, counted_jets)
             factors = self._corrections.factors(self._branches, rows, chosen, vary=vary_weights)
             weights = {name: weights["nominal"] * factor for name, factor in factors.items()}
         return Selected(passed, rows, columns, weights)
 
-    def _substructure(self, jets: Jets, leading: Buffer, n_jets: Buffer) -> Buffer:
-        """Features by events, for the first and then the second of the `leading` jets."""
-        xp = array_module(leading)
-        shapes = xp.zeros((2, len(SUBSTRUCTURE), len(leading)), np.float32)
-        rows, ranks = xp.nonzero(n_jets[:, None] > xp.arange(2))
-        if len(rows):
-            chosen = leading[rows, ranks]
+    def _substructure(self, jets: Jets, picks: Picks) -> Buffer:
+        """One float32 row for each variable of the first jet, and then of the second."""
+        xp, count = array_module(jets.pt), len(picks.n_jets)
+        shapes = xp.zeros((2, len(SUBSTRUCTURE), count), np.float32)
+        with_one, with_two = (xp.flatnonzero(picks.n_jets > rank) for rank in range(2))
+        if len(with_one):
+            chosen = xp.concatenate([picks.jet1[with_one], picks.jet2[with_two]]).astype(np.int64)
             stored = self.layout.constituents(self._branches, beside(self._stored.jets.pt, chosen))
             axes = JetAxes(jets.pt[chosen], jets.eta[chosen], jets.phi[chosen])
             constituents = map_leaves(partial(beside, chosen), stored)
             measured = substructure(axes, constituents, self._settings.c1_beta)
-            for feature, name in enumerate(SUBSTRUCTURE):
-                shapes[ranks, feature, rows] = getattr(measured, name)
-        return shapes.reshape(2 * len(SUBSTRUCTURE), len(leading))
+            for first, second, name in zip(*shapes, SUBSTRUCTURE, strict=True):
+                values = getattr(measured, name).astype(np.float32)
+                first[with_one], second[with_two] = values[: len(with_one)], values[len(with_one) :]
+        return shapes.reshape(2 * len(SUBSTRUCTURE), count)
 
 
-def _chosen(events: Events, verdicts: Verdicts, rows: np.ndarray, kind: str) -> Chosen:
+def _only(keep: Buffer, columns: tuple) -> tuple:
+    return map_leaves(lambda column: column[beside(column, keep)], columns)
+
+
+def _chosen(
+    events: Events, rows: np.ndarray, picks: Picks, counted_jets: Buffer, kind: str
+) -> Chosen:
     """The two muons, or all the counted jets, of the events at `rows`."""
     if kind == "muon":
-        return Chosen(events.muons, to_host(verdicts.picks)[rows, :2].ravel())
-    selected = np.zeros(len(verdicts.passed), bool)
+        both = np.concatenate([to_host(picks.muon1), to_host(picks.muon2)], dtype=np.int64)
+        return Chosen(events.muons, both)
+    sizes = np.diff(to_host(events.jets.offsets))
+    selected = np.zeros(len(sizes), bool)
     selected[rows] = True
-    in_selected = np.repeat(selected, np.diff(to_host(events.jets.offsets)))
-    return Chosen(events.jets, np.flatnonzero(in_selected & to_host(verdicts.counted_jets)))
+    return Chosen(events.jets, np.flatnonzero(np.repeat(selected, sizes) & to_host(counted_jets)))

@@ -1,15 +1,18 @@
 """The cuts and the kinematic features, each one loop over events, for the CPU or a GPU."""
 
 import math
+from collections import namedtuple
 from typing import NamedTuple
 
 import numpy as np
 
 from hcol.columns.event_model import Electrons, Events, Jets, Muons
+from hcol.errors import InputError
 from hcol.kernels.device import Buffer, array_module
 from hcol.kernels.kinematics import (
     MUON_MASS,
     added,
+    azimuth,
     collins_soper,
     delta_phi,
     delta_r_squared,
@@ -19,14 +22,13 @@ from hcol.kernels.kinematics import (
     rapidity,
     transverse_momentum,
 )
-from hcol.kernels.rows import RowKernel, formula
+from hcol.kernels.rows import RowKernel, formula, span
 from hcol_hmumu.features import DIMUON, ONE_JET, TWO_JETS
 from hcol_hmumu.selection_settings import SelectionSettings
 
 CUTS = ("two_muons", "opposite_charge", "electron_veto", "b_veto", "vbf_veto", "mass_window")
 KINEMATIC_FEATURES = (*DIMUON, *ONE_JET, *TWO_JETS)
-_NONE = -1
-_FIRST_JET, _SECOND_JET, _END = len(DIMUON), len(DIMUON) + len(ONE_JET), len(KINEMATIC_FEATURES)
+_FIRST = np.uint64(0)
 
 
 class Thresholds(NamedTuple):
@@ -40,63 +42,84 @@ class Thresholds(NamedTuple):
     b_jet_eta: float
     vbf_mass: float
     vbf_delta_eta: float
-    mass_window: tuple[float, float]
 
 
-class Verdicts(NamedTuple):
+class Picks(NamedTuple):
+    """Positions in the buffers of muons and jets, by falling pT; 0 for a jet that is absent."""
+
+    muon1: Buffer
+    muon2: Buffer
+    jet1: Buffer
+    jet2: Buffer
+    n_jets: Buffer
+
+
+class Candidates(NamedTuple):
     #: How many of `CUTS` each event passed before it failed one.
     passed: Buffer
-    #: For events that passed all: the positions of μ1, μ2, j1 and j2, and the number of jets.
-    picks: Buffer
+    #: The events that passed all, of which `picks` and `mass` speak.
+    rows: Buffer
+    picks: Picks
+    mass: Buffer
     #: For each jet of those events, whether it counts.
     counted_jets: Buffer
 
 
-class Dimuons(NamedTuple):
-    mass: Buffer
-    n_jets: Buffer
-    #: One row for each of `KINEMATIC_FEATURES`.
-    features: Buffer
-    finite: Buffer
+_Features = namedtuple("_Features", KINEMATIC_FEATURES)  # type: ignore[misc]
 
 
-def apply_cuts(events: Events, settings: SelectionSettings) -> Verdicts:
+def apply_cuts(events: Events, settings: SelectionSettings) -> Candidates:
     xp, count = array_module(events.muons.pt), len(events.muons.offsets) - 1
-    verdicts = Verdicts(
-        xp.empty(count, np.uint8),
-        xp.empty((count, 5), np.int64),
-        xp.zeros(len(events.jets.pt), np.bool_),
-    )
+    if max(len(events.muons.pt), len(events.jets.pt)) >= 2**32:
+        raise InputError("a chunk holds 2³² muons or jets, or more: use smaller chunks")
+    passed, picks = xp.empty(count, np.uint8), xp.empty((count, len(Picks._fields)), np.uint32)
+    counted_jets = xp.zeros(len(events.jets.pt), np.bool_)
     thresholds = Thresholds(*(getattr(settings, name) for name in Thresholds._fields))
-    _cut(count, (events, thresholds), verdicts)
-    return verdicts
+    _cut(count, (events, thresholds), (passed, picks, counted_jets))
+
+    rows = xp.flatnonzero(passed == len(CUTS) - 1)
+    mass = xp.empty(len(rows))
+    _weigh(len(rows), (events.muons, picks, rows), (mass,))
+    low, high = settings.mass_window
+    # A NaN passes here and in `_overlap`, to be counted later with all else that is not finite.
+    inside = xp.flatnonzero(~((mass < low) | (mass >= high)))
+    rows = rows[inside]
+    passed[rows] = len(CUTS)
+    picks = xp.ascontiguousarray(picks.take(rows, axis=0).T)
+    return Candidates(passed, rows, Picks(*picks), mass[inside], counted_jets)
 
 
-def describe(events: Events, verdicts: Verdicts, rows: Buffer) -> Dimuons:
-    """The mass and kinematic features of the events at `rows`, which passed every cut."""
-    xp, count = array_module(rows), len(rows)
-    dimuons = Dimuons(
-        xp.empty(count),
-        xp.empty(count, np.int32),
-        xp.empty((len(KINEMATIC_FEATURES), count), np.float32),
-        xp.empty(count, np.bool_),
-    )
-    _describe(count, (events, verdicts.picks, rows), dimuons)
-    return dimuons
+def kinematic_features(events: Events, picks: Picks) -> Buffer:
+    """One float32 row for each of `KINEMATIC_FEATURES`, with 0 where a jet is absent."""
+    xp, count, jets = array_module(picks.n_jets), len(picks.n_jets), events.jets
+    if len(jets.pt) == 0:
+        # Every row reads a jet, whether it has one or not.
+        jets = Jets(*(xp.zeros(1, column.dtype) for column in jets))
+    features = xp.empty((len(KINEMATIC_FEATURES), count), np.float32)
+    _describe(count, (events.muons, jets, picks), _Features(*features))
+    return features
 
 
 @RowKernel
-def _cut(event: int, inputs: tuple[Events, Thresholds], verdicts: Verdicts) -> None:
-    verdicts.passed[event] = _cuts_passed(event, inputs[0], inputs[1], verdicts)
+def _cut(event: int, inputs: tuple[Events, Thresholds], outputs: tuple) -> None:
+    passed, picks, counted_jets = outputs
+    passed[event] = _cuts_passed(event, inputs[0], inputs[1], picks, counted_jets)
 
 
 @formula
-def _cuts_passed(event: int, events: Events, cuts: Thresholds, verdicts: Verdicts) -> int:
+def _cuts_passed(
+    event: int, events: Events, cuts: Thresholds, picks: Buffer, counted_jets: Buffer
+) -> int:
+    """All but the mass window. An event that passes them gets its row of `Picks`."""
     muons, electrons, jets = events
-    n_muons, muon1, muon2 = 0, _NONE, _NONE
-    for muon in range(muons.offsets[event], muons.offsets[event + 1]):
+    if muons.offsets[event + 1] - muons.offsets[event] < 2:
+        return 0
+    n_muons, muon1, muon2 = 0, _FIRST, _FIRST
+    for muon in span(muons.offsets, event):
         if muons.identified[muon] & _accepted(muons, muon, cuts.muon_pt, cuts.muon_eta):
             n_muons, muon1, muon2 = n_muons + 1, muon2, muon
+        if n_muons > 2:
+            break
     if n_muons != 2:
         return 0
     if muons.negative[muon1] == muons.negative[muon2]:
@@ -104,21 +127,21 @@ def _cuts_passed(event: int, events: Events, cuts: Thresholds, verdicts: Verdict
     if muons.pt[muon2] > muons.pt[muon1]:
         muon1, muon2 = muon2, muon1
 
-    for electron in range(electrons.offsets[event], electrons.offsets[event + 1]):
+    for electron in span(electrons.offsets, event):
         if electrons.identified[electron] & _accepted(
             electrons, electron, cuts.electron_pt, cuts.electron_eta
         ):
             return 2
 
-    n_jets, jet1, jet2 = 0, _NONE, _NONE
-    for jet in range(jets.offsets[event], jets.offsets[event + 1]):
+    n_jets, jet1, jet2 = 0, _FIRST, _FIRST
+    for jet in span(jets.offsets, event):
         if not _accepted(jets, jet, cuts.jet_pt, cuts.jet_eta):
             continue
         if _overlap(jets, jet, muons, muon1, cuts) | _overlap(jets, jet, muons, muon2, cuts):
             continue
-        if jets.b_tagged[jet] and abs(jets.eta[jet]) < cuts.b_jet_eta:
+        if jets.b_tagged[jet] & (abs(jets.eta[jet]) < cuts.b_jet_eta):
             return 3
-        verdicts.counted_jets[jet] = True
+        counted_jets[jet] = True
         if n_jets == 0 or jets.pt[jet] > jets.pt[jet1]:
             jet1, jet2 = jet, jet1
         elif n_jets == 1 or jets.pt[jet] > jets.pt[jet2]:
@@ -130,14 +153,17 @@ def _cuts_passed(event: int, events: Events, cuts: Thresholds, verdicts: Verdict
         if invariant_mass(added(one, other)) > cuts.vbf_mass:
             return 4
 
-    one, other = pair_momenta(_muon(muons, muon1), _muon(muons, muon2))
-    mass = invariant_mass(added(one, other))
-    # A NaN passes here and in `_overlap`, to be counted later with all else that is not finite.
-    if mass < cuts.mass_window[0] or mass >= cuts.mass_window[1]:
-        return 5
-    for slot, value in enumerate((muon1, muon2, jet1, jet2, n_jets)):
-        verdicts.picks[event, slot] = value
-    return 6
+    picks[event, 0], picks[event, 1], picks[event, 2], picks[event, 3] = muon1, muon2, jet1, jet2
+    picks[event, 4] = n_jets
+    return 5
+
+
+@RowKernel
+def _weigh(row: int, inputs: tuple[Muons, Buffer, Buffer], outputs: tuple) -> None:
+    muons, picks, rows = inputs
+    event = np.uint64(rows[row])
+    one, other = pair_momenta(_muon(muons, picks[event, 0]), _muon(muons, picks[event, 1]))
+    outputs[0][row] = invariant_mass(added(one, other))
 
 
 @formula
@@ -162,66 +188,41 @@ def _jet(jets: Jets, jet: int) -> tuple[float, float, float, float]:
 
 
 @RowKernel
-def _describe(row: int, inputs: tuple[Events, Buffer, Buffer], dimuons: Dimuons) -> None:
-    (muons, _, jets), picks, rows = inputs
-    event = rows[row]
-    muon1, muon2, jet1, jet2 = picks[event, 0], picks[event, 1], picks[event, 2], picks[event, 3]
-    n_jets = picks[event, 4]
-
-    leading, trailing = pair_momenta(_muon(muons, muon1), _muon(muons, muon2))
+def _describe(row: int, inputs: tuple[Muons, Jets, Picks], out: _Features) -> None:
+    """Has no branch, so that the CPU does several rows at once: absent jets are zeroed after."""
+    muons, jets, picks = inputs
+    muon1, muon2 = _muon(muons, picks.muon1[row]), _muon(muons, picks.muon2[row])
+    (pt1, eta1, phi1, _), (pt2, eta2, _, _) = muon1, muon2
+    leading, trailing = pair_momenta(muon1, muon2)
     pair = added(leading, trailing)
     mass, pair_rapidity = invariant_mass(pair), rapidity(pair)
-    lepton, antilepton = (leading, trailing) if muons.negative[muon1] else (trailing, leading)
-    cos_theta, phi = collins_soper(lepton, antilepton)
-    dimuons.mass[row], dimuons.n_jets[row] = mass, n_jets
-    dimuons.finite[row] = math.isfinite(mass)
-    values = (
-        transverse_momentum(pair),
-        pair_rapidity,
-        phi,
-        cos_theta,
-        np.float64(muons.eta[muon1]),
-        np.float64(muons.eta[muon2]),
-        muons.pt[muon1] / mass,
-        muons.pt[muon2] / mass,
-    )
-    _store(dimuons, row, 0, values)
-    for feature in range(_FIRST_JET, _END):
-        dimuons.features[feature, row] = 0
-    if n_jets == 0:
-        return
+    negative = muons.negative[picks.muon1[row]]
+    out.cos_theta_cs[row], out.phi_cs[row] = collins_soper(leading, trailing, negative)
+    out.dimuon_pt[row], out.dimuon_rapidity[row] = transverse_momentum(pair), pair_rapidity
+    out.muon1_eta[row], out.muon2_eta[row] = eta1, eta2
+    out.muon1_pt_over_mass[row], out.muon2_pt_over_mass[row] = pt1 / mass, pt2 / mass
 
-    pair_eta, pair_phi = pseudorapidity(pair), muons.phi[muon1] + math.atan2(pair.py, pair.px)
-    eta1, phi1 = np.float64(jets.eta[jet1]), jets.phi[jet1]
+    pair_eta, pair_phi = pseudorapidity(pair), phi1 + azimuth(pair)
+    jet1, jet2 = _jet(jets, picks.jet1[row]), _jet(jets, picks.jet2[row])
+    (pt1, eta1, phi1, _), (pt2, eta2, phi2, _) = jet1, jet2
+    one, two = picks.n_jets[row] >= 1, picks.n_jets[row] >= 2
     distance = math.sqrt(delta_r_squared(pair_eta, pair_phi, eta1, phi1))
-    _store(dimuons, row, _FIRST_JET, (np.float64(jets.pt[jet1]), eta1, distance))
-    if n_jets == 1:
-        return
+    out.jet1_pt[row], out.jet1_eta[row] = _if(one, pt1), _if(one, eta1)
+    out.delta_r_dimuon_jet1[row] = _if(one, distance)
 
-    eta2, phi2 = np.float64(jets.eta[jet2]), jets.phi[jet2]
-    first, second = pair_momenta(_jet(jets, jet1), _jet(jets, jet2))
+    first, second = pair_momenta(jet1, jet2)
     y1, y2 = rapidity(first), rapidity(second)
-    dijet = (
-        np.float64(jets.pt[jet2]),
-        eta2,
-        invariant_mass(added(first, second)),
-        abs(eta1 - eta2),
-        abs(delta_phi(phi1, phi2)),
-        abs(pair_eta - eta1),
-        abs(pair_eta - eta2),
-        abs(delta_phi(pair_phi, phi1)),
-        abs(delta_phi(pair_phi, phi2)),
-        (pair_rapidity - (y1 + y2) / 2) / abs(y1 - y2),
-    )
-    _store(dimuons, row, _SECOND_JET, dijet)
+    out.jet2_pt[row], out.jet2_eta[row] = _if(two, pt2), _if(two, eta2)
+    out.dijet_mass[row] = _if(two, invariant_mass(added(first, second)))
+    out.delta_eta_jets[row] = _if(two, abs(eta1 - eta2))
+    out.delta_phi_jets[row] = _if(two, abs(delta_phi(phi1, phi2)))
+    out.delta_eta_dimuon_jet1[row] = _if(two, abs(pair_eta - eta1))
+    out.delta_eta_dimuon_jet2[row] = _if(two, abs(pair_eta - eta2))
+    out.delta_phi_dimuon_jet1[row] = _if(two, abs(delta_phi(pair_phi, phi1)))
+    out.delta_phi_dimuon_jet2[row] = _if(two, abs(delta_phi(pair_phi, phi2)))
+    out.zeppenfeld[row] = _if(two, (pair_rapidity - (y1 + y2) / 2) / abs(y1 - y2))
 
 
 @formula
-def _store(dimuons: Dimuons, row: int, first: int, values: tuple[float, ...]) -> None:
-    """Write features from number `first` on, and note any that is not finite in float32."""
-    finite = dimuons.finite[row]
-    for slot, value in enumerate(values):
-        narrowed = np.float32(value)
-        dimuons.features[first + slot, row] = narrowed
-        finite &= math.isfinite(narrowed)
-    dimuons.finite[row] = finite
+def _if(present: bool, value: float) -> float:
+    return value if present else 0.0

@@ -1,12 +1,10 @@
 """Σ pT_i pT_j ΔR_ij^β over the pairs of each jet's constituents: the costly part of C1."""
 
-import math
-from typing import Any
-
 import numpy as np
 
 from hcol.kernels.compiler import compiled
-from hcol.kernels.kinematics import delta_phi, delta_r_squared
+from hcol.kernels.elementary import power
+from hcol.kernels.kinematics import TURN, delta_phi, delta_r_squared
 from hcol.kernels.rows import RowKernel, formula
 
 #: Jets summed side by side on the CPU.
@@ -14,44 +12,7 @@ _LANES = 64
 #: Jets ordered by size at a time: few enough that their constituents stay in the cache.
 _WINDOW = 4096
 
-_ZERO, _ONE, _TURN = np.float32([0, 1, 2 * math.pi])
-_SMALLEST_EXPONENT = np.float32(-126)
-_SQRT_HALF_BITS = np.float32(math.sqrt(0.5)).view(np.int32)
-#: Adding this rounds a float32 to an integer, which is left in its low bits.
-_ROUNDER = np.float32(1.5 * 2**23)
-# Chebyshev interpolants, highest power first: log2(1 + t) / t for 1 + t in [√½, √2], and 2^t for
-# |t| ≤ ½.
-_LOG2 = tuple(
-    np.float32([0.1681866, -0.2679639, 0.29611956, -0.35952446, 0.48061313, -0.7213602, 1.4426965])
-)
-_EXP2 = tuple(
-    np.float32([0.00133908634, 0.00967603192, 0.0555035711, 0.240221075, 0.693147188, 1.00000008])
-)
-
-
-@formula
-def _polynomial(coefficients: tuple, x: Any) -> Any:
-    value = coefficients[0]
-    for coefficient in coefficients[1:]:
-        value = value * x + coefficient
-    return value
-
-
-@formula
-def power(base: Any, exponent: Any) -> Any:
-    """base ** exponent in float32, for a finite base ≥ 0. It vectorises, which `pow` does not.
-
-    >>> round(float(power(np.float32(0.3), np.float32(0.1))), 5), round(0.3**0.1, 5)
-    (0.88657, 0.88657)
-    """
-    bits = np.float32(base).view(np.int32)
-    octave = np.int32(np.int32(bits - _SQRT_HALF_BITS) >> 23)
-    fraction = np.int32(bits - (octave << 23)).view(np.float32) - _ONE
-    log = exponent * (np.float32(octave) + fraction * _polynomial(_LOG2, fraction))
-    rounded = np.float32(log + _ROUNDER)
-    within_octave = np.float32(_polynomial(_EXP2, log - (rounded - _ROUNDER)))
-    scaled = np.int32(within_octave.view(np.int32) + (rounded.view(np.int32) << 23))
-    return scaled.view(np.float32) if (base > _ZERO) & (log > _SMALLEST_EXPONENT) else _ZERO
+_TURN = np.float32(TURN)
 
 
 def _sum_one_jet(jet: int, inputs: tuple, outputs: tuple) -> None:
@@ -59,7 +20,7 @@ def _sum_one_jet(jet: int, inputs: tuple, outputs: tuple) -> None:
     exponent = np.float32(beta / 2)
     total = 0.0
     for i in range(offsets[jet], offsets[jet + 1]):
-        partial = _ZERO
+        partial = np.float32(0)
         for j in range(offsets[jet], i):
             squared = np.float32(delta_r_squared(eta[i], phi[i], eta[j], phi[j]))
             partial += np.float32(pt[j]) * power(squared, exponent)

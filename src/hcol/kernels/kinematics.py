@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hcol.kernels.elementary import atan2, log, sin_cos, sinh
 from hcol.kernels.rows import formula
 
 MUON_MASS = 0.1056583755
@@ -41,20 +42,11 @@ def delta_r_squared(eta1: float, phi1: float, eta2: float, phi2: float) -> float
 
 
 @formula
-def longitudinal(pt: float, eta: float, mass: float) -> tuple[float, float]:
+def _longitudinal(pt: float, eta: float, mass: float) -> tuple[float, float]:
     """p_z = pT sinh η, and the energy."""
     pt, mass = np.float64(pt), np.float64(mass)
-    growth = math.exp(np.float64(eta))
-    pz = 0.5 * pt * (growth - 1 / growth)
+    pz = pt * sinh(np.float64(eta))
     return pz, math.sqrt(pt * pt + pz * pz + mass * mass)
-
-
-@formula
-def momentum(pt: float, eta: float, phi: float, mass: float) -> Momentum:
-    """Cartesian components."""
-    pz, energy = longitudinal(pt, eta, mass)
-    pt, phi = np.float64(pt), np.float64(phi)
-    return Momentum(pt * math.cos(phi), pt * math.sin(phi), pz, energy)
 
 
 @formula
@@ -69,10 +61,12 @@ def pair_momenta(
     one: tuple[float, float, float, float], other: tuple[float, float, float, float]
 ) -> tuple[Momentum, Momentum]:
     """Two (pT, η, φ, mass) in the frame turned about the beam to put the first at φ = 0."""
-    pz, energy = longitudinal(one[0], one[1], one[3])
+    pz1, energy1 = _longitudinal(one[0], one[1], one[3])
+    pz2, energy2 = _longitudinal(other[0], other[1], other[3])
+    sin, cos = sin_cos(delta_phi(other[2], one[2]))
     return (
-        Momentum(np.float64(one[0]), 0.0, pz, energy),
-        momentum(other[0], other[1], delta_phi(other[2], one[2]), other[3]),
+        Momentum(np.float64(one[0]), 0.0, pz1, energy1),
+        Momentum(other[0] * cos, other[0] * sin, pz2, energy2),
     )
 
 
@@ -94,31 +88,37 @@ def invariant_mass(p: Momentum) -> float:
 
 
 @formula
+def azimuth(p: Momentum) -> float:
+    return atan2(p.py, p.px)
+
+
+@formula
 def rapidity(p: Momentum) -> float:
     """½ ln((E + p_z) / (E − p_z))."""
-    return 0.5 * math.log((p.energy + p.pz) / (p.energy - p.pz))
+    return 0.5 * log((p.energy + p.pz) / (p.energy - p.pz))
 
 
 @formula
 def pseudorapidity(p: Momentum) -> float:
     """asinh(p_z / pT)."""
     slope = abs(p.pz) / transverse_momentum(p)
-    return math.copysign(math.log(slope + math.sqrt(1 + slope * slope)), p.pz)
+    return math.copysign(log(slope + math.sqrt(1 + slope * slope)), p.pz)
 
 
 @formula
-def collins_soper(lepton: Momentum, antilepton: Momentum) -> tuple[float, float]:
+def collins_soper(one: Momentum, other: Momentum, one_is_negative: bool) -> tuple[float, float]:
     """cos θ and φ of the negative lepton in the pair's Collins-Soper frame.
 
     The z axis bisects the beams and takes the sign of the pair's p_z, x lies along the pair's
     pT, and y completes a right-handed frame.
     """
-    pair = added(lepton, antilepton)
+    pair = added(one, other)
     mass, pt = invariant_mass(pair), transverse_momentum(pair)
     transverse_mass = math.sqrt(mass * mass + pt * pt)
-    sign = -1.0 if pair.pz < 0 else 1.0
-    along = lepton.pz * antilepton.energy - lepton.energy * antilepton.pz
-    dx, dy = lepton.px - antilepton.px, lepton.py - antilepton.py
-    x = (dx * pair.px + dy * pair.py) * mass
-    y = (dy * pair.px - dx * pair.py) * transverse_mass
-    return sign * 2 * along / (mass * transverse_mass), math.atan2(sign * y, x)
+    order = 1.0 if one_is_negative else -1.0
+    side = -order if pair.pz < 0 else order
+    dx, dy = one.px - other.px, one.py - other.py
+    x = order * (dx * pair.px + dy * pair.py) * mass
+    y = side * (dy * pair.px - dx * pair.py) * transverse_mass
+    z = side * (one.pz * other.energy - one.energy * other.pz)
+    return 2 * z / (mass * transverse_mass), atan2(y, x)

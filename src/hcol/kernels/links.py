@@ -6,7 +6,7 @@ import numpy as np
 
 from hcol.kernels.device import Buffer, array_module
 from hcol.kernels.kinematics import delta_r_squared
-from hcol.kernels.rows import RowKernel
+from hcol.kernels.rows import RowKernel, span
 
 #: Stands for the position of a candidate that is not there.
 NOT_FOUND = -1
@@ -48,7 +48,7 @@ def follow_table(
 def _count_links(row: int, inputs: tuple, outputs: tuple) -> None:
     events, jets, table = inputs
     jet, count = jets[row], 0
-    for link in range(table.offsets[events[row]], table.offsets[events[row] + 1]):
+    for link in span(table.offsets, events[row]):
         count += table.jet[link] == jet
     outputs[0][row] = count
 
@@ -58,7 +58,7 @@ def _copy_links(row: int, inputs: tuple, outputs: tuple) -> None:
     events, jets, table, candidate_offsets, offsets = inputs
     event, jet, slot = events[row], jets[row], offsets[row]
     first, stop = candidate_offsets[event], candidate_offsets[event + 1]
-    for link in range(table.offsets[event], table.offsets[event + 1]):
+    for link in span(table.offsets, event):
         if table.jet[link] == jet:
             position = first + table.candidate[link]
             outputs[0][slot] = position if first <= position < stop else NOT_FOUND
@@ -81,10 +81,9 @@ def follow_references(
 @RowKernel
 def _find_references(row: int, inputs: tuple, outputs: tuple) -> None:
     events, (offsets, references), (object_offsets, identifiers) = inputs
-    first, stop = object_offsets[events[row]], object_offsets[events[row] + 1]
-    for slot in range(offsets[row], offsets[row + 1]):
+    for slot in span(offsets, row):
         outputs[0][slot] = NOT_FOUND
-        for position in range(first, stop):
+        for position in span(object_offsets, events[row]):
             if (identifiers[position] ^ references[slot]) & _IDENTIFIER_BITS == 0:
                 outputs[0][slot] = position
                 break
@@ -101,7 +100,7 @@ def any_stray(eta: Buffer, phi: Buffer, constituents: tuple) -> bool:
 def _flag_stray(jet: int, inputs: tuple, outputs: tuple) -> None:
     eta, phi, constituents = inputs
     far = False
-    for index in range(constituents.offsets[jet], constituents.offsets[jet + 1]):
+    for index in span(constituents.offsets, jet):
         far = (
             delta_r_squared(eta[jet], phi[jet], constituents.eta[index], constituents.phi[index])
             > _REACH * _REACH

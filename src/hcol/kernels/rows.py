@@ -5,15 +5,24 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numba.core.compiler import Compiler
 from numba.extending import register_jitable
 
 from hcol.kernels.compiler import compiled
-from hcol.kernels.device import on_gpu
+from hcol.kernels.device import Buffer, on_gpu
 
 #: Marks a plain function as callable from the bodies of row kernels, on either device.
 formula = register_jitable
 
 Body = Callable[[int, Any, Any], None]
+
+
+class _Unaliased(Compiler):
+    """Tells LLVM that outputs overlap no other array, without which it gathers no rows for SIMD."""
+
+    def compile_extra(self, function: Body) -> Any:
+        self.state.flags.noalias = True
+        return super().compile_extra(function)
 
 
 class RowKernel:
@@ -27,7 +36,7 @@ class RowKernel:
     >>> @RowKernel
     ... def sum_lists(row, inputs, outputs):
     ...     (offsets, values), (sums,) = inputs, outputs
-    ...     for index in range(offsets[row], offsets[row + 1]):
+    ...     for index in span(offsets, row):
     ...         sums[row] += values[index]
     >>> sums = np.zeros(2)
     >>> sum_lists(2, (np.array([0, 2, 3]), np.array([1.0, 2.0, 4.0])), (sums,))
@@ -61,13 +70,21 @@ class RowKernel:
 
         loop.__qualname__ = body.__name__
         # Counting references to each array on each row would cost more than most bodies do.
-        return compiled(loop, _nrt=False, forceinline=True)
+        return compiled(
+            loop, _nrt=False, forceinline=True, fastmath={"contract"}, pipeline_class=_Unaliased
+        )
 
     @cached_property
     def gpu_kernel(self) -> Any:
         from hcol.kernels.cuda import row_kernel
 
         return row_kernel(self.body)
+
+
+@formula
+def span(offsets: Buffer, row: int) -> range:
+    """The positions of list `row`: unsigned, which spares a test for negative ones on each use."""
+    return range(np.uint64(offsets[row]), np.uint64(offsets[row + 1]))
 
 
 def map_leaves(convert: Callable[[Any], Any], tree: Any) -> Any:

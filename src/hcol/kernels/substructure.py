@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from hcol.kernels.device import Buffer, array_module
+from hcol.kernels.elementary import small_sin_cos, small_sinh_cosh
 from hcol.kernels.energy_correlation import sum_pairs
 from hcol.kernels.kinematics import delta_phi
-from hcol.kernels.rows import RowKernel, formula
+from hcol.kernels.rows import RowKernel, formula, span
 
 
 class JetAxes(NamedTuple):
@@ -53,12 +54,11 @@ def substructure(jets: JetAxes, constituents: Constituents, beta: float) -> Subs
 def _sum_constituents(jet: int, inputs: tuple[JetAxes, Constituents], result: Substructure) -> None:
     """Everything but C1's sum over pairs, which `result.c1` holds already and is scaled here."""
     jets, constituents = inputs
-    start, stop = constituents.offsets[jet], constituents.offsets[jet + 1]
     axis_eta, axis_phi = jets.eta[jet], jets.phi[jet]
     axis_tanh = 1 - 2 / (math.exp(2 * axis_eta) + 1)
     tracks = 0
     sum_pt = sum_p = track_pt_squared = girth = sum_kt = pull_eta = pull_phi = 0.0
-    for index in range(np.uint64(start), np.uint64(stop)):
+    for index in span(constituents.offsets, jet):
         pt = np.float64(constituents.pt[index])
         along = np.float64(constituents.eta[index]) - axis_eta
         around = delta_phi(constituents.phi[index], axis_phi)
@@ -77,7 +77,9 @@ def _sum_constituents(jet: int, inputs: tuple[JetAxes, Constituents], result: Su
         sum_kt += pt * math.sqrt(sin * sin + in_plane * in_plane)
         sum_p += pt * (cosh + axis_tanh * sinh)
 
-    per_jet_pt = 1 / jets.pt[jet] if stop > start else 0.0
+    per_jet_pt = (
+        1 / jets.pt[jet] if constituents.offsets[jet + 1] > constituents.offsets[jet] else 0.0
+    )
     result.n_track[jet] = tracks
     result.girth[jet] = girth * per_jet_pt
     result.pull_eta[jet] = pull_eta * per_jet_pt
@@ -93,25 +95,7 @@ def _sum_constituents(jet: int, inputs: tuple[JetAxes, Constituents], result: Su
 
 @formula
 def _angle_functions(eta: float, phi: float) -> tuple[float, float, float, float]:
-    """sinh η, cosh η, sin φ and cos φ: by series, good to 3e-9, at the distances within a jet."""
-    eta_squared, phi_squared = eta * eta, phi * phi
-    if eta_squared + phi_squared < 1:
-        return (
-            eta * _odd_series(eta_squared),
-            _even_series(eta_squared),
-            phi * _odd_series(-phi_squared),
-            _even_series(-phi_squared),
-        )
+    """sinh η, cosh η, sin φ and cos φ, quickly at the distances within a jet."""
+    if eta * eta + phi * phi < 1:
+        return small_sinh_cosh(eta) + small_sin_cos(phi)
     return math.sinh(eta), math.cosh(eta), math.sin(phi), math.cos(phi)
-
-
-@formula
-def _odd_series(x: float) -> float:
-    """Σ xⁿ / (2n + 1)!"""
-    return 1 + x * (1 / 6 + x * (1 / 120 + x * (1 / 5040 + x * (1 / 362880 + x * (1 / 39916800)))))
-
-
-@formula
-def _even_series(x: float) -> float:
-    """Σ xⁿ / (2n)!"""
-    return 1 + x * (1 / 2 + x * (1 / 24 + x * (1 / 720 + x * (1 / 40320 + x * (1 / 3628800)))))

@@ -1,0 +1,119 @@
+"""Elementary functions as plain arithmetic: a loop that calls the C library's cannot use SIMD."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from hcol.kernels.rows import formula
+
+# Coefficients have the highest power first.
+#: Σ xⁿ / (2n + 1)! and Σ xⁿ / (2n)!
+_ODD, _EVEN = (tuple(1 / math.factorial(2 * n + odd) for n in range(5, -1, -1)) for odd in (1, 0))
+#: Σ 2xⁿ / (2n + 1)
+_ATANH = tuple(2 / (2 * n + 1) for n in range(6, -1, -1))
+# The rest are Chebyshev interpolants.
+#: atan(t) / t as a function of t², for |t| ≤ tan(π/8).
+_ATAN = (
+    -0.060263052138,
+    0.10569828793,
+    -0.14239532666,
+    0.19998183041,
+    -0.33333306893,
+    0.99999999937,
+)
+#: log2(1 + t) / t, for 1 + t in [√½, √2].
+_LOG2 = tuple(
+    np.float32([0.1681866, -0.2679639, 0.29611956, -0.35952446, 0.48061313, -0.7213602, 1.4426965])
+)
+#: 2^t, for |t| ≤ ½.
+_EXP2 = tuple(np.float32([0.00133908634, 0.00967603192, 0.05550357, 0.24022108, 0.6931472, 1]))
+
+_TAN_EIGHTH, _LN2 = math.tan(math.pi / 8), math.log(2)
+_ZERO, _ONE, _SMALLEST_EXPONENT = np.float32([0, 1, -126])
+_SQRT_HALF_BITS32 = np.float32(math.sqrt(0.5)).view(np.int32)
+_SQRT_HALF_BITS64 = np.float64(math.sqrt(0.5)).view(np.int64)
+# Adding one of these rounds a float to an integer, which is left in its low bits.
+_ROUNDER32, _ROUNDER64 = np.float32(1.5 * 2**23), 1.5 * 2**52
+
+
+@formula
+def _polynomial(coefficients: tuple, x: Any) -> Any:
+    value = coefficients[0]
+    for coefficient in coefficients[1:]:
+        value = value * x + coefficient
+    return value
+
+
+@formula
+def small_sinh_cosh(x: float) -> tuple[float, float]:
+    """For |x| ≤ 1, to 3e-9."""
+    return x * _polynomial(_ODD, x * x), _polynomial(_EVEN, x * x)
+
+
+@formula
+def small_sin_cos(x: float) -> tuple[float, float]:
+    """For |x| ≤ 1, to 3e-9."""
+    return x * _polynomial(_ODD, -x * x), _polynomial(_EVEN, -x * x)
+
+
+@formula
+def sin_cos(x: float) -> tuple[float, float]:
+    """For |x| ≤ π, to 1e-9, and to rounding for |x| ≤ 0.5."""
+    sin, cos = small_sin_cos(0.25 * x)
+    for _ in range(2):
+        sin, cos = 2 * sin * cos, 1 - 2 * sin * sin
+    return sin, cos
+
+
+@formula
+def sinh(x: float) -> float:
+    """For |x| ≤ 700, to 1e-13 of cosh x."""
+    rounded = np.float64(x * (1 / _LN2) + _ROUNDER64)
+    odd, even = small_sinh_cosh(x - (rounded - _ROUNDER64) * _LN2)
+    octaves = rounded.view(np.int64) << 52
+    rising = np.int64(np.float64(even + odd).view(np.int64) + octaves).view(np.float64)
+    falling = np.int64(np.float64(even - odd).view(np.int64) - octaves).view(np.float64)
+    return 0.5 * (rising - falling) if abs(x) <= 700 else math.nan
+
+
+@formula
+def log(x: float) -> float:
+    """To 1e-12; NaN unless x is positive and finite."""
+    bits = np.float64(x).view(np.int64)
+    octave = (bits - _SQRT_HALF_BITS64) >> 52
+    near_one = np.int64(bits - (octave << 52)).view(np.float64)
+    ratio = (near_one - 1) / (near_one + 1)
+    value = np.float64(np.int32(octave)) * _LN2 + ratio * _polynomial(_ATANH, ratio * ratio)
+    return value if (x > 0) & (x < math.inf) else math.nan
+
+
+@formula
+def atan2(y: float, x: float) -> float:
+    """The angle of (x, y) in [−π, π], to 1e-9."""
+    across, along = abs(y), abs(x)
+    steep = across > along
+    low, high = (along, across) if steep else (across, along)
+    # Beyond π/8, the angle is measured from π/4.
+    turned = np.float64(low > _TAN_EIGHTH * high)
+    slope = (low - turned * high) / (high + turned * low + 1e-300)
+    angle = turned * (math.pi / 4) + slope * _polynomial(_ATAN, slope * slope)
+    angle = abs(np.float64(steep) * (math.pi / 2) - angle)
+    return math.copysign(np.float64(x < 0) * math.pi - angle, y)
+
+
+@formula
+def power(base: Any, exponent: Any) -> Any:
+    """base ** exponent in float32, for a finite base ≥ 0. It vectorises, which `pow` does not.
+
+    >>> round(float(power(np.float32(0.3), np.float32(0.1))), 5), round(0.3**0.1, 5)
+    (0.88657, 0.88657)
+    """
+    bits = np.float32(base).view(np.int32)
+    octave = np.int32(np.int32(bits - _SQRT_HALF_BITS32) >> 23)
+    fraction = np.int32(bits - (octave << 23)).view(np.float32) - _ONE
+    log2 = exponent * (np.float32(octave) + fraction * _polynomial(_LOG2, fraction))
+    rounded = np.float32(log2 + _ROUNDER32)
+    within_octave = np.float32(_polynomial(_EXP2, log2 - (rounded - _ROUNDER32)))
+    scaled = np.int32(within_octave.view(np.int32) + (rounded.view(np.int32) << 23))
+    return scaled.view(np.float32) if (base > _ZERO) & (log2 > _SMALLEST_EXPONENT) else _ZERO
