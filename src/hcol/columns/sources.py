@@ -1,0 +1,232 @@
+"""An open event file, whatever its format, and its chunks as `Branches`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
+
+import awkward as ak
+import numpy as np
+
+from hcol.columns.branches import Branches, Jagged, Origin
+from hcol.columns.locations import ReadError, read_error
+from hcol.errors import HcolError, InputError
+
+#: A branch over some events: one number each, a list of numbers each, or anything else.
+Column = np.ndarray | Jagged | ak.Array
+
+
+class Lists(NamedTuple):
+    """Lists as stored: row `i` is `values[marks[i] // unit : marks[i + 1] // unit]`."""
+
+    marks: np.ndarray
+    values: np.ndarray
+    unit: int = 1
+
+
+#: What a format decompresses in one piece: a basket, or a column of a cluster or row group.
+Block = np.ndarray | Lists | ak.Array
+
+
+class RunsTotals(NamedTuple):
+    """What a NanoAOD file's `Runs` tree says was generated."""
+
+    sum_weights: float
+    events: int
+
+
+class Source(ABC):
+    """An open file, for one thread at a time. Any failure to read it is a `ReadError`."""
+
+    format: str
+    path: str
+    #: The name of the TTree or RNTuple; None for Parquet.
+    tree: str | None
+    #: The same for every path to this file and every copy of it.
+    file_id: str
+    num_entries: int
+    names: Collection[str]
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        #: Kept so that a processor cannot hide a failed read by catching it.
+        self.failure: ReadError | None = None
+        # The next chunk usually starts in the block where this one ends.
+        self._unfinished: dict[str, tuple[int, Block]] = {}
+
+    @abstractmethod
+    def edges(self, name: str) -> np.ndarray:
+        """The first entry of each of a branch's blocks, and then the number of entries."""
+
+    @abstractmethod
+    def bytes_per_event(self, names: Collection[str]) -> float:
+        """Roughly what these branches take in memory."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _blocks(self, name: str, indices: range) -> list[Block]: ...
+
+    @abstractmethod
+    def _no_rows(self, name: str) -> Block: ...
+
+    def counter(self, name: str) -> str:
+        """A name shared by the branches whose lists have the same lengths as this one's."""
+        return name
+
+    def runs_totals(self) -> RunsTotals | None:
+        return None
+
+    def luminosity_sections(self) -> np.ndarray | None:
+        """Distinct rows of (run, section), or None where the file does not say."""
+        if "run" not in self.names or "luminosityBlock" not in self.names:
+            return None
+        columns = [self.read(name, 0, self.num_entries) for name in ("run", "luminosityBlock")]
+        return distinct_pairs(*map(np.asarray, columns))
+
+    def read(self, name: str, start: int, stop: int, offsets: np.ndarray | None = None) -> Column:
+        """Entries `start` to `stop` of a branch. Known `offsets` are not worked out again."""
+        if name not in self.names:
+            raise InputError(f"{self.path} has no branch {name}")
+        with self.reading(f"branch {name}"):
+            blocks = [self._no_rows(name)] if start == stop else self._covering(name, start, stop)
+            return _join(blocks, stop - start, offsets)
+
+    @contextmanager
+    def reading(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (HcolError, MemoryError):
+            raise
+        except Exception as error:
+            self.failure = read_error(self.path, error, what)
+            raise self.failure from error
+
+    def _covering(self, name: str, start: int, stop: int) -> list[Block]:
+        edges = self.edges(name)
+        first = int(edges.searchsorted(start, "right")) - 1
+        end = int(edges.searchsorted(stop))
+        index, kept = self._unfinished.pop(name, (None, None))
+        blocks = [kept] if index == first else []
+        blocks += self._blocks(name, range(first + len(blocks), end))
+        if stop < edges[end]:
+            self._unfinished[name] = (end - 1, blocks[-1])
+        starts = edges[first:end].tolist()
+        for at in {0, len(blocks) - 1}:
+            blocks[at] = _rows(blocks[at], max(start - starts[at], 0), stop - starts[at])
+        return blocks
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def distinct_pairs(runs: np.ndarray, sections: np.ndarray) -> np.ndarray:
+    packed = np.unique(runs.astype(np.int64) << 32 | sections.astype(np.int64))
+    return np.column_stack([packed >> 32, packed & 0xFFFFFFFF])
+
+
+def block_of(array: ak.Array) -> Block:
+    """The plain buffers of an array of numbers or of lists of numbers; any other as it is."""
+    layout = array.layout
+    if layout.is_numpy and layout.data.ndim == 1:
+        return layout.data
+    if layout.is_list and layout.content.is_numpy and layout.purelist_depth == 2:
+        lists = layout.to_ListOffsetArray64(True)
+        return Lists(lists.offsets.data, lists.content.data)
+    return array
+
+
+def as_awkward(column: Column) -> ak.Array:
+    if isinstance(column, Jagged):
+        offsets, values = ak.index.Index64(column.offsets), ak.contents.NumpyArray(column.values)
+        return ak.Array(ak.contents.ListOffsetArray(offsets, values))
+    return ak.Array(column)
+
+
+def _rows(block: Block, start: int, stop: int) -> Block:
+    if isinstance(block, Lists):
+        return block._replace(marks=block.marks[start : stop + 1])
+    return block[start:stop]
+
+
+def _join(blocks: Sequence[Any], rows: int, offsets: np.ndarray | None) -> Column:
+    if any(isinstance(block, ak.Array) for block in blocks):
+        arrays = [
+            b if isinstance(b, ak.Array) else as_awkward(_join([b], -1, None)) for b in blocks
+        ]
+        return ak.to_packed(ak.concatenate(arrays) if len(arrays) > 1 else arrays[0])
+    if isinstance(blocks[0], np.ndarray):
+        values = np.concatenate(blocks, dtype=blocks[0].dtype.newbyteorder("="))
+        if rows not in (-1, len(values)):
+            raise ValueError(f"it has {len(values)} entries where {rows} are expected")
+        return values
+    pieces = [values[marks[0] // unit : marks[-1] // unit] for marks, values, unit in blocks]
+    values = np.concatenate(pieces, dtype=pieces[0].dtype.newbyteorder("="))
+    if offsets is None:
+        offsets = _offsets(blocks)
+    # Kernels index without bounds checks, so a damaged file must stop here.
+    if offsets[-1] != len(values) or rows not in (-1, len(offsets) - 1):
+        raise ValueError("its lists do not have the lengths that the file declares")
+    return Jagged(offsets, values)
+
+
+def _offsets(blocks: Sequence[Lists]) -> np.ndarray:
+    edges = np.cumsum([0, *(len(block.marks) - 1 for block in blocks)])
+    offsets = np.zeros(edges[-1] + 1, np.int64)
+    for (start, stop), (marks, _, unit) in zip(pairwise(edges), blocks, strict=True):
+        shift = offsets[start] - marks[0] // unit
+        np.add(marks[1:] // unit, shift, out=offsets[start + 1 : stop + 1])
+    if (offsets[1:] < offsets[:-1]).any():
+        raise ValueError("it has lists of negative length")
+    return offsets
+
+
+class FileBranches(Branches):
+    """Entries `start` to `stop` of an open file."""
+
+    def __init__(self, source: Source, origin: Origin, start: int, stop: int) -> None:
+        self.source, self.origin, self.start, self.stop = source, origin, start, stop
+        self._columns: dict[str, Column] = {}
+        self._offsets: dict[str, np.ndarray] = {}
+
+    @property
+    def names(self) -> Collection[str]:
+        return self.source.names
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def entries(self) -> np.ndarray:
+        return np.arange(self.start, self.stop)
+
+    def flat(self, name: str) -> np.ndarray:
+        return self._column_of_kind(name, np.ndarray, "one number")
+
+    def jagged(self, name: str) -> Jagged:
+        return self._column_of_kind(name, Jagged, "a list of numbers")
+
+    def array(self, name: str) -> ak.Array:
+        return as_awkward(self._column(name))
+
+    def _column(self, name: str) -> Column:
+        if name not in self._columns:
+            counter = self.source.counter(name) if name in self.names else name
+            column = self.source.read(name, self.start, self.stop, self._offsets.get(counter))
+            if isinstance(column, Jagged):
+                self._offsets[counter] = column.offsets
+            self._columns[name] = column
+        return self._columns[name]
+
+    def _column_of_kind(self, name: str, kind: type, words: str) -> Any:
+        column = self._column(name)
+        if not isinstance(column, kind):
+            raise InputError(
+                f"{self.origin.path}: branch {name} should hold {words} per event, "
+                f"but holds {as_awkward(column).type.content}"
+            )
+        return column

@@ -1,0 +1,78 @@
+"""What one file holds, and whether a processor can use it."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hcol.columns.branches import Jagged, Origin
+from hcol.columns.formats import open_source
+from hcol.columns.locations import with_retries
+from hcol.columns.sources import Source
+from hcol.engine.chunks import CHUNK_EVENTS
+from hcol.engine.filesets import DEFAULT_DATASET, load_fileset
+from hcol.errors import InputError
+
+# NanoAOD's, Delphes's and a skim's.
+_WEIGHT_BRANCHES = ("genWeight", "Event.Weight", "weight")
+
+
+@dataclass(frozen=True)
+class FileFacts:
+    path: str
+    #: "TTree", "RNTuple" or "Parquet".
+    format: str
+    tree: str | None
+    file_id: str
+    events: int
+    branches: tuple[str, ...]
+    #: The branch of event weights and its sum; None for data.
+    weight_branch: str | None
+    sum_weights: float | None
+    #: The `Runs` tree's sum of generator weights and its count; None without them.
+    runs_sum_weights: float | None
+    runs_event_count: int | None
+
+
+def inspect_file(path: str | os.PathLike[str], *, tree: str | None = None) -> FileFacts:
+    """The facts about a file, or an `InputError` that says why it cannot be read."""
+    with _open(path, tree) as source:
+        weights = next((name for name in _WEIGHT_BRANCHES if name in source.names), None)
+        return FileFacts(
+            source.path,
+            source.format,
+            source.tree,
+            source.file_id,
+            source.num_entries,
+            tuple(source.names),
+            weights,
+            _sum_of(source, weights) if weights else None,
+            *(source.runs_totals() or (None, None)),
+        )
+
+
+def problems_with(
+    processor: Any, path: str | os.PathLike[str], tree: str | None = None
+) -> list[str]:
+    """Why `hcol.run` would refuse this file for this processor; empty if it would not."""
+    from hcol.engine.survey import examine
+
+    with _open(path, tree) as source:
+        return examine(processor, source, Origin(DEFAULT_DATASET, source.path, source.file_id))[1]
+
+
+def _open(path: str | os.PathLike[str], tree: str | None) -> Source:
+    files = [file for dataset in load_fileset(path, tree=tree).values() for file in dataset.files]
+    if len(files) > 1:
+        raise InputError(f"{path} stands for {len(files)} files: name one of them")
+    return with_retries(files[0].path, lambda: open_source(*files[0]))
+
+
+def _sum_of(source: Source, name: str) -> float:
+    total = 0.0
+    for start in range(0, source.num_entries, CHUNK_EVENTS):
+        column = source.read(name, start, min(start + CHUNK_EVENTS, source.num_entries))
+        values = column.values if isinstance(column, Jagged) else column
+        total += float(np.asarray(values).sum(dtype=float))
+    return total

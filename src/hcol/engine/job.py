@@ -1,0 +1,126 @@
+"""What a worker does with chunks: read, process, keep and add."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+from hcol.columns.locations import ReadError, with_retries
+from hcol.columns.sources import FileBranches
+from hcol.engine.checkpoints import Checkpoints, Chunk
+from hcol.engine.merging import Stretch, Tally
+from hcol.engine.open_files import OpenFiles
+from hcol.engine.processor import ColumnProcessor
+from hcol.engine.survey import SKIP_ADVICE, File, Finding, Surveyor
+from hcol.errors import InputError
+
+
+def takes_branches(processor: Any) -> bool:
+    return (
+        isinstance(processor, ColumnProcessor)
+        and type(processor).process is ColumnProcessor.process
+    )
+
+
+class Job:
+    """One run's processor and open files. Each worker gets it once, for the check and the work."""
+
+    def __init__(
+        self,
+        processor: Any,
+        *,
+        schema: Any,
+        chunk_size: int | None,
+        skip_bad_files: bool,
+        checkpoints: Checkpoints | None,
+    ) -> None:
+        if chunk_size is not None and not (isinstance(chunk_size, Integral) and chunk_size > 0):
+            raise InputError(f"the chunk size must be a whole number above 0, not {chunk_size!r}")
+        self.processor, self.skip_bad_files = processor, skip_bad_files
+        self.checkpoints = checkpoints
+        self.open_files = OpenFiles()
+        self._surveyor = Surveyor(processor, chunk_size, self.open_files)
+        self._plain = None
+        if not takes_branches(processor):
+            from hcol.engine.plain_processors import PlainProcessor
+
+            self._plain = PlainProcessor(processor, schema)
+
+    def __call__(self, task: tuple[str, Any]) -> Any:
+        method, argument = task
+        return getattr(self, method)(argument)
+
+    def survey(self, files: Sequence[File]) -> list[Finding]:
+        return self._surveyor(files)
+
+    def luminosity_sections(self, files: Sequence[File]) -> list[Any]:
+        """Rows of (run, section) for each file; None for simulation, or if it cannot say."""
+        return [self._sections(file) for file in files]
+
+    def _sections(self, file: File) -> Any:
+        try:
+            with self.open_files.source(file.path, file.tree) as source:
+                return None if "genWeight" in source.names else source.luminosity_sections()
+        except InputError:
+            return None
+
+    def tally(self, chunks: Sequence[Chunk]) -> Tally:
+        tally = Tally()
+        for chunk in chunks:
+            self.add_chunk(tally, chunk)
+        return tally
+
+    def add_chunk(self, tally: Tally, chunk: Chunk) -> None:
+        file, output = chunk.file, None
+        try:
+            if file.number not in tally.failures:
+                output, reused = self._output(chunk)
+                tally.reused[file.number] += reused
+        except ReadError as error:
+            if error.path != file.path:
+                raise
+            if not self.skip_bad_files:
+                raise InputError(f"{error}{SKIP_ADVICE}") from error
+            tally.failures[file.number] = error.reason
+        tally.append(Stretch(output, file.number, 1, file.chunks))
+
+    def _output(self, chunk: Chunk) -> tuple[Any, bool]:
+        """A chunk's output, and whether it came from a checkpoint."""
+        if self.checkpoints is None:
+            return self._compute(chunk, "")["output"], False
+        name = self.checkpoints.name(chunk)
+        record = self.checkpoints.load(name)
+        if record is not None and self.is_intact(record):
+            return record["output"], True
+        stamps = self.checkpoints.stamps()
+        record = self._compute(chunk, name)
+        self.checkpoints.save(name, record, stamps)
+        return record["output"], False
+
+    def _compute(self, chunk: Chunk, name: str) -> dict[str, Any]:
+        return with_retries(chunk.file.path, lambda: self._attempt(chunk, name))
+
+    def _attempt(self, chunk: Chunk, name: str) -> dict[str, Any]:
+        file = chunk.file
+        with self.open_files.source(file.path, file.tree) as source:
+            if (source.file_id, source.num_entries) != (file.file_id, file.events):
+                raise ReadError(file.path, "it was replaced during the run")
+            try:
+                record = self.process(FileBranches(source, file.origin, *chunk[1:]), name)
+            except Exception as error:
+                if source.failure is None:
+                    error.add_note(f"while processing {chunk}")
+                    raise
+            if source.failure:
+                raise source.failure
+        return record
+
+    def process(self, branches: FileBranches, name: str) -> dict[str, Any]:
+        """The record of a chunk, which holds its `output`."""
+        if self._plain is not None:
+            return {"output": self._plain(branches)}
+        summary = self.processor.process_branches(branches).summary
+        return {"output": {branches.origin.dataset: summary}}
+
+    def is_intact(self, record: dict[str, Any]) -> bool:
+        """Whether all that a checkpointed chunk wrote is still there."""
+        return True

@@ -1,0 +1,48 @@
+"""Scaling simulated events to a cross section and a luminosity."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from hcol.errors import InputError
+
+_FB_PER_PB = 1e3
+
+
+def scale_factor(
+    dataset_summary: Mapping[str, Any],
+    *,
+    name: str,
+    cross_section_pb: float,
+    luminosity_fb: float,
+    source: Literal["auto", "events", "runs"] = "auto",
+) -> float:
+    """σ·L / Σw, which turns a raw event weight into a yield. σ is in pb, and L in fb⁻¹.
+
+    `dataset_summary` is one of the `datasets` in a skim's summary. Σw is the sum of weights before
+    cuts: over the `events` read, or as the files' `Runs` trees state it. `auto` takes the events,
+    and refuses if the `Runs` trees count others.
+
+    >>> summary = {"events_read": 5, "sum_weights": 7.0}
+    >>> scale_factor(summary, name="signal", cross_section_pb=0.035, luminosity_fb=2.0)
+    10.0
+    """
+    setting = f"samples.{name}.sum_weights"
+    if source not in ("auto", "events", "runs"):
+        raise InputError(f"{setting} is {source!r}: use 'auto', 'events' or 'runs'")
+    read, generated = dataset_summary["events_read"], dataset_summary.get("runs_event_count")
+    if source == "auto" and generated not in (None, read):
+        raise InputError(
+            f"sample {name!r} has {read:,} events, but its Runs trees count {generated:,}: set "
+            f"{setting} to 'runs' if events were cut away before (a skim), or to 'events' if "
+            "the files are an unbiased fragment of the sample"
+        )
+    total = dataset_summary.get("runs_sum_weights" if source == "runs" else "sum_weights")
+    if total is None and source == "runs":
+        raise InputError(
+            f"{setting} is 'runs', but not every file of that sample has a Runs tree with "
+            "genEventSumw: set it to 'events'"
+        )
+    if total is None or not 0 < total < math.inf:
+        raise InputError(f"sample {name!r} cannot be normalised: its sum of weights is {total}")
+    return cross_section_pb * (_FB_PER_PB * luminosity_fb) / total

@@ -1,0 +1,141 @@
+"""Running any coffea processor on real NanoEvents, with the file parsed once."""
+
+import copy
+import hashlib
+import pickle
+from collections.abc import Collection, Iterator
+from types import SimpleNamespace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import awkward as ak
+import cloudpickle
+from coffea.nanoevents import BaseSchema, DelphesSchema, NanoAODSchema, NanoEventsFactory
+from coffea.nanoevents.mapping.base import BaseSourceMapping
+from coffea.nanoevents.util import tuple_to_key
+
+from hcol.columns.sources import FileBranches, Source
+from hcol.errors import InputError
+
+
+class PlainProcessor:
+    """Feeds a processor as coffea's `Runner` would.
+
+    That gives each chunk a fresh copy, and processors that fill histograms kept on `self` rely on
+    it. Here a copy serves for as long as chunks leave it unchanged, so a model is loaded once.
+    """
+
+    def __init__(self, processor: Any, schema: Any) -> None:
+        self._pristine, self._schema = processor, schema
+        self._working: Any = None
+        self._state: dict[str, bytes] = {}
+        self._layouts: WeakKeyDictionary[Source, SimpleNamespace] = WeakKeyDictionary()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PlainProcessor, (self._pristine, self._schema)
+
+    def __call__(self, branches: FileBranches) -> Any:
+        events = self._events(branches)
+        # Taken out, so that a chunk that fails leaves no half-filled copy behind.
+        working, self._working = self._working, None
+        if working is None:
+            working = copy.deepcopy(self._pristine)
+            self._state = _state_of(working, ())
+        output = getattr(working, "process", working)(events)
+        if output is None:
+            raise InputError(f"{type(working).__name__} returned None, and not things that add")
+        if _state_of(working, self._state) == self._state:
+            self._working = working
+        return output
+
+    def _events(self, branches: FileBranches) -> Any:
+        source, origin = branches.source, branches.origin
+        if source not in self._layouts:
+            self._layouts[source] = _layout(source, self._schema or _usual_schema(source))
+        layout = self._layouts[source]
+        metadata = {
+            "dataset": origin.dataset,
+            "filename": origin.path,
+            "treename": source.tree or "Events",
+            "entrystart": branches.start,
+            "entrystop": branches.stop,
+            "fileuuid": origin.file_id,
+            **copy.deepcopy(origin.metadata),
+        }
+        form = layout.form.copy(parameters={**layout.form.parameters, "metadata": metadata})
+        key = (origin.file_id, metadata["treename"], f"{branches.start}-{branches.stop}")
+        schema = SimpleNamespace(form=form, behavior=layout.behavior)
+        mapping = _BranchMapping(branches, layout.handle)
+        return NanoEventsFactory(schema, mapping, tuple_to_key(key), mode="virtual").events()
+
+
+def _state_of(processor: Any, known: Collection[str]) -> dict[str, bytes]:
+    """A hash of each attribute, less those that look like a model made on first use."""
+    attributes = processor.__getstate__() if hasattr(processor, "__dict__") else None
+    if not isinstance(attributes, dict):
+        attributes = {"": attributes}
+    state = {}
+    for name, value in attributes.items():
+        adds = hasattr(value, "__add__") or isinstance(value, Collection)
+        if name in known or adds or (not known and value is not None):
+            try:
+                state[name] = hashlib.sha1(cloudpickle.dumps(value)).digest()
+            except (TypeError, pickle.PicklingError):
+                state[name] = b""
+    # Never empty, so that it is told from the first call's `known`.
+    return state | {"": state.get("", b"")}
+
+
+def _usual_schema(source: Source) -> Any:
+    if getattr(source, "skim_note", None):
+        return BaseSchema
+    return DelphesSchema if source.tree == "Delphes" else NanoAODSchema
+
+
+def _layout(source: Any, schema: Any) -> SimpleNamespace:
+    """What coffea works out from a file's branches, which is the same for all its chunks."""
+    try:
+        if source.format == "Parquet":
+            factory = NanoEventsFactory.from_parquet(source.file, schemaclass=schema)
+        else:
+            factory = NanoEventsFactory.from_root(
+                source.directory, treepath=source.tree, schemaclass=schema
+            )
+        built = factory.__getstate__()["schema"]
+        form = ak.forms.from_dict(built.form)
+    except Exception as error:
+        raise InputError(
+            f"{source.path} does not fit coffea's {schema.__name__}; pass another `schema`: "
+            + " ".join(f"{type(error).__name__}: {error}".split())
+        ) from error
+    return SimpleNamespace(form=form, behavior=built.behavior, handle=factory.file_handle)
+
+
+class _BranchMapping(BaseSourceMapping):
+    """Serves coffea's buffers from hcol's reader, whatever the format."""
+
+    def __init__(self, branches: FileBranches, handle: Any) -> None:
+        super().__init__(
+            None, branches.start, branches.stop, access_log=[], file_handle=handle, virtual=True
+        )
+        self._branches = branches
+
+    def _column_source(self, uuid: str, path_in_source: str) -> FileBranches:
+        return self._branches
+
+    def get_column_handle(self, columnsource: Any, name: str, allow_missing: bool) -> str:
+        # coffea names a nested branch by its whole path.
+        return name if name in columnsource.names else name.rpartition("/")[2]
+
+    def extract_column(self, columnhandle: str, *range_and_options: Any, **options: Any) -> Any:
+        return self._branches.array(columnhandle)
+
+    @classmethod
+    def _extract_base_form(cls, source: Any) -> Any:
+        raise NotImplementedError("the form comes from coffea's own reader")
+
+    def __len__(self) -> int:
+        return len(self._branches)
+
+    def __iter__(self) -> Iterator[str]:
+        raise NotImplementedError("buffers are made on demand")

@@ -1,0 +1,215 @@
+"""Running a processor over a fileset, with an exact account of the input."""
+
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hcol.engine.account import (
+    Account,
+    DatasetAccount,
+    FailedFile,
+    FileAccount,
+    as_sections,
+    versions,
+)
+from hcol.engine.checkpoints import Checkpoints, Chunk, writing_to
+from hcol.engine.executors import InProcess, OnCluster
+from hcol.engine.filesets import Fileset, load_fileset
+from hcol.engine.fingerprints import code_fingerprint, fingerprint, processor_fingerprint
+from hcol.engine.job import Job
+from hcol.engine.merging import Tally
+from hcol.engine.survey import File, Finding, refuse_problems
+from hcol.engine.tasks import Progress, task_window
+from hcol.errors import InputError
+from hcol.kernels.device import require_device
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+@dataclass(frozen=True)
+class RunResult:
+    #: The sum of the processor's outputs, after its `postprocess`.
+    output: Any
+    account: Account
+
+
+def run(
+    processor: Any,
+    fileset: Any,
+    *,
+    client: "Client | None" = None,
+    chunk_size: int | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    schema: Any = None,
+    tree: str | None = None,
+    skip_bad_files: bool = False,
+    progress: Progress | None = None,
+) -> RunResult:
+    """Process every event of `fileset` exactly once, and add the outputs.
+
+    All files are checked first, and one error lists whatever is missing, unreadable or repeated.
+
+    processor: any coffea processor, or a function of events.
+    fileset: a coffea fileset, `{"name": [paths]}`, or paths, globs, folders and URLs.
+    client: a Dask client; None runs in this process.
+    chunk_size: the most events in a chunk; by default 100,000, and fewer if they are very large.
+    checkpoint: a folder that keeps finished chunks. They are reused while the processor's state,
+        its code and the file are unchanged.
+    schema: the NanoEvents schema for a plain coffea processor; by default `NanoAODSchema`.
+    tree: the tree of files for which the fileset names none; by default it is found.
+    skip_bad_files: leave out, whole, files that cannot be read, and list them in the account.
+    progress: called with the chunks done and the chunks in all.
+
+    >>> import pyarrow, pyarrow.parquet, tempfile
+    >>> from coffea.nanoevents import BaseSchema
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     pyarrow.parquet.write_table(pyarrow.table({"pt": [1, 2, 4]}), f"{folder}/a.parquet")
+    ...     result = run(lambda events: int(sum(events.pt)), folder, schema=BaseSchema)
+    >>> result.output, result.account.events_read
+    (7, 3)
+    """
+    datasets = load_fileset(fileset, tree=tree)
+    description, watched = describe(processor, hashed=checkpoint is not None)
+    checkpoints = None
+    if checkpoint is not None:
+        folder = Path(checkpoint).absolute()
+        checkpoints = Checkpoints(folder, job_key(description, "run", schema), watched)
+    job = Job(
+        processor,
+        schema=schema,
+        chunk_size=chunk_size,
+        skip_bad_files=skip_bad_files,
+        checkpoints=checkpoints,
+    )
+    output, account = execute(job, datasets, description, client, progress)
+    return RunResult(postprocessed(processor, output), account)
+
+
+def describe(processor: Any, *, hashed: bool) -> tuple[dict[str, Any], list[str]]:
+    """What the account records of a processor, and the files that its state names."""
+    if isinstance(processor, type) or not callable(getattr(processor, "process", processor)):
+        raise InputError(f"{processor!r} is not a processor: pass an instance, or a function")
+    named = processor if hasattr(processor, "__qualname__") else type(processor)
+    settings = getattr(processor, "settings", None)
+    digest, watched = processor_fingerprint(processor) if hashed else (None, [])
+    own = getattr(processor, "fingerprint", None)
+    description = {
+        "name": f"{named.__module__}.{named.__qualname__}",
+        "settings": settings.model_dump(mode="json") if hasattr(settings, "model_dump") else None,
+        "state": json.loads(json.dumps(own(), default=str)) if callable(own) else None,
+        "fingerprint": digest,
+    }
+    return description, watched
+
+
+def job_key(description: dict[str, Any], *more: Any) -> str:
+    return fingerprint(description["fingerprint"], code_fingerprint("hcol.engine.job"), *more)
+
+
+def postprocessed(processor: Any, output: Any) -> Any:
+    finished = processor.postprocess(output) if hasattr(processor, "postprocess") else None
+    return output if finished is None else finished
+
+
+def execute(
+    job: Job,
+    fileset: Fileset,
+    description: dict[str, Any],
+    client: "Client | None",
+    progress: Progress | None,
+    on_start: Callable[[], None] | None = None,
+) -> tuple[Any, Account]:
+    """Check the input, call `on_start`, do the work, and give its sum and its account."""
+    listed = [(name, file) for name, dataset in fileset.items() for file in dataset.files]
+    files = [
+        File(number, name, file.path, file.tree, fileset[name].metadata)
+        for number, (name, file) in enumerate(listed)
+    ]
+    report = progress or (lambda done, total: None)
+    with _executor(job, client) as executor:
+        findings = executor.each("survey", files)
+        refuse_problems(findings, job.skip_bad_files)
+        findings = _with_empty_chunks(findings)
+        if on_start:
+            on_start()
+        count = sum(finding.file.chunks for finding in findings)
+        chunks = (Chunk(f.file, *map(int, span)) for f in findings for span in pairwise(f.edges))
+        report(0, count)
+        tally = executor.tally(chunks, count, report)
+        findings = [
+            replace(finding, unreadable=tally.failures.get(finding.file.number, finding.unreadable))
+            for finding in findings
+        ]
+        if all(finding.unreadable for finding in findings):
+            refuse_problems(findings, skip_bad_files=False)
+        by_dataset: dict[str, list[Finding]] = {name: [] for name in fileset}
+        for finding in findings:
+            by_dataset[finding.file.dataset].append(finding)
+        accounts = {name: _account(own, tally, executor) for name, own in by_dataset.items()}
+    return tally.output, Account(accounts, description, versions())
+
+
+@contextmanager
+def _executor(job: Job, client: "Client | None") -> Iterator[InProcess | OnCluster]:
+    device = "cuda" if getattr(job.processor, "device", None) == "cuda" else "cpu"
+    folder = job.checkpoints.folder if job.checkpoints else None
+    if folder:
+        with writing_to(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+    if client is None:
+        require_device(device)
+        try:
+            yield InProcess(job)
+        finally:
+            job.open_files.close()
+    else:
+        from hcol.engine.worker_checks import check_workers
+
+        check_workers(client, device=device, folder=folder)
+        with task_window(client, job, device) as window:
+            yield OnCluster(client, window)
+
+
+def _with_empty_chunks(findings: Sequence[Finding]) -> list[Finding]:
+    """Give a dataset with no events one chunk of none, so that its output has the usual shape."""
+    served = {finding.file.dataset for finding in findings if finding.file.chunks}
+    completed = []
+    for finding in findings:
+        if finding.file.dataset not in served and not finding.unreadable:
+            served.add(finding.file.dataset)
+            finding = Finding(replace(finding.file, chunks=1), np.zeros(2, np.int64))
+        completed.append(finding)
+    return completed
+
+
+def _account(
+    findings: Sequence[Finding], tally: Tally, executor: InProcess | OnCluster
+) -> DatasetAccount:
+    sections = [None] * len(findings)
+    if any(finding.unreadable for finding in findings):
+        sections = executor.each("luminosity_sections", [finding.file for finding in findings])
+    files, failed, sections_read = [], [], []
+    for finding, pairs in zip(findings, sections, strict=True):
+        file = finding.file
+        if finding.unreadable:
+            lost = None if pairs is None else as_sections(pairs)
+            failed.append(
+                FailedFile(file.dataset, file.path, finding.unreadable, file.events, lost)
+            )
+            continue
+        generated = file.runs or (None, None)
+        counts = (file.chunks, tally.reused[file.number])
+        files.append(
+            FileAccount(file.path, file.file_id, file.tree, file.events or 0, *generated, *counts)
+        )
+        sections_read += [] if pairs is None else [pairs]
+    read = as_sections(np.concatenate(sections_read)) if sections_read else None
+    return DatasetAccount(tuple(files), tuple(failed), read)

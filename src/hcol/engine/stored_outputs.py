@@ -1,0 +1,140 @@
+"""Histograms, numbers, arrays and containers of them on disk, with no pickle."""
+
+import sys
+import zlib
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from hcol.errors import InputError
+from hcol.files import atomic_path
+
+FORMAT_VERSION = 1
+_MAGIC = b"hcol-output\n"
+_COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+_MAPPINGS = {"dict": dict, "Counter": Counter, "OrderedDict": OrderedDict}
+_FACTORIES: dict[str, Any] = {kind.__name__: kind for kind in (int, float, list, set, dict)}
+_COFFEA = "coffea.processor.accumulator"
+
+
+def save_output(path: Path, output: Any) -> None:
+    """Write `output` so that `load_output` gives back an equal one, of the same types."""
+    packed = msgpack.packb([FORMAT_VERSION, _encode(output, "output")])
+    with atomic_path(path) as partial:
+        partial.write_bytes(_MAGIC + zlib.compress(packed, 1))
+
+
+def load_output(path: Path) -> Any:
+    """What `save_output` wrote. Nothing that the file names is ever imported or called."""
+    try:
+        content = path.read_bytes()
+        if not content.startswith(_MAGIC):
+            raise ValueError("hcol did not write it")
+        version, encoded = msgpack.unpackb(zlib.decompress(content[len(_MAGIC) :]))
+        if version != FORMAT_VERSION:
+            raise ValueError(f"its format is version {version}")
+        return _decode(encoded)
+    except (OSError, ValueError, KeyError, TypeError, RecursionError, zlib.error) as error:
+        raise InputError(f"{path} is not an output that this hcol can load: {error}") from error
+
+
+def _encode(value: Any, where: str) -> Any:
+    """A msgpack scalar, or a list of a tag and its arguments."""
+    kind, name = type(value), type(value).__name__
+    if kind is int and not -(2**63) <= value < 2**63:
+        return ["int", str(value)]
+    if value is None or kind in (bool, int, float, str, bytes):
+        return value
+    if kind is complex:
+        return ["complex", value.real, value.imag]
+    if kind is np.ndarray or isinstance(value, np.generic):
+        if not value.dtype.hasobject:
+            tag = "array" if kind is np.ndarray else "scalar"
+            descr = _encode(np.lib.format.dtype_to_descr(value.dtype), where)
+            return [tag, descr, value.shape, value.tobytes()]
+    elif kind in _COLLECTIONS.values():
+        return [name, *(_encode(item, f"{where}[...]") for item in value)]
+    elif kind in _MAPPINGS.values():
+        pairs = ((_encode(k, where), _encode(v, f"{where}[{k!r}]")) for k, v in value.items())
+        return [name, *(item for pair in pairs for item in pair)]
+    elif (parts := _parts_of(value)) is not None:
+        return [name, *(_encode(part, where) for part in parts)]
+    raise InputError(
+        f"{where} is a {name}, which cannot be kept in a checkpoint: return histograms, numbers, "
+        "arrays, and dicts, lists and sets of them, or run without a checkpoint"
+    )
+
+
+def _parts_of(value: Any) -> list[Any] | None:
+    """The arguments from which the builder of this value's class makes it again."""
+    kind, name = type(value), type(value).__name__
+    package = kind.__module__.partition(".")[0]
+    if package not in ("collections", "coffea", "hist", "boost_histogram", "awkward"):
+        return None
+    factory = next(
+        (n for n, f in _FACTORIES.items() if f is getattr(value, "default_factory", 0)), 0
+    )
+    match name:
+        case "defaultdict" | "defaultdict_accumulator" if factory:
+            return [factory, dict(value)]
+        case "value_accumulator" if factory:
+            return [factory, value.value]
+        case "column_accumulator":
+            return [value.value]
+        case "dict_accumulator":
+            return [dict(value)]
+        case "list_accumulator" | "set_accumulator":
+            return [list(value)]
+        case "Hist" | "NamedHist" | "Histogram":
+            from hcol.engine.stored_histograms import describe_histogram
+
+            return [describe_histogram(value)]
+        case "Array":
+            awkward = sys.modules["awkward"]
+            form, length, buffers = awkward.to_buffers(awkward.to_packed(value))
+            return [form.to_json(), length, buffers]
+    return None
+
+
+def _decode(encoded: Any) -> Any:
+    if not isinstance(encoded, list):
+        return encoded
+    tag, *parts = encoded
+    if tag in ("array", "scalar"):
+        descr, shape, data = parts
+        dtype = np.lib.format.descr_to_dtype(_decode(descr))
+        array = np.frombuffer(data, dtype).reshape(shape).copy()
+        return array if tag == "array" else array[()]
+    parts = [_decode(part) for part in parts]
+    if tag in _COLLECTIONS:
+        return _COLLECTIONS[tag](parts)
+    if tag in _MAPPINGS:
+        return _MAPPINGS[tag](dict(zip(parts[::2], parts[1::2], strict=True)))
+    return _builder(tag)(*parts)
+
+
+def _builder(tag: str) -> Callable[..., Any]:
+    match tag:
+        case "int":
+            return int
+        case "complex":
+            return complex
+        case "defaultdict":
+            return lambda factory, items: defaultdict(_FACTORIES[factory], items)
+        case "defaultdict_accumulator" | "value_accumulator":
+            kind = getattr(import_module(_COFFEA), tag)
+            return lambda factory, content: kind(_FACTORIES[factory], content)
+        case "column_accumulator" | "dict_accumulator" | "list_accumulator" | "set_accumulator":
+            return getattr(import_module(_COFFEA), tag)
+        case "Hist" | "NamedHist" | "Histogram":
+            from hcol.engine.stored_histograms import build_histogram
+
+            return lambda description: build_histogram(tag, description)
+        case "Array":
+            return import_module("awkward").from_buffers
+    raise ValueError(f"it holds an unknown kind of value, {tag!r}")

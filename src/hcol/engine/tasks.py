@@ -1,0 +1,143 @@
+"""Running many tasks on Dask with few in flight, or in this process."""
+
+import queue
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from hcol.engine.cluster import GPU_RESOURCE
+from hcol.errors import HcolError
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+T = TypeVar("T")
+#: Called with the work done and the work in all.
+Progress = Callable[[int, int], None]
+
+_RECOUNT_SECONDS = 2.0
+
+
+def map_tasks(
+    function: Callable[[Any], T],
+    items: Iterable[Any],
+    *,
+    client: "Client | None",
+    progress: Progress | None = None,
+    device: str = "cpu",
+) -> list[T]:
+    """`[function(item) for item in items]`, on the workers of `client` if there is one.
+
+    `function` goes to each worker once. The first error ends the work and is raised as itself.
+    With the device "cuda", tasks run only on workers that own a GPU.
+
+    >>> map_tasks(abs, [-1, 2], client=None)
+    [1, 2]
+    """
+    items = list(items)
+    results: dict[int, T] = {}
+    report = progress or (lambda done, total: None)
+    report(0, len(items))
+    if client is None:
+        for index, item in enumerate(items):
+            results[index] = function(item)
+            report(len(results), len(items))
+    elif items:
+        from hcol.engine.worker_checks import check_workers
+
+        check_workers(client, device=device)
+        with task_window(client, function, device) as window:
+            for index, future in window.completed(enumerate(items)):
+                results[index] = result_of(future, f"task {index + 1} of {len(items)}")
+                report(len(results), len(items))
+    return [results[index] for index in range(len(items))]
+
+
+def result_of(future: "Future", what: str) -> Any:
+    from distributed import KilledWorker
+    from distributed.client import FutureCancelledError
+
+    try:
+        return future.result()
+    except KilledWorker:
+        raise HcolError(
+            f"{what} killed each worker that took it: it may need more memory than a worker has"
+        ) from None
+    except FutureCancelledError as error:
+        raise HcolError(
+            f"the cluster dropped {what} ({error.reason}): check the scheduler, then run again"
+        ) from None
+
+
+class _Sealed:
+    """Keeps Dask from searching an argument for tasks, keys and futures."""
+
+    def __init__(self, content: Any) -> None:
+        self.content = content
+
+
+def _call(name: str, sealed: _Sealed) -> Any:
+    from hcol.engine.shipping import call_shipped
+
+    return call_shipped(name, sealed.content)
+
+
+class TaskWindow:
+    """Calls one shipped function on many items, with a few tasks in flight for each thread."""
+
+    def __init__(self, client: "Client", name: str, device: str) -> None:
+        self._client, self._name = client, name
+        self._resources = {GPU_RESOURCE: 1} if device == "cuda" else None
+        self._threads, self._counted = 1, -_RECOUNT_SECONDS
+        self._submitted = 0
+        self.running: dict[Any, tuple[Any, Future]] = {}
+
+    @property
+    def threads(self) -> int:
+        """The cluster's size, which batch systems change during a run."""
+        if time.monotonic() - self._counted >= _RECOUNT_SECONDS:
+            self._threads = max(sum(self._client.nthreads().values()), 1)
+            self._counted = time.monotonic()
+        return self._threads
+
+    def completed(
+        self,
+        labelled: Iterable[tuple[Any, Any]],
+        on_submit: Callable[["Future"], None] | None = None,
+    ) -> Iterator[tuple[Any, "Future"]]:
+        """Run each (label, item), drawn only when there is room, and give futures as they end."""
+        ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for label, item in labelled:
+            self._submitted += 1
+            future = self._client.submit(
+                _call,
+                self._name,
+                _Sealed(item),
+                key=f"hcol-{self._name[-12:]}{self._submitted:020x}",
+                resources=self._resources,
+            )
+            self.running[future.key] = label, future
+            future.add_done_callback(lambda done: ended.put(done.key))
+            if on_submit:
+                on_submit(future)
+            # An adaptive cluster grows with the tasks that it sees waiting.
+            while len(self.running) >= 3 * self.threads + 2 or not ended.empty():
+                yield self.running.pop(ended.get())
+        while self.running:
+            yield self.running.pop(ended.get())
+
+
+@contextmanager
+def task_window(
+    client: "Client", function: Callable[[Any], Any], device: str = "cpu"
+) -> Iterator[TaskWindow]:
+    from hcol.engine.shipping import shipped
+
+    with shipped(client, function) as name:
+        window = TaskWindow(client, name, device)
+        try:
+            yield window
+        finally:
+            if window.running and client.status == "running":
+                client.cancel([future for _, future in window.running.values()])
