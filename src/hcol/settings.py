@@ -1,9 +1,18 @@
 """The base of every block of settings in a study file."""
 
 from difflib import get_close_matches
-from typing import Any
+from typing import Annotated, Any, get_args
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+
+
+class RelativeLocation(str):
+    """Marks a path, glob or URL, so that a study file's loader can anchor it to that file."""
+
+
+Location = Annotated[str, AfterValidator(RelativeLocation)]
+#: Lets a list of text be given as its one item.
+OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 
 
 class Settings(BaseModel):
@@ -13,9 +22,16 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _name_nearest_key(cls, values: Any) -> Any:
-        for key in values if isinstance(values, dict) else ():
+    def _check_keys(cls, values: Any) -> Any:
+        for key, value in values.items() if isinstance(values, dict) else ():
             if key not in cls.model_fields:
                 (nearest,) = get_close_matches(str(key), cls.model_fields, n=1, cutoff=0)
                 raise ValueError(f"unknown key {key!r}; the nearest valid key is {nearest!r}")
+            # pydantic would take true for the number 1.
+            if isinstance(value, bool) and not _admits_bool(cls.model_fields[key].annotation):
+                raise ValueError(f"{key} cannot be {str(value).lower()}")
         return values
+
+
+def _admits_bool(annotation: Any) -> bool:
+    return annotation is bool or any(map(_admits_bool, get_args(annotation)))

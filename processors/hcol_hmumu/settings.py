@@ -1,0 +1,84 @@
+"""Everything that the H → μμ study file can set. study.yaml holds the defaults."""
+
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from hcol.engine.study import StudySettings
+from hcol.engine.study_samples import Sample, SampleName, Simulation, without_removed
+from hcol.learn.settings import NetworkSettings, TreeSettings
+from hcol.settings import OneOrMore, Settings
+from hcol.simulate.settings import Detector
+from hcol.stats.peak_settings import PeakSettings
+from hcol_hmumu.features import FeatureSet
+from hcol_hmumu.selection_settings import ProcessorSettings
+
+Role = Literal["signal", "background", "data"]
+DiscriminatorName = Literal["bdt", "dnn", "disco_dnn", "disco_bdt"]
+
+
+class HmumuSample(Sample):
+    role: Role = Field(description="What the sample is in the training and the fit")
+    rate_uncertainty: float = Field(0, ge=0, lt=1, description="Relative, on the cross section")
+
+    @model_validator(mode="after")
+    def _can_be_normalised(self) -> Self:
+        if self.role == "data" and (self.is_generated or self.cross_section_pb):
+            raise ValueError("data need `files`, and have no cross section")
+        if self.role != "data" and self.files and self.cross_section_pb is None:
+            raise ValueError("a simulated sample given as `files` needs `cross_section_pb`")
+        return self
+
+
+class Training(Settings):
+    discriminators: Annotated[tuple[DiscriminatorName, ...], OneOrMore] = Field(
+        get_args(DiscriminatorName),
+        min_length=1,
+        description="Which to train; disco_ ones are decorrelated",
+    )
+    folds: int = Field(3, ge=2, le=20, description="Each is scored by models trained on the others")
+    max_events: int = Field(
+        2_000_000, ge=100, description="Of each class in one training, which bounds its memory"
+    )
+    seed: int = Field(0, ge=0, lt=2**31, description="Of the folds, the weights and the batches")
+    network: NetworkSettings = NetworkSettings()
+    trees: TreeSettings = TreeSettings()
+
+    def model_settings(self, name: DiscriminatorName) -> NetworkSettings | TreeSettings:
+        settings = self.trees if name.endswith("bdt") else self.network
+        return settings if name.startswith("disco") else settings.model_copy(update={"strength": 0})
+
+
+class Categories(Settings):
+    min_gain: float = Field(0.01, gt=0, description="Least relative gain in S/√B from a boundary")
+    min_effective_events: float = Field(
+        100, ge=1, description="Least (Σw)²/Σw² of the background in a category"
+    )
+
+
+class Independence(Settings):
+    permutations: int = Field(99, ge=1, le=10**5, description="For the p-value of R")
+    sample_size: int = Field(10_000, ge=10, description="Events in each sample of the √V test")
+    samples: int = Field(100, ge=2, le=10**5, description="How many such samples are drawn")
+
+
+class HmumuSettings(StudySettings, ProcessorSettings):
+    samples: Annotated[dict[SampleName, HmumuSample], BeforeValidator(without_removed)]
+    luminosity_fb: float = Field(137, gt=0, description="Integrated luminosity, in fb⁻¹")
+    luminosity_uncertainty: float = Field(0.016, ge=0, lt=1, description="Relative")
+    simulation: Simulation = Simulation()
+    detector: Detector = Detector()
+    features: Annotated[tuple[FeatureSet, ...], OneOrMore] = Field(
+        (), description="S, J or both; if empty, S, and J too if every sample has constituents"
+    )
+    training: Training = Training()
+    categories: Categories = Categories()
+    independence: Independence = Independence()
+    fit: PeakSettings = PeakSettings()
+
+    @model_validator(mode="after")
+    def _has_both_classes(self) -> Self:
+        for role in ("signal", "background"):
+            if not any(sample.role == role for sample in self.samples.values()):
+                raise ValueError(f"samples: none has the role {role}")
+        return self

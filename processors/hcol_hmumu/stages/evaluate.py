@@ -1,0 +1,86 @@
+"""Measure each discriminator's power, and its dependence on the mass, on events it never saw."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hcol.engine.skim_folders import open_skim
+from hcol.engine.stages import StageContext
+from hcol.engine.stages_skim import skimmed_samples
+from hcol.engine.tasks import map_tasks
+from hcol.files import write_json
+from hcol.stats.independence import independence_test
+from hcol.stats.roc import roc_curve
+from hcol_hmumu.settings import Independence
+from hcol_hmumu.stages.models import Models
+from hcol_hmumu.stages.scores import FOLDER
+from hcol_hmumu.stages.simulated import SimulatedEvents
+
+EVALUATION = "evaluation.json"
+_ROC_POINTS = 101
+
+
+@dataclass(frozen=True)
+class _Evaluator:
+    events: SimulatedEvents
+    settings: Independence
+
+    def __call__(self, label: str) -> dict[str, Any]:
+        signal, background = (
+            self.events.read(role, [label, "mass"]) for role in ("signal", "background")
+        )
+        roc = roc_curve(
+            np.concatenate([signal[label], background[label]]),
+            np.repeat([True, False], [len(signal[label]), len(background[label])]),
+            np.concatenate([signal["weight"], background["weight"]]),
+        )
+        grid = np.linspace(0, 1, _ROC_POINTS)
+        dependence = {
+            role: self._dependence(each[label], each["mass"], each["weight"])
+            for role, each in (("signal", signal), ("background", background))
+        }
+        return {
+            "auc": roc.auc,
+            "auc_error": roc.auc_error,
+            "dcor_signal": dependence["signal"]["dcor"],
+            "dcor_background": dependence["background"]["dcor"],
+            "dependence": dependence,
+            "roc": {
+                "signal_efficiency": grid.tolist(),
+                "background_efficiency": np.interp(
+                    grid, roc.signal_efficiency, roc.background_efficiency
+                ).tolist(),
+            },
+        }
+
+    def _dependence(self, score: np.ndarray, mass: np.ndarray, weight: np.ndarray) -> Any:
+        whole = independence_test(score, mass, weight, permutations=self.settings.permutations)
+        size, generator = min(self.settings.sample_size, len(score)), np.random.default_rng(0)
+        samples = (
+            generator.choice(len(score), size, replace=False) for _ in range(self.settings.samples)
+        )
+        statistics = [
+            independence_test(score[rows], mass[rows], weight[rows], permutations=0).statistic
+            for rows in samples
+        ]
+        return {
+            "dcor": whole.correlation,
+            "events": len(score),
+            "effective_events": whole.n,
+            "noise_floor": whole.noise_floor,
+            "p_value": whole.p_value,
+            "sample_size": size,
+            "sqrt_v_mean": float(np.mean(statistics)),
+            "sqrt_v_spread": float(np.std(statistics, ddof=1)),
+        }
+
+
+def evaluate(context: StageContext) -> None:
+    out = context.out
+    events = SimulatedEvents(open_skim(out / FOLDER).fileset(), skimmed_samples(out))
+    labels = [model.label for model in Models.load(out).models]
+    evaluator = _Evaluator(events, context.settings.independence)
+    rows = map_tasks(evaluator, labels, client=context.client(), progress=context.progress)
+    content = {"format_version": 1, "models": dict(zip(labels, rows, strict=True))}
+    write_json(context.output(EVALUATION), content)

@@ -1,0 +1,96 @@
+"""Build each discriminator's workspaces, and fit them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import hist
+import numpy as np
+
+from hcol.engine.stages import StageContext
+from hcol.engine.stored_outputs import load_output, save_output
+from hcol.engine.tasks import map_tasks
+from hcol.files import write_json
+from hcol.stats.fitting import fit as fit_workspace
+from hcol.stats.peak_search import PeakSearch, build_peak_search
+from hcol.stats.peak_settings import PeakSettings
+from hcol_hmumu.stages.fill import MASS_HISTOGRAMS
+
+FITS = "fits.json"
+CURVES = "histograms/curves.hcol"
+
+
+@dataclass(frozen=True)
+class _Fitter:
+    #: The samples of each role.
+    roles: dict[str, list[str]]
+    rates: dict[str, dict[str, float]]
+    settings: PeakSettings
+
+    def __call__(self, task: tuple[hist.Hist, dict[str, Path]]) -> tuple[Any, Any]:
+        histogram, paths = task
+        search = build_peak_search(
+            histogram, **self.roles, rates=self.rates, settings=self.settings
+        )
+        for kind, path in paths.items():
+            data, _, model = kind.partition("_")
+            write_json(path, getattr(getattr(search, data), model), indent=None)
+        known, floating = map(fit_workspace, search.expected)
+        row = {
+            "significance": known.significance,
+            "significance_floating": floating.significance,
+            "mu_error": known.mu_error,
+            "mu_error_floating": floating.mu_error,
+            "spurious_signal": search.spurious._asdict(),
+            "categories": self._categories(histogram),
+            "observed": _observed(search),
+            "notes": [*search.notes, *known.notes, *floating.notes],
+        }
+        return row, {"edges": search.edges, "curves": search.curves, "data": search.data}
+
+    def _categories(self, histogram: hist.Hist) -> list[dict[str, Any]]:
+        totals = histogram[:, "nominal", :, :: hist.sum]
+        simulated = self.roles["signal"] + self.roles["background"]
+        return [
+            {
+                "yields": {name: totals[name, category].value for name in simulated},
+                "errors": {
+                    name: float(np.sqrt(totals[name, category].variance)) for name in simulated
+                },
+            }
+            for category in range(len(totals.axes["category"]))
+        ]
+
+
+def _observed(search: PeakSearch) -> dict[str, float] | None:
+    if search.observed is None or search.blinded:
+        return None
+    result = fit_workspace(search.observed.floating)
+    return {"significance": result.significance, "mu": result.mu, "mu_error": result.mu_error}
+
+
+def fit(context: StageContext) -> None:
+    settings, histograms = context.settings, load_output(context.out / MASS_HISTOGRAMS)
+    roles = {
+        role: [name for name, sample in settings.samples.items() if sample.role == role]
+        for role in ("signal", "background", "data")
+    }
+    sizes = {
+        name: settings.samples[name].rate_uncertainty
+        for name in roles["signal"] + roles["background"]
+    }
+    rates = {f"rate_{name}": {name: size} for name, size in sizes.items() if size}
+    if settings.luminosity_uncertainty:
+        rates["luminosity"] = dict.fromkeys(sizes, settings.luminosity_uncertainty)
+
+    kinds = ["expected_known", "expected_floating"]
+    kinds += ["observed_known", "observed_floating"] if roles["data"] else []
+    tasks = [
+        (histogram, {kind: context.output(f"workspaces/{label}_{kind}.json") for kind in kinds})
+        for label, histogram in histograms.items()
+    ]
+    fitter = _Fitter(roles, rates, settings.fit)
+    results = map_tasks(fitter, tasks, client=context.client(), progress=context.progress)
+    rows, curves = (dict(zip(histograms, each, strict=True)) for each in zip(*results, strict=True))
+    write_json(context.output(FITS), {"format_version": 1, "models": rows})
+    save_output(context.output(CURVES), curves)

@@ -1,0 +1,65 @@
+"""The trained models of an output folder, and the folds that keep them from their own events."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from hcol.files import read_json, write_json
+from hcol.kernels.hashing import uniform
+from hcol.learn.labelled import Routing
+from hcol_hmumu.features import FEATURES
+
+MANIFEST = "models/models.json"
+
+
+@dataclass(frozen=True)
+class Folds:
+    count: int
+    seed: int
+
+    def of(self, event_hash: np.ndarray) -> np.ndarray:
+        return (uniform(event_hash, 2 * self.seed) * self.count).astype(np.int64)
+
+    def rank(self, event_hash: np.ndarray) -> np.ndarray:
+        """From 0 to 1 and independent of the fold: a cut on it takes a random share of events."""
+        return uniform(event_hash, 2 * self.seed + 1)
+
+
+@dataclass(frozen=True)
+class Model:
+    """One discriminator on one set of features. File `k` has never seen fold `k`."""
+
+    name: str
+    features: str
+    files: list[str]
+    sha256: list[str]
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}_{self.features}"
+
+
+@dataclass(frozen=True)
+class Models:
+    folds: Folds
+    models: list[Model]
+
+    def save(self, path: Path) -> None:
+        write_json(path, {"format_version": 1, **asdict(self)})
+
+    @classmethod
+    def load(cls, out: Path) -> "Models":
+        content = read_json(out / MANIFEST)
+        return cls(Folds(**content["folds"]), [Model(**model) for model in content["models"]])
+
+
+def input_columns(features: str) -> tuple[str, ...]:
+    """The columns of a model's input. Events with two jets use them all."""
+    return FEATURES[features][-1]
+
+
+def routing(features: str) -> Routing:
+    columns = input_columns(features)
+    inputs = [[columns.index(name) for name in names] for names in FEATURES[features]]
+    return Routing(columns.index("n_jets"), inputs)

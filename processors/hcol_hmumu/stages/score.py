@@ -1,0 +1,78 @@
+"""Score every skimmed event on the workers, by the model that never saw it."""
+
+from collections.abc import Collection
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import hist
+import numpy as np
+
+from hcol.columns.branches import Branches, Origin
+from hcol.engine.processor import ColumnProcessor, Processed
+from hcol.engine.skims import open_skim, skim
+from hcol.engine.stages import StageContext
+from hcol.engine.stages_skim import SKIM_FOLDER
+from hcol.engine.stored_outputs import save_output
+from hcol.errors import HcolError
+from hcol.learn.discriminators import signal_score
+from hcol_hmumu.stages.models import Models, input_columns
+from hcol_hmumu.stages.scores import FOLDER, HISTOGRAMS, SCORE_BINS, dataset_name, score_bin
+
+
+class ScoreProcessor(ColumnProcessor):
+    """Keeps each event's mass, weights and fold beside its scores, and histograms the scores."""
+
+    def __init__(self, out: Path, models: Models, device: str) -> None:
+        self.out, self.models, self.device = out, models, device
+
+    def fingerprint(self) -> Any:
+        return asdict(self.models)
+
+    def columns(self, available: Collection[str], origin: Origin) -> list[str]:
+        inputs = {name for model in self.models.models for name in input_columns(model.features)}
+        return [*_carried(available), *sorted(inputs)]
+
+    def process_branches(self, branches: Branches, *, keep_rows: bool = False) -> Processed:
+        table = {name: branches.flat(name) for name in _carried(branches.names)}
+        table["fold"] = folds = self.models.folds.of(table["event_hash"]).astype(np.int8)
+        histogram = hist.Hist(
+            hist.axis.StrCategory([model.label for model in self.models.models], name="model"),
+            hist.axis.Integer(0, self.models.folds.count, name="fold", flow=False),
+            hist.axis.Integer(0, SCORE_BINS, name="score_bin", flow=False),
+            storage=hist.storage.Weight(),
+        )
+        for model in self.models.models:
+            columns = [branches.flat(name) for name in input_columns(model.features)]
+            inputs = np.stack(columns, axis=1, dtype=np.float32)
+            table[model.label] = scores = np.empty(len(branches), np.float32)
+            for fold, file in enumerate(model.files):
+                rows = folds == fold
+                scores[rows] = signal_score(self.out / file, inputs[rows], self.device)
+            if unscored := np.isnan(scores).sum():
+                raise HcolError(
+                    f"{model.label} gives NaN for {unscored} events of {branches.origin.dataset}: "
+                    "its training diverged, so lower the learning rate"
+                )
+            histogram.fill(model.label, folds, score_bin(scores), weight=table["weight"])
+        return Processed({"scores": histogram}, {"events": table})
+
+
+def _carried(available: Collection[str]) -> list[str]:
+    return ["mass", "event_hash", *(name for name in available if name.startswith("weight"))]
+
+
+def score(context: StageContext) -> None:
+    skimmed, folder = open_skim(context.out / SKIM_FOLDER), context.out / FOLDER
+    fileset = {
+        dataset_name(sample, table): files
+        for table in skimmed.tables
+        for sample, files in skimmed.fileset(table).items()
+    }
+    processor = ScoreProcessor(context.out, Models.load(context.out), context.execution.device)
+    output = skim(
+        processor, fileset, folder, client=context.client(), progress=context.progress
+    ).output
+    context.watch([folder / "summary.json", *folder.glob("**/*.parquet")])
+    nominal = {sample: output[dataset_name(sample)]["scores"] for sample in skimmed.fileset()}
+    save_output(context.output(HISTOGRAMS), nominal)

@@ -1,0 +1,36 @@
+"""Reading a skim's simulated events into memory, weighted as training and evaluation need them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from hcol.engine.stages_skim import SkimmedSample
+
+
+@dataclass(frozen=True)
+class SimulatedEvents:
+    files: Mapping[str, Sequence[str]]
+    samples: Mapping[str, SkimmedSample]
+
+    def count(self, role: str) -> int:
+        return sum(each.events_selected for each in self.samples.values() if each.role == role)
+
+    def read(
+        self,
+        role: str,
+        columns: Sequence[str],
+        keep: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> dict[str, np.ndarray]:
+        """Columns and `weight`, absolute and per fb⁻¹, of the events whose hash passes `keep`."""
+        parts: dict[str, list[np.ndarray]] = {name: [] for name in (*columns, "weight")}
+        for name, sample in self.samples.items():
+            for path in self.files[name] if sample.role == role else ():
+                with pq.ParquetFile(path) as file:
+                    table = file.read([*{*parts, "event_hash"}], use_threads=False)
+                rows = keep(table["event_hash"].to_numpy()) if keep else slice(None)
+                for column, values in parts.items():
+                    values.append(table[column].to_numpy()[rows])
+                parts["weight"][-1] = np.abs(parts["weight"][-1], dtype=float) * sample.scale()
+        return {column: np.concatenate(parts.pop(column)) for column in list(parts)}

@@ -1,0 +1,18 @@
+"""Select events from every sample."""
+
+from typing import Any
+
+from hcol.engine.stages import StageContext
+from hcol.engine.stages_skim import skim_samples
+from hcol_hmumu.processor import HmumuProcessor
+
+
+def make_processor(settings: Any, device: str) -> HmumuProcessor:
+    features = "J" if "J" in settings.features else "S" if settings.features else "auto"
+    return HmumuProcessor(
+        settings.selection, settings.branches, settings.corrections, features, device
+    )
+
+
+def skim(context: StageContext) -> None:
+    skim_samples(context, make_processor(context.settings, context.execution.device))

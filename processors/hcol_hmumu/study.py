@@ -1,0 +1,90 @@
+"""The H → μμ study's stages. Light to import: each stage's module loads only if it has to run."""
+
+from pathlib import Path
+from typing import Any
+
+from hcol.engine.study import Stage, Study
+from hcol_hmumu.settings import HmumuSettings
+
+_STAGES = "hcol_hmumu.stages"
+
+
+def headline(results: dict[str, Any]) -> list[list[str]]:
+    """The table that ends a run and opens the report."""
+    columns = {
+        "auc": ("AUC", "{:.3f}"),
+        "dcor_signal": ("R signal", "{:.3f}"),
+        "dcor_background": ("R backgr.", "{:.3f}"),
+        "significance": ("Z known", "{:.2f}σ"),
+        "significance_floating": ("Z floating", "{:.2f}σ"),
+    }
+    return [
+        ["Model", "Inputs", *(title for title, _ in columns.values())],
+        *(
+            [
+                row["name"],
+                row["features"],
+                *(form.format(row[key]) for key, (_, form) in columns.items()),
+            ]
+            for row in results["discriminators"]
+        ),
+    ]
+
+
+STUDY = Study(
+    settings=HmumuSettings,
+    defaults=Path(__file__).with_name("study.yaml"),
+    processor=f"{_STAGES}.skim:make_processor",
+    headline=headline,
+    variants=(("S features", ("features=[S]",)), ("J features", ("features=[J]",))),
+    stages=(
+        Stage(
+            "simulate",
+            "hcol.engine.stages_simulate:simulate",
+            settings=("samples", "simulation", "detector"),
+        ),
+        Stage(
+            "skim",
+            f"{_STAGES}.skim:skim",
+            settings=("samples", "selection", "branches", "corrections", "features"),
+            after=("simulate",),
+            inputs="hcol.engine.stages_skim:given_files",
+        ),
+        Stage(
+            "train", f"{_STAGES}.train:train", settings=("features", "training"), after=("skim",)
+        ),
+        Stage(
+            "score", f"{_STAGES}.score:score", settings=("corrections",), after=("skim", "train")
+        ),
+        Stage(
+            "evaluate",
+            f"{_STAGES}.evaluate:evaluate",
+            settings=("independence",),
+            after=("skim", "train", "score"),
+        ),
+        Stage(
+            "categorise",
+            f"{_STAGES}.categorise:categorise",
+            settings=("categories",),
+            after=("skim", "train", "score"),
+        ),
+        Stage(
+            "fill",
+            f"{_STAGES}.fill:fill",
+            settings=("selection", "corrections", "luminosity_fb"),
+            after=("skim", "score", "categorise"),
+        ),
+        Stage(
+            "fit",
+            f"{_STAGES}.fit:fit",
+            settings=("samples", "luminosity_uncertainty", "fit"),
+            after=("fill",),
+        ),
+        Stage(
+            "report",
+            f"{_STAGES}.report:report",
+            settings=tuple(HmumuSettings.model_fields),
+            after=("skim", "train", "evaluate", "categorise", "fill", "fit"),
+        ),
+    ),
+)

@@ -1,0 +1,116 @@
+# H → μμ from gluon fusion at 13 TeV. Run it with `hcol run THIS_FILE`.
+# Momenta and masses are in GeV. A key that you leave out keeps the value shown here, and paths
+# are relative to this file. docs/settings.md lists every setting.
+study: hmumu
+
+luminosity_fb: 137
+luminosity_uncertainty: 0.016
+
+# Your `samples` take the place of all of these. To use your own NanoAOD, PFNano or Delphes files:
+#   DY: {role: background, files: [dy/*.root], cross_section_pb: 6077}
+#   Run2018: {role: data, files: [data.json]}
+samples:
+  ggH:
+    role: signal
+    cross_section_pb: 1.05710e-2  # 48.58 pb × 2.176e-4
+    rate_uncertainty: 0.05
+    events: 90_000
+    generator:
+      pythia: ["HiggsSM:gg2H = on", "25:onMode = off", "25:onIfMatch = 13 -13"]
+  VBF:
+    role: signal
+    cross_section_pb: 8.2296e-4  # 3.782 pb × 2.176e-4
+    rate_uncertainty: 0.02
+    events: 10_000
+    generator:
+      pythia:
+        - "HiggsSM:ff2Hff(t:ZZ) = on"
+        - "HiggsSM:ff2Hff(t:WW) = on"
+        - "25:onMode = off"
+        - "25:onIfMatch = 13 -13"
+  DY:
+    role: background  # with no cross_section_pb, the generator's is used
+    rate_uncertainty: 0.05
+    events: 120_000
+    generator:
+      pythia:
+        - "WeakSingleBoson:ffbar2gmZ = on"
+        - "23:onMode = off"
+        - "23:onIfAny = 13"
+        - "PhaseSpace:mHatMin = 104"
+        - "PhaseSpace:mHatMax = 300"
+      # These, and the mass range above, stay wider than the selection, or its edges are depleted.
+      lepton_filter: {pdg: 13, min_pt: 18, max_eta: 2.41, pair_mass: [105, 158]}
+  tt:
+    role: background
+    cross_section_pb: 9.722  # 832 pb × 0.1081²
+    rate_uncertainty: 0.06
+    events: 20_000
+    generator:
+      pythia: ["Top:gg2ttbar = on", "Top:qqbar2ttbar = on", "24:onMode = off", "24:onIfAny = 13"]
+
+simulation:
+  seed: 1
+  scale: 1  # multiplies every sample's `events`
+  shard_events: 10_000
+  pythia:  # these follow every sample's own commands
+    - "Beams:eCM = 13000"
+    - "25:m0 = 125"
+    - "ParticleDecays:limitTau0 = on"
+    - "Check:event = off"
+  multiparton_interactions: false  # eight times slower when on
+
+selection:
+  muon_pt: 20
+  muon_eta: 2.4
+  jet_pt: 25
+  jet_eta: 4.7
+  b_tag: 0.2783  # DeepJet's medium working point in 2018
+  mass_window: [110, 150]
+  mass_bin_width: 0.05
+
+# NanoAOD's branch names vary with the era.
+branches:
+  b_tag: Jet_btagDeepFlavB
+
+corrections:
+  lumi_mask: null  # certified luminosity sections, as JSON
+  triggers: []  # such as [HLT_IsoMu24]
+  scale_factors: {}  # from correctionlib files; see docs/selection.md
+  weight_variations: {}  # such as {isr: {up: "PSWeight[0]", down: "PSWeight[2]"}}
+  shifts: {}  # such as {jet_scale: {objects: jet, size: 0.03}}
+
+# S: kinematics. J: jet substructure as well. Empty: S, and J too if every sample has constituents.
+features: []
+
+training:
+  discriminators: [bdt, dnn, disco_dnn, disco_bdt]
+  folds: 3  # every event is scored by a model that was trained on the other folds
+  seed: 0
+  network: {hidden: [64, 64], epochs: 30, batch_size: 8192, learning_rate: 0.01, strength: 0.8}
+  trees: {trees: 150, leaves: 16, learning_rate: 0.1, strength: 5}
+
+categories:
+  min_gain: 0.01  # a boundary must raise S/√B by this fraction
+  min_effective_events: 100  # of simulated background in each category
+
+fit:
+  blinded: true  # real data near the peak stay out of every result
+
+# --preset lays one of these over the rest of this file, and --set goes over both.
+presets:
+  smoke:
+    simulation: {scale: 0.01}
+    training:
+      folds: 2
+      network: {hidden: [16], epochs: 10}
+      trees: {trees: 10, leaves: 4}
+    categories: {min_effective_events: 30}
+    independence: {permutations: 9, samples: 3}
+  quick: {}
+  full:
+    simulation: {scale: 20, multiparton_interactions: true}
+    training:
+      network: {hidden: [128, 128, 128], epochs: 60, batch_size: 14_000}
+      trees: {trees: 1000, leaves: 32, min_leaf_fraction: 0.001}
+    independence: {permutations: 999, samples: 1000}

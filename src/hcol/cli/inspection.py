@@ -1,0 +1,37 @@
+"""`hcol inspect`: what one file holds, and which studies it can feed."""
+
+from argparse import Namespace
+from pkgutil import resolve_name
+
+from hcol.engine.inspection import inspect_file, problems_with
+from hcol.engine.study import find_study, study_names
+from hcol.engine.study_file import load_study
+
+
+def inspect(options: Namespace) -> None:
+    facts = inspect_file(options.file)
+    lines = {
+        "File": facts.path,
+        "Format": facts.format + (f" {facts.tree}" if facts.tree else ""),
+        "Events": f"{facts.events:,}",
+        "Branches": f"{len(facts.branches):,}",
+        "Sum of weights": "none: no generator weight, as in data",
+    }
+    if facts.weight_branch:
+        lines["Sum of weights"] = f"{facts.sum_weights:,.8g} ({facts.weight_branch})"
+    if facts.runs_sum_weights is not None:
+        count = (
+            "an unknown number of"
+            if facts.runs_event_count is None
+            else f"{facts.runs_event_count:,}"
+        )
+        lines["Runs tree"] = f"{facts.runs_sum_weights:,.8g} for {count} events"
+    for name in study_names():
+        for variant, overrides in find_study(name).variants:
+            study, settings = load_study(name, overrides=overrides)
+            problems = problems_with(resolve_name(study.processor)(settings, "cpu"), options.file)
+            reasons = "; ".join(problem.removeprefix(f"{facts.path}: ") for problem in problems)
+            lines[f"{name} {variant}".strip()] = f"no: {reasons}" if problems else "yes"
+    width = max(map(len, lines))
+    for title, text in lines.items():
+        print(f"{title:<{width}}  {text}")

@@ -1,0 +1,104 @@
+"""The command line's grammar. It imports nothing heavy, so that `--help` is instant."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from pkgutil import resolve_name
+
+import hcol
+from hcol.errors import HcolError
+
+_STUDY_HELP = "an installed study, such as hmumu, or a YAML study file"
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        resolve_name(f"hcol.cli.{options.command}")(options)
+    except (HcolError, OSError) as error:
+        print(f"hcol: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("hcol: interrupted; the same command resumes", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="hcol", description="A high-performance columnar engine for collider physics."
+    )
+    parser.add_argument("--version", action="version", version=f"hcol {hcol.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, function: str, summary: str) -> argparse.ArgumentParser:
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        subparser.set_defaults(command=function)
+        return subparser
+
+    run = command("run", "studies:run", "Run a study, repeating only what has changed")
+    _add_study_options(run)
+    _add_reading_options(run)
+    run.add_argument("--until", metavar="STAGE", help="run this stage and those that it needs")
+
+    skim = command("skim", "studies:skim", "Select events from files and write them as Parquet")
+    _add_study_options(skim)
+    _add_reading_options(skim)
+    skim.add_argument("files", nargs="+", metavar="FILE", help="path, glob, folder, URL or fileset")
+
+    simulate = command("simulate", "studies:simulate", "Generate a study's samples")
+    _add_study_options(simulate)
+    simulate.set_defaults(chunk_size=None, skip_bad_files=False)
+
+    init = command("init", "studies:init", "Print a commented study file to edit")
+    init.add_argument("study", metavar="STUDY", help="an installed study, such as hmumu")
+
+    inspect = command(
+        "inspect", "inspection:inspect", "Show what a file holds and what it can feed"
+    )
+    inspect.add_argument("file", metavar="FILE")
+
+    fit = command("fit", "fitting:fit", "Fit a pyhf workspace")
+    fit.add_argument("workspace", type=Path, metavar="WORKSPACE.json")
+    return parser
+
+
+def _add_study_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("study", metavar="STUDY", help=_STUDY_HELP)
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="the output folder (default: out/<study's name>)"
+    )
+    parser.add_argument("--preset", default="quick", help="smoke, quick (the default) or full")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        dest="overrides",
+        metavar="KEY=VALUE",
+        help="change a setting, as in selection.mass_window=[50,200]; may be repeated",
+    )
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument(
+        "--workers",
+        type=lambda text: _count(text, least=0),
+        metavar="N",
+        help="local Dask workers (default: one per core); 0 runs in this process",
+    )
+    where.add_argument("--scheduler", metavar="ADDRESS", help="use this Dask cluster")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+
+
+def _add_reading_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--chunk-size", type=lambda text: _count(text, least=1), metavar="N", help="events per task"
+    )
+    parser.add_argument(
+        "--skip-bad-files", action="store_true", help="list unreadable files as lost, and go on"
+    )
+
+
+def _count(text: str, least: int) -> int:
+    if not text.isdecimal() or int(text) < least:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least {least}")
+    return int(text)

@@ -1,0 +1,74 @@
+"""The commands that take a study: run, simulate, skim and init."""
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+from pkgutil import resolve_name
+
+from dask.system import CPU_COUNT
+
+import hcol
+from hcol.cli.display import print_table, stage_bars
+from hcol.engine.filesets import load_fileset
+from hcol.engine.skim_folders import open_skim
+from hcol.engine.stages import Execution, run_study
+from hcol.engine.study import Study, StudySettings, find_study
+from hcol.engine.study_file import load_study
+from hcol.files import read_json
+from hcol.kernels.device import require_device
+
+
+def run(options: Namespace) -> None:
+    study, settings, out, execution = _prepare(options)
+    with stage_bars() as bars:
+        run_study(study, settings, out, execution, bars, options.until)
+    if options.until not in (None, study.stages[-1].name):
+        print(f"Output: {out}")
+        return
+    if study.headline:
+        results = read_json(out / "results.json")
+        print_table(study.headline(results))
+    print(f"Report: {out / 'report.html'}" if (out / "report.html").exists() else f"Output: {out}")
+
+
+def simulate(options: Namespace) -> None:
+    run(Namespace(**vars(options), until="simulate"))
+
+
+def skim(options: Namespace) -> None:
+    study, settings, out, execution = _prepare(options)
+    fileset = load_fileset(options.files)
+    processor = resolve_name(study.processor)(settings, execution.device)
+    with stage_bars() as bars, execution.connect() as client:
+        progress = bars.start("skim")
+        hcol.skim(processor, fileset, out, client=client, progress=progress, **execution.options())
+        bars.finish("skim", reused=False)
+    summary = open_skim(out).summary
+    cuts = summary["cutflow"].items()
+    rows = [[cut, f"{left['events']:,}", f"{left['weight']:.6g}"] for cut, left in cuts]
+    print_table([["Cut", "Events", "Sum of weights"], *rows])
+    for lost in summary["failed_files"]:
+        print(f"hcol: skipped {lost['path']}: {lost['reason']}", file=sys.stderr)
+    print(
+        f"Selected {summary['events_selected']:,} of {summary['events_read']:,} events into {out}"
+    )
+
+
+def init(options: Namespace) -> None:
+    # As bytes, since a study file is UTF-8 whatever the terminal is.
+    sys.stdout.buffer.write(find_study(options.study).defaults.read_bytes())
+
+
+def _prepare(options: Namespace) -> tuple[Study, StudySettings, Path, Execution]:
+    study, settings = load_study(options.study, options.preset, options.overrides)
+    if options.device != "cpu" and not options.scheduler:
+        require_device(options.device)
+    execution = Execution(
+        CPU_COUNT if options.workers is None else options.workers,
+        options.scheduler,
+        options.device,
+        options.chunk_size,
+        options.skip_bad_files,
+    )
+    out = options.out or Path("out") / Path(options.study).stem
+    return study, settings, out.absolute(), execution

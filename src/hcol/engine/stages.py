@@ -1,0 +1,132 @@
+"""Running a study's stages in order, repeating only those whose fingerprint changed."""
+
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from pkgutil import resolve_name
+from types import SimpleNamespace
+from typing import Any, Protocol
+
+from hcol.engine.cluster import connect
+from hcol.engine.fingerprints import code_fingerprint, fingerprint
+from hcol.engine.locks import lock_folder
+from hcol.engine.stages_store import StageRecord
+from hcol.engine.study import Stage, Study, StudySettings
+from hcol.engine.tasks import Progress
+from hcol.errors import InputError
+
+
+@dataclass(frozen=True)
+class Execution:
+    """How to run, as opposed to what: nothing here changes a result beyond rounding."""
+
+    workers: int = 0
+    scheduler: str | None = None
+    device: str = "cpu"
+    chunk_size: int | None = None
+    skip_bad_files: bool = False
+
+    def connect(self) -> Any:
+        return connect(self.workers, self.scheduler, self.device)
+
+    def options(self) -> dict[str, Any]:
+        """Keyword arguments for `hcol.run` and `hcol.skim` on users' files."""
+        return {"chunk_size": self.chunk_size, "skip_bad_files": self.skip_bad_files}
+
+
+class Observer(Protocol):
+    """Is told how the stages are getting on."""
+
+    def start(self, stage: str) -> Progress: ...
+
+    def finish(self, stage: str, *, reused: bool) -> None: ...
+
+
+@dataclass
+class StageContext:
+    """What a stage works with."""
+
+    study: Study
+    #: The settings that the stage declared, as attributes.
+    settings: Any
+    out: Path
+    execution: Execution
+    #: Gives the Dask client, starting it on first use; None means this process.
+    client: Callable[[], Any]
+    progress: Progress
+    #: A fingerprint of the earlier stages' files that it reads.
+    upstream: str
+    _record: StageRecord
+    #: Set it to have the stage tried again by the next run, as after skipping a file.
+    incomplete: bool = False
+
+    def outputs(self, names: Iterable[str]) -> list[Path]:
+        """Claim the files, relative to `out`, that this stage is about to write.
+
+        One that exists is left from an earlier run of the stage, so a name made of a fingerprint
+        can be reused. Those not claimed again are removed when the stage ends.
+        """
+        return self._record.claim(list(names))
+
+    def output(self, name: str) -> Path:
+        return self.outputs([name])[0]
+
+    def watch(self, paths: Iterable[Path]) -> None:
+        """Have the stage repeated if these files, which something else manages, go missing."""
+        self._record.watch(list(paths))
+
+
+def run_study(
+    study: Study,
+    settings: StudySettings,
+    out: Path,
+    execution: Execution,
+    observer: Observer,
+    until: str | None = None,
+) -> None:
+    """Bring `out` up to date, as far as the stage `until` and no further than it needs."""
+    out = out.absolute()
+    stages = _needed(study, until)
+    inputs = {stage.name: _outside_inputs(stage, settings) for stage in stages}
+    with ExitStack() as stack:
+        stack.enter_context(lock_folder(out))
+        client = cache(lambda: stack.enter_context(execution.connect()))
+        results: dict[str, Any] = {}
+        for stage in stages:
+            declared = _declared(stage, settings)
+            upstream = fingerprint([results[name] for name in stage.after])
+            code = code_fingerprint(stage.function.partition(":")[0])
+            key = fingerprint(vars(declared), inputs[stage.name], upstream, code)
+            record = StageRecord(out, stage.name)
+            reused = record.is_current(key)
+            if not reused:
+                progress = observer.start(stage.name)
+                context = StageContext(
+                    study, declared, out, execution, client, progress, upstream, record
+                )
+                record.begin()
+                resolve_name(stage.function)(context)
+                record.finish(None if context.incomplete else key)
+            observer.finish(stage.name, reused=reused)
+            results[stage.name] = [key, record.sizes]
+
+
+def _needed(study: Study, until: str | None) -> list[Stage]:
+    names = [stage.name for stage in study.stages]
+    if until is not None and until not in names:
+        raise InputError(f"no stage named {until!r}; the stages are {', '.join(names)}")
+    wanted = {until} if until else {stage.name for stage in study.stages if not stage.optional}
+    for stage in reversed(study.stages):
+        if stage.name in wanted:
+            wanted.update(stage.after)
+    return [stage for stage in study.stages if stage.name in wanted]
+
+
+def _declared(stage: Stage, settings: StudySettings) -> SimpleNamespace:
+    return SimpleNamespace(**{name: getattr(settings, name) for name in stage.settings})
+
+
+def _outside_inputs(stage: Stage, settings: StudySettings) -> Any:
+    return resolve_name(stage.inputs)(_declared(stage, settings)) if stage.inputs else None

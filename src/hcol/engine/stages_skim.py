@@ -1,0 +1,88 @@
+"""The stage that skims a study's samples and works out what each event stands for."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from hcol.engine.filesets import Dataset, Fileset, load_fileset
+from hcol.engine.fingerprints import input_fingerprint
+from hcol.engine.stages import StageContext
+from hcol.engine.study_samples import MANIFEST
+from hcol.errors import InputError
+from hcol.files import read_json, write_json
+
+SKIM_FOLDER = "skim"
+_NORMALISATION = "normalisation.json"
+
+
+@dataclass(frozen=True)
+class SkimmedSample:
+    role: str
+    #: None for data.
+    cross_section_pb: float | None
+    #: Turns a raw weight into events per fb⁻¹; None for data.
+    scale_per_fb: float | None
+    events_selected: int
+
+    def scale(self, luminosity_fb: float = 1.0) -> float:
+        return 1.0 if self.scale_per_fb is None else self.scale_per_fb * luminosity_fb
+
+
+def given_files(settings: Any) -> Any:
+    """Identifies the users' files, so that the skim is repeated when one changes."""
+    given = _fileset(settings.samples, {})
+    return input_fingerprint(given) if given else None
+
+
+def skim_samples(context: StageContext, processor: Any) -> None:
+    """Skim `settings.samples` into `skim/`. A sample's `role` may be "data"."""
+    from hcol.engine.skims import open_skim, skim
+
+    samples, out = context.settings.samples, context.out
+    generated = read_json(out / MANIFEST)["samples"]
+    made = {name: [out / file for file in sample["files"]] for name, sample in generated.items()}
+    fileset = _fileset(samples, made)
+    options = context.execution.options()
+    folder = out / SKIM_FOLDER
+    skim(processor, fileset, folder, client=context.client(), progress=context.progress, **options)
+    summary = open_skim(folder).summary
+    context.watch([folder / "summary.json", *folder.glob("**/*.parquet")])
+    context.incomplete = bool(summary["failed_files"])
+    described = {
+        name: asdict(_normalise(name, sample, summary["datasets"][name], generated.get(name, {})))
+        for name, sample in samples.items()
+    }
+    write_json(context.output(_NORMALISATION), {"format_version": 1, "samples": described})
+
+
+def skimmed_samples(out: Path) -> dict[str, SkimmedSample]:
+    samples = read_json(out / _NORMALISATION)["samples"]
+    return {name: SkimmedSample(**sample) for name, sample in samples.items()}
+
+
+def _fileset(samples: Mapping[str, Any], generated: Mapping[str, list[Path]]) -> Fileset:
+    fileset = {}
+    for name, sample in samples.items():
+        if listed := sample.files or generated.get(name):
+            files = [file for dataset in load_fileset(listed).values() for file in dataset.files]
+            fileset[name] = Dataset(tuple(files), {"is_data": sample.role == "data"})
+    return fileset
+
+
+def _normalise(name: str, sample: Any, summary: Any, generated: Any) -> SkimmedSample:
+    from hcol.engine.normalisation import scale_factor
+
+    if sample.role == "data":
+        return SkimmedSample(sample.role, None, None, summary["events_selected"])
+    cross_section = sample.cross_section_pb or generated.get("cross_section_pb")
+    if cross_section is None:
+        raise InputError(f"samples.{name}.cross_section_pb is needed: its files state none")
+    scale = scale_factor(
+        summary,
+        name=name,
+        cross_section_pb=cross_section,
+        luminosity_fb=1.0,
+        source=sample.sum_weights,
+    )
+    return SkimmedSample(sample.role, cross_section, scale, summary["events_selected"])

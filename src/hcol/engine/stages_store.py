@@ -1,0 +1,72 @@
+"""The record, in an output folder, of which stages are complete and which files are hcol's."""
+
+from pathlib import Path
+from typing import Any
+
+from hcol.errors import InputError
+from hcol.files import read_json, write_json
+
+FORMAT_VERSION = 1
+
+
+class StageRecord:
+    """One stage's fingerprint and files. A file is claimed before it is written."""
+
+    def __init__(self, out: Path, stage: str) -> None:
+        self._out = out
+        self._path = out / ".hcol" / "stages" / f"{stage}.json"
+        stored = read_json(self._path) if self._path.exists() else {}
+        if stored.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
+            raise InputError(f"{out} was written by a later hcol: upgrade, or use another folder")
+        self._fingerprint: str | None = stored.get("fingerprint")
+        self._owned: set[str] = set(stored.get("owned", ()))
+        self._claimed: set[str] = set()
+        #: Of every file that the completed stage consists of.
+        self.sizes: dict[str, int] = stored.get("sizes", {})
+
+    def is_current(self, fingerprint: str) -> bool:
+        return self._fingerprint == fingerprint and not self._damaged()
+
+    def begin(self) -> None:
+        for name in self._owned.intersection(self._damaged()):
+            (self._out / name).unlink(missing_ok=True)
+        self._fingerprint, self.sizes = None, {}
+        self._save()
+
+    def claim(self, names: list[str]) -> list[Path]:
+        paths = [self._out / name for name in names]
+        for name, path in zip(names, paths, strict=True):
+            if name not in self._owned and path.exists():
+                raise InputError(f"{path} was not written by hcol: move it, or use another --out")
+        self._claimed.update(names)
+        self._owned.update(names)
+        self._save()
+        return paths
+
+    def watch(self, paths: list[Path]) -> None:
+        self.sizes |= {str(path.relative_to(self._out)): path.stat().st_size for path in paths}
+
+    def finish(self, fingerprint: str | None) -> None:
+        """Drop the files of earlier settings, and mark the stage complete."""
+        for name in self._owned - self._claimed:
+            (self._out / name).unlink(missing_ok=True)
+        self._owned = self._claimed
+        self.watch([self._out / name for name in sorted(self._claimed)])
+        self._fingerprint = fingerprint
+        self._save()
+
+    def _damaged(self) -> list[str]:
+        return [
+            name
+            for name, size in self.sizes.items()
+            if not (self._out / name).exists() or (self._out / name).stat().st_size != size
+        ]
+
+    def _save(self) -> None:
+        content: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "fingerprint": self._fingerprint,
+            "owned": sorted(self._owned),
+            "sizes": self.sizes,
+        }
+        write_json(self._path, content)

@@ -1,0 +1,106 @@
+"""From a study's name or file, a preset and `--set`, to checked settings."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from hcol.engine.study import Study, StudySettings, find_study
+from hcol.engine.study_yaml import MAX_BYTES, parse_yaml
+from hcol.errors import InputError
+from hcol.settings import RelativeLocation
+
+DEFAULT_PRESET = "quick"
+
+
+def load_study(
+    name_or_path: str | Path, preset: str = DEFAULT_PRESET, overrides: Sequence[str] = ()
+) -> tuple[Study, StudySettings]:
+    """The study, and its defaults overlaid by the file, the preset and each `KEY=VALUE` in turn.
+
+    Paths in the file are relative to it; those in `overrides`, to the working directory.
+    """
+    path = Path(name_or_path)
+    is_file = path.suffix.lower() in (".yaml", ".yml") or path.is_file()
+    own = _read(path) if is_file else {"study": str(name_or_path)}
+    if not isinstance(own.get("study"), str):
+        raise InputError(f"{path} must name its study, as in `study: hmumu`")
+    study = find_study(own["study"])
+
+    document = _read(study.defaults)
+    if "samples" in own:  # a user's samples take the place of ours, never join them
+        document.pop("samples", None)
+    document = _overlay(document, own)
+    presets = document.pop("presets", None) or {DEFAULT_PRESET: {}}
+    if not isinstance(presets, dict) or not isinstance(presets.get(preset), dict):
+        raise InputError(f"no preset {preset!r} in {name_or_path}; it has {list(presets)}")
+    document = _overlay(document, presets[preset])
+    typed_keys = []
+    for override in overrides:
+        keys, layer = _parse_override(override)
+        typed_keys.append(keys)
+        document = _overlay(document, layer)
+
+    try:
+        settings = study.settings.model_validate(document)
+    except ValidationError as error:
+        raise InputError(f"{name_or_path}: {_describe(error)}") from None
+    folder = path.parent if is_file else study.defaults.parent
+    return study, _anchor(settings, (), folder, typed_keys)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            document = parse_yaml(file.read(MAX_BYTES + 1), str(path))
+    except OSError as error:
+        raise InputError(f"cannot read the study file {path}: {error.strerror}") from error
+    if not isinstance(document, dict):
+        raise InputError(f"{path} must hold `key: value` lines; `hcol init STUDY` prints a start")
+    return document
+
+
+def _parse_override(override: str) -> tuple[tuple[str, ...], dict[str, Any]]:
+    name, equals, text = override.partition("=")
+    keys = tuple(name.strip().split("."))
+    if not equals or not all(keys):
+        raise InputError(f"--set {override!r} is not KEY=VALUE, as in selection.muon_pt=25")
+    layer = parse_yaml(text, f"--set {name}")
+    for key in reversed(keys):
+        layer = {key: layer}
+    return keys, layer
+
+
+def _overlay(base: Any, layer: Any) -> Any:
+    """Mappings merge key by key; any other value replaces what was there."""
+    if not (isinstance(base, dict) and isinstance(layer, dict)):
+        return layer
+    return base | {key: _overlay(base.get(key), value) for key, value in layer.items()}
+
+
+def _describe(error: ValidationError) -> str:
+    problems = []
+    for problem in error.errors():
+        message = problem["msg"].removeprefix("Value error, ")
+        if not isinstance(problem["input"], dict):
+            message += f" (got {problem['input']!r:.60})"
+        problems.append(": ".join(filter(None, [".".join(map(str, problem["loc"])), message])))
+    return "; ".join(problems)
+
+
+def _anchor(value: Any, keys: tuple[str, ...], folder: Path, typed: list[tuple[str, ...]]) -> Any:
+    """`value` with every path in it made absolute."""
+    if keys in typed:
+        folder = Path()
+    if isinstance(value, BaseModel):
+        return value.model_copy(update=_anchor(dict(value), keys, folder, typed))
+    if isinstance(value, dict):
+        return {key: _anchor(item, (*keys, key), folder, typed) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_anchor(item, keys, folder, typed) for item in value)
+    if isinstance(value, Path):
+        return (folder / value.expanduser()).absolute()
+    if isinstance(value, RelativeLocation) and "://" not in value:
+        return str(_anchor(Path(value), keys, folder, typed))
+    return value

@@ -1,0 +1,66 @@
+"""Dense networks over flat features, one for each kind of event."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import nn
+
+#: Standardised inputs beyond this are compressed, so that one wild value cannot decide a score.
+_TAIL_SCALE = 2.0
+
+
+class RoutedNetwork(nn.Module):
+    """Sends each event to the network for its kind, and gives one logit per event.
+
+    Column `route` of the input holds the kind, 0, 1, ...; the last network takes all higher
+    values too. Network `k` sees the columns `inputs[k]`, and its logit has `offsets[k]` added: the
+    log ratio of that kind's shares of signal and of background, which makes the logits comparable.
+    """
+
+    centres: torch.Tensor
+    scales: torch.Tensor
+    offsets: torch.Tensor
+
+    def __init__(
+        self, n_columns: int, route: int, inputs: Sequence[Sequence[int]], hidden: Sequence[int]
+    ) -> None:
+        super().__init__()
+        self.route = route
+        self.inputs = [list(columns) for columns in inputs]
+        self.config = {
+            "n_columns": n_columns,
+            "route": route,
+            "inputs": self.inputs,
+            "hidden": list(hidden),
+        }
+        self.networks = nn.ModuleList(_perceptron([len(columns), *hidden]) for columns in inputs)
+        self.register_buffer("centres", torch.zeros(len(inputs), n_columns))
+        self.register_buffer("scales", torch.ones(len(inputs), n_columns))
+        self.register_buffer("offsets", torch.zeros(len(inputs)))
+
+    def kinds(self, features: torch.Tensor) -> torch.Tensor:
+        return features[:, self.route].clamp(0, len(self.inputs) - 1).long()
+
+    def standardise(self, kind: int, features: torch.Tensor) -> torch.Tensor:
+        """The inputs of network `kind`, for events of that kind."""
+        scaled = ((features - self.centres[kind]) / self.scales[kind])[:, self.inputs[kind]]
+        return _TAIL_SCALE * torch.asinh(scaled / _TAIL_SCALE)
+
+    def logits(self, kind: int, standardised: torch.Tensor) -> torch.Tensor:
+        return self.networks[kind](standardised).squeeze(1) + self.offsets[kind]
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        kinds = self.kinds(features)
+        pooled = torch.zeros_like(features[:, 0])
+        for kind in range(len(self.inputs)):
+            (rows,) = torch.nonzero(kinds == kind, as_tuple=True)
+            pooled[rows] = self.logits(kind, self.standardise(kind, features[rows]))
+        return pooled
+
+
+def _perceptron(widths: Sequence[int]) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for n_in, n_out in pairwise(widths):
+        layers += [nn.Linear(n_in, n_out), nn.ReLU(inplace=True)]
+    return nn.Sequential(*layers, nn.Linear(widths[-1], 1))
