@@ -97,6 +97,16 @@ class Likelihood:
         return Data([rng.poisson(rates).astype(np.float64) for rates in mean.counts], auxiliary)
 
     @np.errstate(all="ignore")
+    def log_probability(self, toy: Data, mean: Data) -> float:
+        """How likely `sample` is to draw `toy` around `mean`, up to a term in `toy` alone."""
+        poisson = self.parameters.factor > 0
+        counts, rates = (
+            np.concatenate([*each.counts, each.auxiliary[poisson]]) for each in (toy, mean)
+        )
+        gaussian = self.parameters.precision @ (toy.auxiliary - mean.auxiliary) ** 2 / 2
+        return -_poisson(counts, rates)[0] - gaussian
+
+    @np.errstate(all="ignore")
     def evaluate(self, x: np.ndarray, data: Data, *, curvature: bool = False) -> Point:
         """The point at `x`, with its profiled factors replaced by their best values.
 
@@ -159,7 +169,7 @@ class Likelihood:
         bounded = np.clip(best, parameters.lower[at], parameters.upper[at])
         x[at] = np.where(parameters.fixed[at], x[at], bounded)
         variance = 1 / strength if is_gaussian else best**2 / np.maximum(auxiliary[at], TINY)
-        return np.where(x[at] == best, scaled**2 * variance, 0.0)
+        return np.where(parameters.fixed[at] | (bounded != best), 0.0, scaled**2 * variance)
 
     def _add_curvature(
         self,

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import log_ndtr, ndtr
+from scipy.special import expit, log_ndtr, ndtr
 
 from hcol.errors import InputError
 from hcol.stats.fitting import Profile
@@ -82,29 +81,47 @@ def _toy_limit(
     likelihood = observed.likelihood
     ends = [guess.observed, *guess.expected]
     grid = np.geomspace(0.6 * min(ends), 2 * max(ends), TOY_GRID_POINTS)
-    experiments = chain([observed], fit_toys(likelihood, null, toys, seed))
-    q = np.array([[_q_tilde(profile, mu) for mu in grid] for profile in experiments])
-    cls = np.empty_like(q)
-    for column, mu in enumerate(grid):
-        truth = minimize(likelihood, observed.data, {likelihood.poi: mu}, null).x
-        with_signal = [_q_tilde(toy, mu) for toy in fit_toys(likelihood, truth, toys, seed + 1)]
-        tails = [_tail(sample, q[:, column]) for sample in (with_signal, q[1:, column])]
-        cls[:, column] = tails[0] / tails[1]
-    limits = np.array([_falls_to(size, grid, row) for row in cls])
+    truths = [minimize(likelihood, observed.data, {likelihood.poi: mu}, null).x for mu in grid]
+    means, null_mean = [likelihood.expected(truth) for truth in truths], likelihood.expected(null)
+
+    def measure(toy: Profile, point: int) -> tuple[float, float]:
+        """q̃, and the log of how much likelier the toy is with the signal than without."""
+        odds = [likelihood.log_probability(toy.data, each) for each in (means[point], null_mean)]
+        return _q_tilde(toy, grid[point]), odds[0] - odds[1]
+
+    points = range(len(grid))
+    without = np.array(
+        [[measure(toy, k) for k in points] for toy in fit_toys(likelihood, null, toys, seed)]
+    )
+    cls = []
+    for k in points:
+        with_signal = [measure(toy, k) for toy in fit_toys(likelihood, truths[k], toys, seed + 1)]
+        tested = np.r_[_q_tilde(observed, grid[k]), without[:, k, 0]]
+        cls.append(_toy_cls(tested, *np.concatenate([without[:, k], with_signal]).T))
+    limits = np.array([_falls_to(size, grid, row) for row in np.transpose(cls)])
     bands = np.quantile(limits[1:], ndtr(BANDS), method="inverted_cdf")
     if not np.isfinite([limits[0], *bands]).all():
         raise FitError(f"{toys} toys are too few to find where CLs falls to {size:g}: use more")
     return Limit(float(limits[0]), tuple(bands.tolist()))
 
 
-def _tail(sample: Any, values: np.ndarray) -> np.ndarray:
-    """The toys at or above each value, and at least a half. Equal counts tie despite rounding."""
-    return np.maximum(len(sample) - np.searchsorted(np.sort(sample), values - 1e-6), 0.5)
+def _toy_cls(tested: np.ndarray, q: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
+    """CLs at each `tested` value of q̃, from equally many toys of both hypotheses.
+
+    The lowest band needs a p-value near 0.001, where hardly a toy with signal lies. So every toy
+    counts for both hypotheses, by the probability that each of them drew it.
+    """
+    order = np.argsort(-q)
+    shares = np.cumsum(expit([log_odds[order], -log_odds[order]]), axis=1)
+    # Equal counts must tie in spite of rounding.
+    beyond = np.searchsorted(-q[order], 1e-6 - tested)
+    with_signal, without = shares[:, beyond - 1] / shares[:, -1:]
+    return np.where(beyond > 0, np.maximum(with_signal / without, 1e-12), np.nan)
 
 
 def _falls_to(size: float, grid: np.ndarray, cls: np.ndarray) -> float:
     """The first crossing, interpolated in ln CLs from CLs = 1 at μ = 0."""
     grid, logs = np.r_[0.0, grid], np.log(np.r_[1.0, cls] / size)
-    for point in np.flatnonzero(logs <= 0):
-        return float(np.interp(0, logs[[point, point - 1]], grid[[point, point - 1]]))
-    return np.inf
+    point = int(np.argmax(logs <= 0))
+    around = [point, point - 1]
+    return float(np.interp(0, logs[around], grid[around])) if point else np.inf

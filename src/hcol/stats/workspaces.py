@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -44,14 +44,7 @@ def checked_copy(workspace: Mapping[str, Any]) -> dict[str, Any]:
             f"a workspace is a dict or a pyhf.Workspace, not a {type(workspace).__name__}"
         )
     copy = _copy(workspace, "workspace")
-    try:
-        pyhf.schema.validate(_outline(copy), "workspace.json")
-    except pyhf.exceptions.InvalidSpecification as error:
-        problem = error.parent.message
-        if error.parent.validator == "anyOf":
-            problem = "not a modifier with a name, a type that pyhf knows and that type's data"
-        raise InputError(f"{error.path or 'workspace'}: {problem[-200:]}") from error
-
+    _check_schema(copy)
     _refuse_repeats((each["name"] for each in copy["channels"]), "channel")
     _refuse_repeats((each["name"] for each in copy["observations"]), "observation")
     observed = {each["name"]: each["data"] for each in copy["observations"]}
@@ -93,8 +86,9 @@ def _copy(node: Any, where: str, depth: int = 0) -> Any:
         if where.endswith(_BIN_KEYS):
             return _numbers(node, where)
         return [_copy(item, f"{where}[{index}]", depth + 1) for index, item in enumerate(node)]
-    if node != node or (node in (np.inf, -np.inf) and ".bounds[" not in where):
-        raise InputError(f"{where}: {node} is not a finite number")
+    is_open_bound = ".bounds[" in where and node in (np.inf, -np.inf)
+    if isinstance(node, int | float) and not (abs(node) < 1e300 or is_open_bound):
+        raise InputError(f"{where}: not a finite number")
     return node
 
 
@@ -108,13 +102,38 @@ def _numbers(values: Any, where: str) -> np.ndarray:
     return array.astype(np.float64)
 
 
-def _outline(node: Any) -> Any:
-    """The workspace with one number for each list of bins: the schema's check of each is slow."""
+def _outline(node: Any, key: str = "") -> tuple[Any, Hashable]:
+    """`node` with each list cut to one item of each form, and its own form.
+
+    The schema cannot tell items of one form apart, and checking them all takes longer than a fit.
+    """
     if isinstance(node, dict):
-        return {key: _outline(value) for key, value in node.items()}
-    if isinstance(node, list):
-        return list(map(_outline, node))
-    return node[:1].tolist() if isinstance(node, np.ndarray) else node
+        parts = {key: _outline(value, key) for key, value in node.items()}
+        outline = {key: part[0] for key, part in parts.items()}
+        return outline, frozenset((key, part[1]) for key, part in parts.items())
+    if isinstance(node, list | np.ndarray):
+        items = node[:1].tolist() if isinstance(node, np.ndarray) else node
+        by_form = {form: item for item, form in map(_outline, items)}
+        return list(by_form.values()), tuple(by_form)
+    is_keyword = isinstance(node, str) and (key == "type" or node == "lumi")
+    return node, node if is_keyword else type(node)
+
+
+def _check_schema(workspace: dict[str, Any]) -> None:
+    node, _ = _outline(workspace)
+    try:
+        pyhf.schema.validate(node, "workspace.json")
+    except pyhf.exceptions.InvalidSpecification as error:
+        where, problem = "workspace", error.parent.message[-200:]
+        if error.parent.validator == "anyOf":
+            problem = "not a modifier with a name, a type that pyhf knows and that type's data"
+        for step in error.parent.path:
+            node = node[step]
+            if isinstance(step, str):
+                where += f".{step}"
+            elif isinstance(node, dict) and "name" in node:
+                where += f"[{node['name']!r}]"
+        raise InputError(f"{where}: {problem}") from error
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,0 +1,74 @@
+import pytest
+import uproot
+
+from bench.peers.pyhf_fits import modifier, sample, workspace
+from hcol.errors import InputError
+from hcol.stats.combine import write_datacard
+from tests.stats.random_workspaces import counting
+
+CARD = """\
+imax 1
+jmax *
+kmax *
+shapes * * my_card.root $CHANNEL/$PROCESS $CHANNEL/$PROCESS__$SYSTEMATIC
+bin x_1_jet
+observation -1
+bin x_1_jet x_1_jet
+process signal rest
+process -1 1
+rate -1 -1
+lumi lnN 1.5 -
+scale shape 1 1
+rate lnN - 0.9/1.2
+k rateParam x_1_jet rest 2.0 [0.0,10.0]
+nuisance edit freeze k
+x_1_jet autoMCStats 0 1
+"""
+
+
+def test_every_modifier_reaches_the_card_or_its_shapes(tmp_path):
+    signal = [
+        modifier("mu", "normfactor"),
+        modifier("lumi", "lumi"),
+        modifier("scale", "normsys", {"lo": 0.5, "hi": 2}),
+    ]
+    rest = [
+        modifier("rate", "normsys", {"lo": 0.9, "hi": 1.2}),
+        modifier("scale", "histosys", {"lo_data": [49, 61], "hi_data": [52, 58]}),
+        modifier("k", "normfactor"),
+        modifier("stat", "staterror", [3, 4]),
+    ]
+    parameters = [
+        {"name": "lumi", "auxdata": [1], "sigmas": [0.5], "inits": [1], "bounds": [[0, 3]]},
+        {"name": "k", "inits": [2], "fixed": True},
+    ]
+    samples = [sample("signal", [4, 6], *signal), sample("rest", [50, 60], *rest)]
+    write_datacard(
+        workspace({"1 jet": (samples, [105, 130])}, parameters), tmp_path / "my card.txt"
+    )
+
+    assert (tmp_path / "my card.txt").read_text() == CARD
+    with uproot.open(tmp_path / "my_card.root") as file:
+        assert file["x_1_jet/rest"].errors().tolist() == [3, 4]
+        assert {key: h.values().tolist() for key, h in file["x_1_jet"].items(cycle=False)} == {
+            "data_obs": [105, 130],
+            "signal": [4, 6],
+            "signal__scaleDown": [2, 3],
+            "signal__scaleUp": [8, 12],
+            "rest": [50, 60],
+            "rest__scaleDown": [49, 61],
+            "rest__scaleUp": [52, 58],
+        }
+
+
+@pytest.mark.parametrize(
+    ("modifiers", "message"),
+    [
+        ([modifier("each", "shapesys", [3])], "no match for the shapesys 'each'"),
+        ([modifier("a b", "normfactor"), modifier("a-b", "normfactor")], "one name to Combine"),
+    ],
+)
+def test_refuses_what_combine_would_get_wrong(tmp_path, modifiers, message):
+    with pytest.raises(InputError, match=message):
+        write_datacard(counting([5], [50], None, *modifiers), tmp_path / "card.txt")
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,41 @@
+import numpy as np
+import pyhf
+import pytest
+
+from bench.peers.pyhf_fits import modifier
+from hcol.errors import InputError
+from hcol.stats.intervals import impacts, interval, scan
+from tests.stats.random_workspaces import counting, random_workspace
+
+
+def test_scan_and_interval_agree_with_pyhf():
+    space = pyhf.Workspace(random_workspace(2))
+    model, found = space.model(), interval(space, 0.95)
+    arguments = space.data(model), model
+    options = {"return_fitted_val": True, "tolerance": 1e-10}
+    ours = scan(space, [found.high, found.mu + 0.1])
+    theirs = [pyhf.infer.mle.fixed_poi_fit(mu, *arguments, **options)[1] for mu in ours.mu]
+    assert ours.q == pytest.approx(theirs - pyhf.infer.mle.fit(*arguments, **options)[1], abs=1e-4)
+    assert ours.q[0] == pytest.approx(3.8415, abs=1e-3)
+
+
+def test_poisson_interval():
+    assert interval(counting([1], [0], [3])) == pytest.approx((3, 1.584, 5.080), abs=1e-3)
+    assert interval(counting([5], [50])).low == 0
+    curve = scan(counting([1], [0], [3]))
+    assert curve.mu[0] == 0
+    assert curve.q[0] == np.inf
+    assert curve.q[1:] == pytest.approx(2 * (curve.mu[1:] - 3 + 3 * np.log(3 / curve.mu[1:])))
+    with pytest.raises(InputError, match="fraction"):
+        interval(counting([1], [1]), 95)
+
+
+def test_pulls_and_impacts_of_a_gaussian_model():
+    """A control bin measures the rate as well as its constraint does, and finds it 2σ high."""
+    rate = modifier("rate", "normsys", {"lo": 0.999, "hi": 1.001})
+    shape = modifier("shape", "histosys", {"lo_data": [1e6, 9900], "hi_data": [1e6, 10100]})
+    first, second = impacts(counting([0, 500], [1e6, 1e4], [1.002e6, 10_500], rate, shape))
+    assert (first.name, second.name) == ("shape", "rate")
+    assert first[1:] == pytest.approx((0, 1, -0.2, 0.2), abs=2e-3)
+    half = np.sqrt(0.5)
+    assert second[1:] == pytest.approx((1, half, -0.02 * half, 0.02 * half), rel=0.01)
