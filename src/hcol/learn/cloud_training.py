@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
+from hcol import __version__
 from hcol.errors import HcolError, InputError
 from hcol.learn.cloud_settings import CloudTraining
 from hcol.learn.cloud_streams import ClassEvents, MakeInputs
@@ -203,7 +204,8 @@ def _fingerprint(
     augment: Augment | None,
 ) -> str:
     """The caller's functions enter through what they make of each class's first events."""
-    described = [Scorer(network).fingerprint(), settings, *(part.digest for part in parts)]
+    weights = Scorer(network).fingerprint()
+    described = [__version__, weights, settings, *(part.digest for part in parts)]
     digest = hashlib.sha256(repr(described).encode())
     sample = Clouds.concatenate(samples)
     for array in (augment(sample, np.random.default_rng(0)) if augment else sample).arrays():

@@ -57,10 +57,11 @@ class _BatchStatistics:
         self.precision = 1 / np.sqrt(variance + norm.eps)
         self.count, self.coefficients = count, coefficients
         coefficients[:2] = _coefficients(norm, self.mean, variance)
+        norm.num_batches_tracked += 1
+        weight = 1 / int(norm.num_batches_tracked) if norm.momentum is None else norm.momentum
         unbiased = variance * count / max(count - 1, 1)
         for running, value in ((norm.running_mean, self.mean), (norm.running_var, unbiased)):
-            running.lerp_(torch.from_numpy(value).float(), norm.momentum)
-        norm.num_batches_tracked += 1
+            running.lerp_(torch.from_numpy(value).float(), weight)
 
     def backward(self, sums: Any) -> list[np.ndarray]:
         """From Σdy and Σ dy·z, the gradients of the norm's weight and bias."""

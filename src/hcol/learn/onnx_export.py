@@ -9,6 +9,7 @@ import torch
 from hcol.errors import InputError, import_extra
 from hcol.files import atomic_path
 from hcol.learn.model_files import load_network
+from hcol.learn.particle_net import ParticleNet
 from hcol.learn.scoring import class_probabilities
 
 
@@ -35,7 +36,7 @@ def export_onnx(
     """
     import_extra("onnxscript", "onnx")
     network = model if isinstance(model, torch.nn.Module) else load_network(Path(model))
-    if hasattr(network, "bytes_per_particle"):
+    if isinstance(network, ParticleNet):
         raise InputError("only dense networks export to ONNX: keep a ParticleNet with save_network")
     n_features = n_features or getattr(network, "config", {}).get("n_columns")
     if not n_features:

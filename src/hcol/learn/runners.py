@@ -1,15 +1,18 @@
-"""Running a torch module or an ONNX graph over chunks of events."""
+"""Running a torch module over chunks of events."""
 
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
-from hcol.errors import InputError, UnavailableError, import_extra
+from hcol.errors import InputError
+from hcol.learn.dense import RoutedNetwork
+from hcol.learn.devices import torch_device
 from hcol.learn.inputs import Clouds, Rows, runs_within
+from hcol.learn.particle_net import ParticleNet
 
 Inputs = Rows | Clouds
 
@@ -34,12 +37,12 @@ class Runner(ABC):
         """Share `events` into chunks that should each need at most `budget` bytes."""
         row_bytes = 4 * (_LIVE_LAYERS * self.width + inputs.features.shape[1])
         if isinstance(inputs, Rows):
-            return _split(events, budget // row_bytes)
+            return split(events, budget // row_bytes)
         lengths = self.padded_lengths(inputs.sizes[events])
         return [
             chunk
             for length in np.unique(lengths).tolist()
-            for chunk in _split(
+            for chunk in split(
                 events[lengths == length],
                 budget // (length * (_NEIGHBOURS * row_bytes + 4 * _LIVE_LAYERS * length)),
             )
@@ -63,7 +66,7 @@ class TorchRunner(Runner):
     """Takes `module` over: it is moved to `device` and left in evaluation mode."""
 
     def __init__(self, module: torch.nn.Module, device: torch.device) -> None:
-        self.module = module.to(device).eval()
+        self.module: Any = module.to(device).eval()
         self.device = device
         weights = list(module.parameters())
         self.width = max((size for weight in weights for size in weight.shape), default=1)
@@ -77,7 +80,15 @@ class TorchRunner(Runner):
 
     @torch.no_grad()
     def _forward(self, tensors: list[torch.Tensor]) -> torch.Tensor:
-        output = self.module(*(t.to(self.dtype) if t.is_floating_point() else t for t in tensors))
+        tensors = [t.to(self.dtype) if t.is_floating_point() else t for t in tensors]
+        try:
+            output = self.module(*tensors)
+        except (RuntimeError, TypeError, IndexError) as error:
+            # torch's CPU allocator raises a plain RuntimeError.
+            if isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
+                raise MemoryError(str(error)) from error
+            shapes = [tuple(tensor.shape) for tensor in tensors]
+            raise InputError(f"the model failed on inputs of shapes {shapes}: {error}") from error
         if not isinstance(output, torch.Tensor):
             raise InputError(f"the model must return one tensor, not a {type(output).__name__}")
         return output.detach().to(torch.promote_types(output.dtype, torch.float32))
@@ -108,106 +119,39 @@ class TorchRunner(Runner):
             yield oldest()
 
 
+class DenseRunner(TorchRunner):
+    """For hcol's dense networks, which would broadcast a single column without a word."""
+
+    def plan(self, inputs: Inputs, events: np.ndarray, budget: int) -> list[np.ndarray]:
+        columns = self.module.config["n_columns"]
+        if isinstance(inputs, Clouds) or inputs.features.shape[1] != columns:
+            raise InputError(f"this model takes one array, events x {columns} features")
+        return super().plan(inputs, events, budget)
+
+
 class JaggedRunner(TorchRunner):
-    """For a module that takes `Clouds.arrays()` and has `bytes_per_particle()`."""
+    """For `ParticleNet`, which needs no padding."""
 
     def plan(self, inputs: Inputs, events: np.ndarray, budget: int) -> list[np.ndarray]:
         if isinstance(inputs, Rows):
             raise InputError("this model takes particles: call the scorer with (points, features)")
-        particles = budget / self.module.bytes_per_particle()  # type: ignore[operator]
+        particles = budget / self.module.bytes_per_particle()
         return [events[run] for run in runs_within(inputs.sizes[events], particles)]
 
     def output_width(self, inputs: Inputs) -> int:
-        return self.module.config["n_classes"]  # type: ignore[index,return-value]
+        return self.module.config["n_classes"]
 
     def arrays(self, chunk: Inputs) -> list[np.ndarray]:
         return chunk.arrays()
 
 
-class OnnxRunner(Runner):
-    """Feeds the graph's inputs in their order, and takes its first output."""
-
-    def __init__(self, path: Path, device: str) -> None:
-        runtime = import_extra("onnxruntime", "onnx")
-        provider = f"{device.upper()}ExecutionProvider"
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        self.path = path
-        self.width = max((d for w in _onnx_weights(path) for d in w.dims), default=1)
-        try:
-            self.session = runtime.InferenceSession(
-                path, options, [provider], enable_fallback=False
-            )
-        except Exception as error:  # onnxruntime's errors share no narrower base.
-            raise InputError(f"onnxruntime cannot load {path}: {error}") from error
-        if provider not in self.session.get_providers():
-            raise UnavailableError(
-                "this onnxruntime cannot use CUDA: install onnxruntime-gpu, or use the device 'cpu'"
-            )
-        self.inputs = self.session.get_inputs()
-
-    def plan(self, inputs: Inputs, events: np.ndarray, budget: int) -> list[np.ndarray]:
-        chunks = super().plan(inputs, events, budget)
-        batch = self._fixed_size(0)
-        return [part for chunk in chunks for part in _split(chunk, batch)] if batch else chunks
-
-    def padded_lengths(self, sizes: np.ndarray) -> np.ndarray:
-        length = self._fixed_size(2)
-        if not length:
-            return super().padded_lengths(sizes)
-        if sizes.max(initial=0) > length:
-            raise InputError(
-                f"{self.path} takes at most {length} particles and an event has {sizes.max()}: "
-                "select the particles first"
-            )
-        return np.full_like(sizes, length)
-
-    def run(self, chunks: Iterator[Inputs]) -> Iterator[np.ndarray]:
-        batch = self._fixed_size(0)
-        for chunk in chunks:
-            whole = chunk.take(np.arange(batch) % len(chunk)) if batch else chunk
-            feed = self._feed(self.arrays(whole))
-            try:
-                yield self.session.run(None, feed)[0][: len(chunk)]
-            except Exception as error:
-                if "Failed to allocate memory" in str(error) or "bad_alloc" in str(error):
-                    raise MemoryError(str(error)) from error
-                raise
-
-    def _fixed_size(self, axis: int) -> int:
-        """The size that the graph demands along `axis`, or 0."""
-        shape = self.inputs[0].shape
-        return shape[axis] if axis < len(shape) and isinstance(shape[axis], int) else 0
-
-    def _feed(self, arrays: list[np.ndarray]) -> dict[str, np.ndarray]:
-        wanted = [tuple(node.shape) for node in self.inputs]
-        given = [array.shape for array in arrays]
-        if list(map(len, wanted)) != list(map(len, given)) or any(
-            isinstance(want, int) and want != size
-            for want, size in zip(sum(wanted, ()), sum(given, ()), strict=True)
-        ):
-            raise InputError(f"{self.path} takes inputs of shapes {wanted}, not {given}")
-        types = {"tensor(double)": "f8", "tensor(float16)": "f2", "tensor(bool)": "?"}
-        return {
-            node.name: array.astype(types.get(node.type, "f4"), copy=False)
-            for node, array in zip(self.inputs, arrays, strict=True)
-        }
+def torch_runner(module: torch.nn.Module, device: str) -> Runner:
+    """The runner that knows how `module` is called."""
+    kinds = {RoutedNetwork: DenseRunner, ParticleNet: JaggedRunner}
+    kind = next((kinds[base] for base in kinds if isinstance(module, base)), TorchRunner)
+    return kind(module, torch_device(device))
 
 
-def onnx_files(path: Path) -> list[Path]:
-    """The graph's file, and any beside it that hold its weights."""
-    entries = (entry for weight in _onnx_weights(path) for entry in weight.external_data)
-    return [path, *sorted({path.parent / e.value for e in entries if e.key == "location"})]
-
-
-def _onnx_weights(path: Path) -> list:
-    onnx = import_extra("onnx", "onnx")
-    try:
-        return list(onnx.load(path, load_external_data=False).graph.initializer)
-    except import_extra("google.protobuf.message", "onnx").DecodeError as error:
-        raise InputError(f"{path} is not an ONNX model: {error}") from error
-
-
-def _split(events: np.ndarray, size: int) -> list[np.ndarray]:
+def split(events: np.ndarray, size: int) -> list[np.ndarray]:
     size = max(size, 1)
     return [events[start : start + size] for start in range(0, len(events), size)]

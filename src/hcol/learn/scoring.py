@@ -18,7 +18,8 @@ from hcol.errors import HcolError, InputError
 from hcol.learn.devices import torch_device
 from hcol.learn.inputs import Clouds, Rows
 from hcol.learn.model_files import load_network
-from hcol.learn.runners import Inputs, JaggedRunner, OnnxRunner, Runner, TorchRunner, onnx_files
+from hcol.learn.onnx_runner import OnnxRunner, onnx_files
+from hcol.learn.runners import Inputs, Runner, torch_runner
 
 Outputs = Literal["logits", "probabilities"]
 
@@ -36,8 +37,8 @@ class Scorer:
     no particles or with a non-finite input is not scored: its row is NaN.
 
     Logits go through softmax; a single logit z gives [1 - σ(z), σ(z)], and a single probability p
-    gives [1 - p, p]. Without `outputs`, rows that are distributions count as probabilities and
-    values outside [0, 1] as logits; a model that gives neither is refused until `outputs` is set.
+    gives [1 - p, p]. Without `outputs`, a model is probed once: values outside [0, 1] are logits,
+    a softmax's or a sigmoid's are probabilities, and any others are refused until it is set.
 
     `memory_budget` is the bytes that one chunk may need. A chunk that runs out of memory is halved.
 
@@ -112,7 +113,7 @@ class Scorer:
                 self._runner = _load(self._model, self._hash, self.device)
             elif self._runner is None:
                 module = self._model if self.device == "cpu" else copy.deepcopy(self._model)
-                self._runner = _torch_runner(module, self.device)
+                self._runner = torch_runner(module, self.device)
             return self._runner
 
 
@@ -130,13 +131,7 @@ def _run_halving(
                         f"{len(left[0])} events"
                     )
                 yield left.popleft(), raw.reshape(len(raw), -1)
-        except (MemoryError, RuntimeError) as error:
-            # torch's CPU allocator raises a plain RuntimeError.
-            if not (
-                isinstance(error, MemoryError | torch.OutOfMemoryError)
-                or "DefaultCPUAllocator" in str(error)
-            ):
-                raise
+        except (MemoryError, torch.OutOfMemoryError) as error:
             if all(len(events) == 1 for events in left):
                 raise HcolError(f"one event alone does not fit in memory: {error}") from error
             halves = (half for events in left for half in np.array_split(events, 2))
@@ -174,9 +169,15 @@ def _kind_of_outputs(runner: Runner, chunk: Inputs, raw: np.ndarray) -> Outputs:
     probe = replace(probe, features=noise.astype(np.float32))
     plan = runner.plan(probe, np.arange(len(probe)), _DEFAULT_BUDGETS["cpu"])
     raw = np.concatenate([raw, *(more for _, more in _run_halving(runner, probe, plan))])
+    raw = raw[~np.isnan(raw).any(axis=1)]
     if not _in_unit_range(raw):
         return "logits"
-    if raw.shape[1] > 1 and not (abs(raw.sum(axis=1) - 1) > 1e-2).any():
+    if raw.shape[1] == 1:
+        # A sigmoid is driven to its limits by the largest inputs.
+        are_probabilities = len(np.unique(raw)) > 1 and (abs(raw - 0.5) > 0.499).any()
+    else:
+        are_probabilities = len(raw) > 0 and (abs(raw.sum(axis=1) - 1) < 0.01).all()
+    if are_probabilities:
         return "probabilities"
     raise InputError(
         "the model's outputs all lie in [0, 1], so they may be probabilities already: pass "
@@ -184,16 +185,11 @@ def _kind_of_outputs(runner: Runner, chunk: Inputs, raw: np.ndarray) -> Outputs:
     )
 
 
-def _torch_runner(module: Any, device: str) -> Runner:
-    runner = JaggedRunner if hasattr(module, "bytes_per_particle") else TorchRunner
-    return runner(module, torch_device(device))
-
-
 @lru_cache(maxsize=32)
 def _load(path: Path, expected_hash: str, device: str) -> Runner:
     """Cached, so that a worker loads a model once however many tasks carry its scorer."""
     is_onnx = path.suffix == ".onnx"
-    runner = OnnxRunner(path, device) if is_onnx else _torch_runner(load_network(path), device)
+    runner = OnnxRunner(path, device) if is_onnx else torch_runner(load_network(path), device)
     if _hash_files(path) != expected_hash:
         raise InputError(f"{path} has changed since its Scorer was made: make the Scorer again")
     return runner

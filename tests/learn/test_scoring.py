@@ -1,0 +1,176 @@
+import pickle
+
+import awkward as ak
+import numpy as np
+import pytest
+import torch
+from scipy.special import expit, softmax
+from torch import nn
+
+from hcol import HcolError, ParticleNet, Scorer
+from hcol.errors import InputError, UnavailableError
+from hcol.learn import scoring
+from hcol.learn.dense import RoutedNetwork
+from hcol.learn.inputs import MAX_PARTICLES
+from hcol.learn.model_files import save_network
+
+FEATURES = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32)
+
+
+def linear(n_outputs):
+    torch.manual_seed(0)
+    layer = nn.Linear(3, n_outputs)
+    return layer, FEATURES @ layer.weight.detach().numpy().T + layer.bias.detach().numpy()
+
+
+class Watched(nn.Linear):
+    """Records its chunks, and runs out of memory beyond `limit` events."""
+
+    sizes, limit, error = None, np.inf, None
+
+    def forward(self, features):
+        if len(features) > Watched.limit:
+            raise Watched.error
+        Watched.sizes.append(len(features))
+        return super().forward(features)
+
+
+@pytest.fixture
+def watched(monkeypatch):
+    monkeypatch.setattr(Watched, "sizes", [])
+    return Watched(3, 2)
+
+
+@pytest.fixture
+def model_file(tmp_path):
+    save_network(RoutedNetwork(3, 0, [[1], [1, 2]], [8]), tmp_path / "model.safetensors")
+    return tmp_path / "model.safetensors"
+
+
+def test_logits_go_through_softmax_in_any_chunks(device):
+    layer, logits = linear(4)
+    for budget in (1, 1000, None):
+        scores = Scorer(layer, device, memory_budget=budget)(FEATURES)
+        np.testing.assert_allclose(scores, softmax(logits, axis=1), atol=1e-6)
+
+
+def test_one_logit_gives_two_classes_even_if_it_looks_like_a_probability():
+    layer, logits = linear(1)
+    expected = np.column_stack([expit(-logits), expit(logits)])
+    np.testing.assert_allclose(Scorer(layer)(FEATURES), expected, atol=1e-6)
+    row = np.flatnonzero((logits > 0) & (logits < 1))[:1]
+    np.testing.assert_allclose(Scorer(layer)(FEATURES[row]), expected[row], atol=1e-6)
+
+
+@pytest.mark.parametrize(("n_outputs", "last"), [(1, nn.Sigmoid()), (3, nn.Softmax(1))])
+def test_probabilities_are_not_squashed_twice(n_outputs, last):
+    layer, _ = linear(n_outputs)
+    scores = Scorer(nn.Sequential(layer, last))(FEATURES)
+    np.testing.assert_allclose(scores, Scorer(layer)(FEATURES), atol=1e-6)
+
+
+def test_ambiguous_outputs_must_be_stated():
+    layer, logits = linear(3)
+    independent = nn.Sequential(layer, nn.Sigmoid())
+    with pytest.raises(InputError, match="outputs='probabilities'"):
+        Scorer(independent)(FEATURES)
+    scores = Scorer(independent, outputs="probabilities")(FEATURES)
+    np.testing.assert_allclose(scores, expit(logits), atol=1e-6)
+    with pytest.raises(InputError, match="outputs='logits'"):
+        Scorer(layer, outputs="probabilities")(FEATURES)
+
+
+def test_the_callers_module_is_left_alone_and_dropout_is_off():
+    network = nn.Sequential(nn.Dropout(0.5), linear(2)[0]).double()
+    np.testing.assert_allclose(Scorer(network)(FEATURES), Scorer(network[1])(FEATURES))
+    assert network.training
+
+
+def test_bad_rows_are_flagged_and_spare_the_rest():
+    scorer = Scorer(linear(2)[0])
+    rows = ak.Array([[1, 2, 3], [np.nan, 2, 3], [1, -np.inf, 3], [1, None, 3], [1e300, 2, 3]])
+    scores = scorer(rows)
+    assert np.isnan(scores[1:]).all()
+    np.testing.assert_allclose(scores[:1], scorer([[1, 2, 3]]))
+    assert scorer(rows[1:]).shape == (4, 2)
+    assert scorer(FEATURES[:0]).shape == (0, 2)
+
+
+def test_chunks_follow_the_budget(watched):
+    Scorer(watched, memory_budget=2000, outputs="logits")(FEATURES)
+    assert sum(watched.sizes) == len(FEATURES)
+    assert 1 < max(watched.sizes) <= 2000 // FEATURES[0].nbytes
+    assert len(watched.sizes) > 1
+
+
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError(), MemoryError(), RuntimeError("DefaultCPUAllocator: can't")]
+)
+def test_out_of_memory_halves_the_chunk(watched, monkeypatch, error):
+    scorer = Scorer(watched, outputs="logits")
+    expected = scorer(FEATURES)
+    watched.sizes.clear()
+    monkeypatch.setattr(Watched, "error", error)
+    monkeypatch.setattr(Watched, "limit", 30)
+    np.testing.assert_allclose(scorer(FEATURES), expected, atol=1e-6)
+    assert watched.sizes == [25] * 8
+    monkeypatch.setattr(Watched, "limit", 0)
+    with pytest.raises(HcolError, match="one event alone"):
+        scorer(FEATURES)
+
+
+def test_a_file_is_loaded_once_however_often_its_scorer_travels(model_file, monkeypatch):
+    loads, load = [], scoring.load_network
+    monkeypatch.setattr(scoring, "load_network", lambda path: loads.append(path) or load(path))
+    scorer = Scorer(model_file)
+    expected, message = scorer(FEATURES), pickle.dumps(scorer)
+    for _ in range(5):
+        np.testing.assert_array_equal(pickle.loads(message)(FEATURES), expected)
+    assert len(loads) == 1
+    assert b"torch" not in message
+
+
+def test_a_changed_file_is_refused_and_has_a_new_fingerprint(model_file):
+    scorer = Scorer(model_file)
+    assert scorer.fingerprint() == Scorer(str(model_file)).fingerprint()
+    save_network(RoutedNetwork(3, 0, [[1], [1, 2]], [8]), model_file)
+    assert scorer.fingerprint() != Scorer(model_file).fingerprint()
+    with pytest.raises(InputError, match="has changed"):
+        scorer(FEATURES)
+
+
+def test_a_modules_fingerprint_follows_its_weights():
+    assert Scorer(linear(2)[0]).fingerprint() == Scorer(linear(2)[0]).fingerprint()
+    assert Scorer(linear(2)[0]).fingerprint() != Scorer(nn.Linear(3, 2)).fingerprint()
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
+def test_cuda_is_refused_at_once(monkeypatch):
+    with pytest.raises(UnavailableError, match="cuda"):
+        Scorer(nn.Linear(1, 1), "cuda")
+    monkeypatch.setattr("hcol.learn.devices.require_device", lambda device: None)
+    with pytest.raises(UnavailableError, match="CUDA build of torch"):
+        Scorer(nn.Linear(1, 1), "cuda")
+
+
+def test_mistakes_are_named(model_file, tmp_path):
+    dense, clouds = Scorer(model_file), Scorer(ParticleNet.lite(3, 2))
+    points, features = [[[0, 0], [1, 1]]], [[[1, 2, 3], [4, 5, 6]]]
+    crowd = np.zeros((1, MAX_PARTICLES + 1, 3))
+    for mistake, message in [
+        (lambda: Scorer(tmp_path / "absent.safetensors"), "absent.safetensors"),
+        (lambda: Scorer(tmp_path / "model.pt"), "from_weaver"),
+        (lambda: Scorer(model_file, memory_budget=0), "memory_budget"),
+        (lambda: Scorer(linear(2)[0])(FEATURES[:, :2]), r"\(200, 2\)"),
+        (lambda: dense(FEATURES[:, :1]), "3 features"),
+        (lambda: dense(FEATURES[0]), "events x features"),
+        (lambda: clouds(FEATURES), r"\(points, features\)"),
+        (lambda: clouds(points, points), "3 features, not 2"),
+        (lambda: clouds(points, [features[0][:1]]), "same particles"),
+        (lambda: clouds(points, [[[1, 2, 3], [4]]]), "equally many"),
+        (lambda: clouds(points, [[{"pt": 1}, {"pt": 2}]]), "not records"),
+        (lambda: clouds(points, features, [[1.0]]), "0 event_features, not 1"),
+        (lambda: clouds(crowd, crowd), "limit"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            mistake()
