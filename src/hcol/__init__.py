@@ -22,6 +22,7 @@ _HOMES = {
     "fit": "hcol.stats.fitting",
     "independence_test": "hcol.stats.independence",
     "jet_substructure": "hcol.columns.substructure",
+    "read_particles": "hcol.columns.particles",
     "run": "hcol.engine.runner",
     "skim": "hcol.engine.skims",
     "train_particle_net": "hcol.learn.cloud_training",
