@@ -8,6 +8,7 @@ from hcol.columns.records import Records
 
 #: Of the files that `hcol simulate` writes.
 FORMAT_VERSION = 1
+VERSION_BRANCH = "hcolFormatVersion"
 FIELDS = ("px", "py", "pz", "energy", "charge", "d0", "dz", "species")
 
 

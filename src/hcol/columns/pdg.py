@@ -1,13 +1,12 @@
 """What PDG codes say about particles."""
 
-from enum import IntEnum
-
 import numpy as np
 
 
-class Species(IntEnum):
+class Species:
     """What a particle-flow detector can tell apart. Charge is given separately."""
 
+    # Plain integers, since awkward cannot compare an array with an enumeration.
     MUON = 0
     ELECTRON = 1
     PHOTON = 2
@@ -19,6 +18,8 @@ class Species(IntEnum):
 
 #: The usual unsigned code of each species.
 CODES = np.array([13, 11, 22, 211, 321, 2212, 130], np.int32)
+#: In GeV. A calorimeter measures no mass, so neutral hadrons have none.
+MASSES = np.array([0.105658, 0.000511, 0, 0.139570, 0.493677, 0.938272, 0], np.float32)
 
 _FIRST_NUCLEUS = 1_000_000_000
 # The last four digits name a hadron's quarks and spin, so tables over them serve every hadron.

@@ -33,6 +33,14 @@ def concatenate(parts: Sequence[Records]) -> Records:
     return Records(offsets_of(counts), columns)
 
 
+def merge_rows(parts: Sequence[Records]) -> Records:
+    """Row `i` holds the entries of row `i` of each in turn."""
+    rows = len(parts[0].offsets) - 1
+    row_by_row = np.arange(len(parts) * rows).reshape(len(parts), rows).T.ravel()
+    offsets, columns = concatenate(parts).rows(row_by_row)
+    return Records(np.ascontiguousarray(offsets[:: len(parts)]), columns)
+
+
 def offsets_of(counts: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
 

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from hcol.columns.impact_settings import ImpactResolution
+from hcol.columns.particle_settings import ImpactResolution
 from hcol.columns.records import row_of_each
 from hcol.kernels.hashing import mix, uniform
 

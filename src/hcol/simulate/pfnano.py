@@ -3,7 +3,7 @@
 import numpy as np
 
 from hcol.columns.particle_model import Particles
-from hcol.columns.pdg import CODES, Species
+from hcol.columns.pdg import CODES, MASSES, Species
 from hcol.columns.records import Records, offsets_after, row_of_each
 from hcol.columns.smearing import Draw, hash_entries
 from hcol.kernels.hashing import uniform
@@ -12,9 +12,6 @@ from hcol.simulate.jets import btag_score, cluster, hadron_flavour
 from hcol.simulate.settings import Detector
 from hcol.simulate.truth import Truth
 
-# By species. As in CMS's particle flow, every charged hadron is taken for a pion.
-_MASSES = np.array([0.105658, 0.000511, 0, 0.139570, 0.139570, 0.139570, 0])
-_CODES = np.where(np.isin(CODES, (321, 2212)), 211, CODES)
 _TIGHT = 4
 
 
@@ -67,14 +64,16 @@ def _leptons(
 
 def _candidates(particles: Particles, seen: Directions, at: np.ndarray) -> dict[str, np.ndarray]:
     species, charge = particles.species[at], particles.charge[at]
+    # As in CMS's particle flow, every charged hadron is taken for a pion.
+    species[(species == Species.KAON) | (species == Species.PROTON)] = Species.PION
     sign = np.where(charge == 0, 1, np.sign(charge)) * np.where(species <= Species.ELECTRON, -1, 1)
     return {
         "pt": seen.pt[at],
         "eta": seen.eta[at],
         "phi": seen.phi[at],
-        "mass": _MASSES[species],
+        "mass": MASSES[species],
         "charge": charge,
-        "pdgId": sign * _CODES[species],
+        "pdgId": sign * CODES[species],
     }
 
 

@@ -1,7 +1,11 @@
 """Events from Pythia 8."""
 
 import os
+import shutil
+import tempfile
 from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import awkward as ak
@@ -9,11 +13,13 @@ import numpy as np
 
 from hcol.errors import InputError, import_extra
 from hcol.simulate.commands import give_command
+from hcol.simulate.event_files import LHE, check_all_read, count_events, open_events
 from hcol.simulate.settings import Generator
 from hcol.simulate.truth import Source, Truth
 from hcol.simulate.vetoes import veto_hook
 
 PB_PER_MB = 1e9
+_MAX_FAILURES = 200
 
 
 def start_pythia(commands: Iterable[str], seed: int) -> Any:
@@ -35,9 +41,13 @@ def start_pythia(commands: Iterable[str], seed: int) -> Any:
 
 
 class PythiaSource(Source):
-    def __init__(self, generator: Generator, seed: int) -> None:
+    def __init__(self, generator: Generator, seed: int, cleanup: ExitStack) -> None:
         self._generator = generator
         self._pythia = start_pythia(generator.pythia, seed)
+        if generator.lhe:
+            self._lhe_events = count_events(generator.lhe, LHE)
+            self._pythia.readString("Beams:frameType = 4")
+            self._pythia.settings.word("Beams:LHEF", str(_unpacked(generator.lhe, cleanup)))
         if generator.require or generator.lepton_filter:
             self._veto = veto_hook(generator)
             self._pythia.setUserHooksPtr(self._veto)
@@ -45,20 +55,34 @@ class PythiaSource(Source):
             raise self._failure("cannot start, as when no process or no decay channel is open")
 
     def take(self, events: int) -> Truth | None:
-        batch = self._pythia.nextBatch(events)
-        if len(batch) == 0:
-            raise self._failure("makes no events")
-        return _truth_of(batch)
+        # A batch leaves out the events on which Pythia failed.
+        for _ in range(0, _MAX_FAILURES, min(events, _MAX_FAILURES)):
+            if self._generator.lhe and (info := self._pythia.infoPython()).atEndOfFile():
+                check_all_read(self._generator.lhe, info.nTried(), self._lhe_events)
+                return None
+            if len(batch := self._pythia.nextBatch(events)):
+                return _truth_of(batch)
+        raise self._failure("makes no events")
 
     def cross_section(self) -> tuple[float, float]:
         info = self._pythia.infoPython()
         return info.sigmaGen() * PB_PER_MB, info.sigmaErr() * PB_PER_MB
 
     def _failure(self, what: str) -> InputError:
+        given = self._generator.model_dump(mode="json", exclude_defaults=True)
         return InputError(
-            f"Pythia {what}, given {list(self._generator.pythia)}; "
-            "add 'Print:quiet = off' to see its reason"
+            f"Pythia {what}, given {given}; add 'Print:quiet = off' to see its reason"
         )
+
+
+def _unpacked(path: Path, cleanup: ExitStack) -> Path:
+    """Pythia's wheel reads no gzip."""
+    if path.suffix != ".gz":
+        return path
+    copy = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "events.lhe")
+    with open_events(path) as packed, copy.open("wb") as plain:
+        shutil.copyfileobj(packed, plain)
+    return copy
 
 
 def _truth_of(batch: ak.Array) -> Truth:

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from hcol.columns.impact_settings import ImpactResolution
+from hcol.columns.particle_settings import ImpactResolution
 from hcol.settings import Settings
 
 MAX_SEED = 900_000_000

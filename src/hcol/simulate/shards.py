@@ -1,19 +1,22 @@
 """One seed's events, from the generator through the detector into one ROOT file."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from hcol.columns.particle_model import FORMAT_VERSION, Particles
+from hcol.columns.particle_model import FORMAT_VERSION, VERSION_BRANCH, Particles
 from hcol.errors import InputError
 from hcol.kernels.hashing import mix
+from hcol.simulate.hepmc import HepMCSource
 from hcol.simulate.pfnano import pfnano_collections
 from hcol.simulate.pythia import PythiaSource
 from hcol.simulate.response import reconstruct
 from hcol.simulate.settings import MAX_SEED, Detector, Generator
 from hcol.simulate.tree_writer import write_trees
+from hcol.simulate.truth import Source, Truth
 
 #: From a batch of events to whether each passes each cut, by name, in the order of the cutflow.
 Preselection = Callable[[Particles], Mapping[str, np.ndarray]]
@@ -54,52 +57,65 @@ def simulate_shard(
 
     An event's identity is (run 1, luminosityBlock `seed`, event 1, 2, ...). With a `preselection`
     only events that pass are written, until there are `events` of them or `max_generated` (by
-    default `events`) have been tried.
+    default `events`) have been tried. An LHE or HepMC file is read from its start, and may
+    end sooner.
     """
     max_generated = events if max_generated is None else max_generated
     if not 1 <= seed <= MAX_SEED:
         raise InputError(f"the seed must be from 1 to {MAX_SEED:,}, not {seed}")
     if min(events, max_generated) < 1:
         raise InputError(f"a shard needs at least one event, not {min(events, max_generated)}")
-    source = PythiaSource(generator, seed)
     summary = ShardSummary()
-    batch_size = _FIRST_BATCH
-    with write_trees(Path(path)) as writer:
-        while summary.events_written < events and summary.events_generated < max_generated:
-            wanted = events - summary.events_written
-            likely_needed = wanted * (summary.events_generated + 1) // (summary.events_written + 1)
-            truth = source.take(
-                min(batch_size, likely_needed, max_generated - summary.events_generated)
-            )
-            if truth is None:
-                break
+    with ExitStack() as cleanup:
+        source: Source
+        if generator.hepmc:
+            source = HepMCSource(generator.hepmc, cleanup)
+        else:
+            source = PythiaSource(generator, seed, cleanup)
+        writer = cleanup.enter_context(write_trees(Path(path)))
+        for truth in _batches(source, summary, events, max_generated):
             size = len(truth.weight)
-            batch_size = max(1, _BATCH_ENTRIES * size // max(len(truth.pdg), size))
-            identity = {
+            flat = {
                 "run": np.full(size, _RUN, np.uint32),
                 "luminosityBlock": np.full(size, seed, np.uint32),
                 "event": summary.events_generated + np.arange(1, size + 1, dtype=np.uint64),
             }
-            particles = reconstruct(truth, mix(*identity.values()), detector)
-            weight = truth.weight.astype(np.float32)
-            kept = _select(preselection(particles) if preselection else {}, weight, wanted, summary)
+            particles = reconstruct(truth, mix(*flat.values()), detector)
+            flat["genWeight"] = truth.weight.astype(np.float32)
+            flat[VERSION_BRANCH] = np.full(size, FORMAT_VERSION, np.uint8)
+            cuts = preselection(particles) if preselection else {}
+            kept = _select(cuts, flat["genWeight"], events - summary.events_written, summary)
             if detector.layout == "pfnano":
-                lists = pfnano_collections(particles, truth, detector)
+                writer.add_events(flat, pfnano_collections(particles, truth, detector), kept)
             else:
-                lists = {"Particle": particles.records()}
-            writer.add_events({**identity, "genWeight": weight}, lists, kept)
+                writer.add_events(flat, {"Particle": particles.records()}, kept)
+        if not summary.events_generated:
+            raise InputError(f"{generator.file} has no event that the generator's settings accept")
         writer.add_run(
             run=np.uint32(_RUN),
             genEventCount=np.int64(summary.events_generated),
             genEventSumw=np.float64(summary.sum_weights),
             genEventSumw2=np.float64(summary.sum_weights_squared),
-            hcolFormatVersion=np.int32(FORMAT_VERSION),
         )
-    summary.cross_section_pb, summary.cross_section_error_pb = source.cross_section() or (
-        None,
-        None,
-    )
+        if stated := source.cross_section():
+            summary.cross_section_pb, summary.cross_section_error_pb = stated
     return summary
+
+
+def _batches(
+    source: Source, summary: ShardSummary, events: int, max_generated: int
+) -> Iterator[Truth]:
+    """Batches of bounded memory, until `summary` shows that there are enough events."""
+    most = _FIRST_BATCH
+    while summary.events_written < events and summary.events_generated < max_generated:
+        generated, written = summary.events_generated, summary.events_written
+        likely_needed = (events - written) * (generated + 1) // (written + 1)
+        truth = source.take(min(most, likely_needed, max_generated - generated))
+        if truth is None:
+            return
+        size = len(truth.weight)
+        most = max(1, _BATCH_ENTRIES * size // max(len(truth.pdg), size))
+        yield truth
 
 
 def _select(

@@ -1,0 +1,3 @@
+import pytest
+
+pytest.importorskip("pythia8mc", reason="needs the `sim` extra")
