@@ -1,9 +1,11 @@
 """The base of every block of settings in a study file."""
 
 from difflib import get_close_matches
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Self, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+
+from hcol.errors import InputError
 
 
 class RelativeLocation(str):
@@ -20,6 +22,14 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
+    @classmethod
+    def checked(cls, values: Any, source: str) -> Self:
+        """The settings, or one line that names `source` and each key at fault."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise InputError(f"{source}: {'; '.join(map(_describe, error.errors()))}") from None
+
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, values: Any) -> Any:
@@ -31,6 +41,13 @@ class Settings(BaseModel):
             if isinstance(value, bool) and not _admits_bool(cls.model_fields[key].annotation):
                 raise ValueError(f"{key} cannot be {str(value).lower()}")
         return values
+
+
+def _describe(problem: Any) -> str:
+    message = problem["msg"].removeprefix("Value error, ")
+    if not isinstance(problem["input"], dict):
+        message += f" (got {problem['input']!r:.60})"
+    return ": ".join(filter(None, [".".join(map(str, problem["loc"])), message]))
 
 
 def _admits_bool(annotation: Any) -> bool:

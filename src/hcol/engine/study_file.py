@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from hcol.engine.study import Study, StudySettings, find_study
 from hcol.engine.study_yaml import MAX_BYTES, parse_yaml
@@ -42,10 +42,7 @@ def load_study(
         typed_keys.append(keys)
         document = _overlay(document, layer)
 
-    try:
-        settings = study.settings.model_validate(document)
-    except ValidationError as error:
-        raise InputError(f"{name_or_path}: {_describe(error)}") from None
+    settings = study.settings.checked(document, str(name_or_path))
     folder = path.parent if is_file else study.defaults.parent
     return study, _anchor(settings, (), folder, typed_keys)
 
@@ -77,16 +74,6 @@ def _overlay(base: Any, layer: Any) -> Any:
     if not (isinstance(base, dict) and isinstance(layer, dict)):
         return layer
     return base | {key: _overlay(base.get(key), value) for key, value in layer.items()}
-
-
-def _describe(error: ValidationError) -> str:
-    problems = []
-    for problem in error.errors():
-        message = problem["msg"].removeprefix("Value error, ")
-        if not isinstance(problem["input"], dict):
-            message += f" (got {problem['input']!r:.60})"
-        problems.append(": ".join(filter(None, [".".join(map(str, problem["loc"])), message])))
-    return "; ".join(problems)
 
 
 def _anchor(value: Any, keys: tuple[str, ...], folder: Path, typed: list[tuple[str, ...]]) -> Any:

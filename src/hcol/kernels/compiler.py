@@ -27,11 +27,11 @@ def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
 
 
 def _home_of(value: Any) -> str | None:
-    """The name of the module that defines `value`, if it is a function or a module."""
+    """The name of the module that defines `value`, if it is a function, class or module."""
     if inspect.ismodule(value):
         return value.__name__
     value = getattr(value, "py_func", value) if numba.extending.is_jitted(value) else value
-    return value.__module__ if inspect.isfunction(value) else None
+    return value.__module__ if inspect.isfunction(value) or inspect.isclass(value) else None
 
 
 @cache
