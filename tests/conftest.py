@@ -1,21 +1,26 @@
 import os
+import re
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
 
 from hcol.errors import UnavailableError
 from hcol.kernels.device import require_device
 
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    deadline=None,
-    max_examples=40,
-    database=None,
-    suppress_health_check=[HealthCheck.too_slow],
-)
-settings.load_profile("seeded")
+# `pytest -m gpu` must run on a machine that has only NumPy, numba, CuPy, torch and pytest.
+with suppress(ModuleNotFoundError):
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "seeded",
+        derandomize=True,
+        deadline=None,
+        max_examples=40,
+        database=None,
+        suppress_health_check=[HealthCheck.too_slow],
+    )
+    settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
@@ -30,6 +35,28 @@ def data():
 def device(request):
     """Runs a test on each device."""
     return request.param
+
+
+@pytest.fixture(
+    params=["sorted", "pairwise", "emulated", pytest.param("cuda", marks=pytest.mark.gpu)]
+)
+def pair_backend(request, monkeypatch):
+    """Runs a test on each way of summing over pairs."""
+    from tests.stats.distance_backends import choose
+
+    return choose(request.param, monkeypatch)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """Under `-m gpu`, a module that needs a library this machine lacks is skipped, by name."""
+    report = yield
+    if report.failed and collector.config.option.markexpr == "gpu":
+        pattern = r"ModuleNotFoundError: No module named '(?!hcol|tests|bench)(\w+)'"
+        if missing := re.search(pattern, str(report.longrepr)):
+            report.outcome = "skipped"
+            report.longrepr = str(collector.path), 1, f"Skipped: {missing[1]} is not installed"
+    return report
 
 
 def pytest_runtest_setup(item):

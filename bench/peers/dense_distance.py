@@ -29,3 +29,17 @@ def dense_correlation(x, y, weights=None):
     w = normalised(weights, x)
     a, b = centred(x, w), centred(y, w)
     return ((a * b) @ w @ w / (((a * a) @ w @ w) * ((b * b) @ w @ w)).sqrt()).sqrt()
+
+
+def dense_unbiased_covariance_squared(x, y, weights=None):
+    """S1 - 2 S3 + S2, each averaged over distinct indices. It takes memory of order n⁴."""
+    w, a, b = normalised(weights, x), distances(x), distances(y)
+    differ = 1 - torch.eye(len(w), dtype=w.dtype)
+    two = torch.einsum("i,j,ij->ij", w, w, differ)
+    three = torch.einsum("ij,k,ik,jk->ijk", two, w, differ, differ)
+    four = torch.einsum("ijk,l,il,jl,kl->ijkl", three, w, differ, differ, differ)
+    return (
+        torch.einsum("ij,ij,ij", two, a, b) / two.sum()
+        - 2 * torch.einsum("ijk,ij,ik", three, a, b) / three.sum()
+        + torch.einsum("ijkl,ij,kl", four, a, b) / four.sum()
+    )

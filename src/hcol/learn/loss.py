@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from hcol.stats.distance_formula import Statistic
-from hcol.stats.distance_samples import Method
+from hcol.stats.distance_samples import Method, check_method
 from hcol.stats.distance_torch import differentiable
 
 
@@ -23,13 +23,13 @@ class DisCoLoss(torch.nn.Module):
     >>> loss = DisCoLoss()(score, torch.tensor([110.0, 120.0, 130.0, 150.0]))
     >>> loss.backward()
     >>> print(f"{loss.item():.3f}", score.grad.shape)
-    0.954 torch.Size([4])
+    0.953 torch.Size([4])
     """
 
     def __init__(self, *, squared: bool = False, method: Method = "auto") -> None:
         super().__init__()
         self.statistic = Statistic(squared=squared)
-        self.method = method
+        self.method = check_method(method)
 
     def forward(
         self, score: Any, mass: Any, weights: Any = None, groups: Any = None

@@ -5,7 +5,14 @@ from typing import Any
 import numpy as np
 
 from hcol.stats.distance_formula import Statistic
-from hcol.stats.distance_samples import Method, any_tensor, as_sample, check_values, measure
+from hcol.stats.distance_samples import (
+    Method,
+    any_tensor,
+    as_sample,
+    check_method,
+    check_values,
+    measure,
+)
 
 
 def distance_correlation(
@@ -74,7 +81,7 @@ def distance_correlation_gradient(
 
     >>> value, gradient = distance_correlation_gradient([0.0, 1, 3, 4], [1.0, 0, 3, 2])
     >>> print(round(value, 3), gradient.round(3))
-    0.868 [ 0.05  -0.079  0.079 -0.05 ]
+    0.879 [ 0.024 -0.048  0.048 -0.024]
     """
     sample, statistic = as_sample(x, y, weights), Statistic(squared=squared)
     check_values(sample)
@@ -83,6 +90,7 @@ def distance_correlation_gradient(
 
 
 def _statistic(x: Any, y: Any, weights: Any, statistic: Statistic, method: Method) -> Any:
+    check_method(method)
     if any_tensor(x, y, weights):
         from hcol.stats.distance_torch import differentiable
 

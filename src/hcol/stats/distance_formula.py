@@ -47,7 +47,7 @@ class Covariances(NamedTuple):
 
 
 def covariances(sums: PairSums, unbiased: bool = False) -> Covariances:
-    total, a, b, *row_products = sums.moments(sums.weights)
+    total, a, b, aa, ab, bb = sums.moments(sums.weights)
     if unbiased:
         pair_terms, k, g = _distinct_indices(sums, total)
         row_terms = sums.moments(sums.weights * k)[3:]
@@ -55,14 +55,13 @@ def covariances(sums: PairSums, unbiased: bool = False) -> Covariances:
         inverse = 1 / (total + (total == 0))
         square = inverse * inverse
         pair_terms, k, g = [(square, sums)], -2 * square * inverse, square * square
-        row_terms = [k * product for product in row_products]
+        row_terms = k * aa, k * ab, k * bb
     ga = g * a
-    values = [row_terms[0] + ga * a, row_terms[1] + ga * b, row_terms[2] + g * b * b]
+    xx, xy, yy = row_terms[0] + ga * a, row_terms[1] + ga * b, row_terms[2] + g * b * b
     for factor, term in pair_terms:
-        values = [
-            value + factor * pairs for value, pairs in zip(values, term.products, strict=True)
-        ]
-    return Covariances(values[0], values[1], values[2], (a, b), pair_terms, k, g)
+        aa, ab, bb = term.products
+        xx, xy, yy = xx + factor * aa, xy + factor * ab, yy + factor * bb
+    return Covariances(xx, xy, yy, (a, b), pair_terms, k, g)
 
 
 def _distinct_indices(
@@ -98,9 +97,10 @@ def evaluate(
     # `slope` is the derivative of `value` with respect to V²(x,y).
     if statistic.correlation:
         # What rounding leaves of a variance of zero must not be divided by.
-        floors = [1e-13 * v.pair_terms[0][0] * product for product in sums.products[::2]]
-        varies = (v.xx > floors[0]) & (v.yy > floors[1])
-        variances = [variance * varies + (1 - varies) for variance in (v.xx, v.yy)]
+        floor = 1e-13 * v.pair_terms[0][0]
+        varies = (v.xx > floor * sums.products[0]) & (v.yy > floor * sums.products[2])
+        constant = 1 - varies
+        variances = v.xx * varies + constant, v.yy * varies + constant
         slope = varies * (variances[0] * variances[1]) ** -0.5
     else:
         slope = sums.units[0] * sums.units[1]

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -26,8 +27,8 @@ class Sample(NamedTuple):
 
 def any_tensor(*inputs: Any) -> bool:
     """Whether torch is involved, without importing it."""
-    torch = sys.modules.get("torch")
-    return torch is not None and any(isinstance(values, torch.Tensor) for values in inputs)
+    tensor = getattr(sys.modules.get("torch"), "Tensor", ())
+    return any(map(isinstance, inputs, repeat(tensor)))
 
 
 def as_sample(x: Any, y: Any, weights: Any) -> Sample:
@@ -95,10 +96,14 @@ def check_values(sample: Sample) -> None:
         raise InputError("weights holds negative values: pass their absolute values")
 
 
-def pair_sums(sample: Sample, method: Method, bounds: Buffer | None = None) -> PairSums:
-    """The sums of a sample that is not empty. `bounds` marks out groups on a GPU."""
+def check_method(method: Method) -> Method:
     if method not in ("auto", "sorted", "pairwise"):
         raise InputError(f"unknown method {method!r}: use 'auto', 'sorted' or 'pairwise'")
+    return method
+
+
+def pair_sums(sample: Sample, method: Method, bounds: Buffer | None = None) -> PairSums:
+    """The sums of a sample that is not empty. `bounds` marks out groups on a GPU."""
     gpu = on_gpu(sample.x)
     sortable = not gpu and sample.x.shape[1] == sample.y.shape[1] == 1
     if sortable and method != "pairwise":
@@ -127,11 +132,12 @@ def measure(
     """
     if groups is not None:
         return _measure_groups(sample, statistic, method, sides, groups)
+    gpu = on_gpu(sample.x)
     if not len(sample.x):
         xp = array_module(sample.x)
-        return xp.zeros(())[()], [xp.zeros(sample[side].shape) for side in sides]
+        return xp.zeros(()) if gpu else np.float64(0), [xp.zeros(sample[s].shape) for s in sides]
     value, gradients = evaluate(pair_sums(sample, method), statistic, sides)
-    value = value.reshape(()) if hasattr(value, "shape") else np.float64(value)
+    value = value.reshape(()) if gpu else np.float64(value)
     return value, [gradient.T for gradient in gradients]
 
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 
 from hcol.errors import InputError, import_extra
@@ -41,7 +42,6 @@ def differentiable(
             raise InputError("there is no gradient with respect to weights: pass weights.detach()")
         sides = [side for side in (0, 1) if getattr(inputs[side], "requires_grad", False)]
     double = torch.float64 in (getattr(x, "dtype", None), getattr(y, "dtype", None))
-    dtype = torch.float64 if double else torch.float32
 
     if device := _gpu_of(x, y, weights, groups):
         with _cupy_beside_torch(device):
@@ -49,18 +49,25 @@ def differentiable(
             if check_on_gpu:
                 check_values(sample)
             value, gradients = _measure_on_gpu(sample, groups, statistic, method, sides)
-            value = value.to(dtype, copy=True)
+            value = value.to(torch.float64 if double else torch.float32, copy=True)
+            gradients = [
+                g.reshape_as(inputs[side]) for side, g in zip(sides, gradients, strict=True)
+            ]
     else:
-        sample = as_sample(_cpu_view(x), _cpu_view(y), _cpu_view(weights))
+        views = _cpu_view(x), _cpu_view(y), _cpu_view(weights)
+        sample = as_sample(*views)
         check_values(sample)
         number, arrays = measure(sample, statistic, method, sides, _cpu_view(groups))
-        value, gradients = (
-            torch.scalar_tensor(number, dtype=dtype),
-            list(map(torch.from_numpy, arrays)),
-        )
+        # Shaped and rounded in NumPy, whose calls cost a fraction of torch's.
+        dtype = np.float64 if double else np.float32
+        value = torch.from_numpy(np.array(number, dtype))
+        gradients = [
+            torch.from_numpy(array.reshape(views[side].shape).astype(dtype, copy=False))
+            for side, array in zip(sides, arrays, strict=True)
+        ]
     if not sides:
         return value
-    return _KnownGradient.apply((value, gradients), *(inputs[side] for side in sides))
+    return _KnownGradient.apply((value, gradients), *[inputs[side] for side in sides])
 
 
 @contextmanager
@@ -79,7 +86,6 @@ class _KnownGradient(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, result: Any, *inputs: torch.Tensor) -> torch.Tensor:
         value, ctx.gradients = result
-        ctx.shapes = [tensor.shape for tensor in inputs]
         return value
 
     @staticmethod
@@ -88,15 +94,14 @@ class _KnownGradient(torch.autograd.Function):
             raise InputError(
                 "distance correlation has no second derivative: leave create_graph off"
             )
-        pairs = zip(ctx.gradients, ctx.shapes, strict=True)
-        return None, *((outer * gradient).reshape(shape) for gradient, shape in pairs)
+        return None, *[outer * gradient for gradient in ctx.gradients]
 
 
 def _gpu_of(*inputs: Any) -> torch.device | None:
     """The GPU that holds the inputs, or None for the CPU."""
-    given = [values for values in inputs if values is not None]
-    if all(getattr(values, "is_cpu", True) for values in given):
+    if all(getattr(values, "is_cpu", True) for values in inputs):
         return None
+    given = [values for values in inputs if values is not None]
     places = {str(values.device) if torch.is_tensor(values) else "no tensor" for values in given}
     if len(places) > 1 or not given[0].is_cuda:
         raise InputError(

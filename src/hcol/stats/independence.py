@@ -47,7 +47,7 @@ def independence_test(
     >>> x = np.linspace(-1, 1, 101)
     >>> result = independence_test(x, x**2)
     >>> print(f"{result.statistic:.2f} {result.p_bound:.4f} {result.p_value}")
-    3.08 0.0021 0.001
+    3.18 0.0015 0.001
     """
     if not isinstance(permutations, Integral) or permutations < 0:
         raise InputError(f"permutations is {permutations!r}: give a whole number, 0 or more")

@@ -46,8 +46,8 @@ class Variant(NamedTuple):
 def variant(dtype: Any, dx: int, dy: int) -> Variant:
     """As many rows to a thread as registers hold, and a tile that fits in shared memory."""
     size = np.dtype(dtype).itemsize
-    rows = max(1, min(8, 96 // (size * (dx + dy))))
-    tile = min(128, 32_768 // (size * (dx + dy + 2)))
+    rows = max(1, 64 // (size * (dx + dy)))
+    tile = min(128, 32_768 // (size * (dx + dy + 2)) // 16 * 16)
     return Variant("float" if size == 4 else "double", dx, dy, 128, rows, tile, 1024)
 
 

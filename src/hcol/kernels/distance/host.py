@@ -10,20 +10,26 @@ from hcol.kernels.compiler import compiled
 REORDER = {"reassoc", "contract", "nsz"}
 
 
-def scaled_weights(weights: np.ndarray | None, n: int) -> np.ndarray:
+def scale_weights(weights: np.ndarray | None, scaled: np.ndarray) -> None:
     if weights is None:
-        return np.ones(n)
-    return np.divide(weights, weights.max() or 1, dtype=np.float64)
-
-
-def scaled_columns(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
-    """A float64 copy of shape (d, n) that spans about 1, and the power of two it was divided by."""
-    columns = np.array(values.T, np.float64, order="C")
-    return columns, _rescale(columns, weights)
+        scaled.fill(1)
+    else:
+        scaled[:] = weights
+        _divide_by_largest(scaled)
 
 
 @compiled
-def _rescale(columns: np.ndarray, w: np.ndarray) -> float:
+def _divide_by_largest(w: np.ndarray) -> None:
+    largest = 0.0
+    for weight in w:
+        largest = max(largest, weight)
+    for i in range(len(w) if largest > 0 else 0):
+        w[i] /= largest
+
+
+@compiled
+def rescale(columns: np.ndarray, w: np.ndarray) -> float:
+    """Divide `columns`, of shape (d, n), by a power of two so that they span about 1. Return it."""
     counted = 0
     while counted < len(w) - 1 and w[counted] == 0:
         counted += 1

@@ -5,32 +5,54 @@ packed into one integer, and the few neighbours that differ only in later bits a
 """
 
 import numpy as np
+from numba.extending import register_jitable
 
 from hcol.kernels.compiler import compiled
 
 _MAGNITUDE = 2**63 - 1
+#: Two indices must fit in one key.
+MAX_ROWS = 2**31 - 1
 
 
-def sort_with_order(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`values[order]`, rising, and `order`, for finite float64 values. Ties keep their order."""
+def sort_into(values: np.ndarray, rising: np.ndarray, order: np.ndarray) -> None:
+    """Fill in `order` and `rising = values[order]`, for finite float64. Ties keep their order."""
     index_mask = (1 << len(values).bit_length()) - 1
-    order = np.empty(len(values), np.int64)
-    rising = np.empty(len(values))
     _pack(values, index_mask, order)
     order.sort()
     if not _unpack(values, index_mask, order, rising):
-        order = values.argsort(kind="stable")
-        rising = values[order]
-    return rising, order
+        # Too many differ only in their trailing bits, so put those in order first.
+        by_trailing = np.empty_like(order)
+        _pack_trailing(values, index_mask, by_trailing)
+        by_trailing.sort()
+        by_trailing &= index_mask
+        sort_into(values.take(by_trailing), rising, order)
+        order[:] = by_trailing.take(order)
+
+
+@compiled
+def gather(values: np.ndarray, order: np.ndarray, gathered: np.ndarray) -> None:
+    for i in range(len(order)):
+        gathered[i] = values[np.uint64(order[i])]
+
+
+@register_jitable
+def _ordinal(bits: int) -> int:
+    """A float's sign and magnitude as an integer in the same order, in which -0 and 0 tie."""
+    return -(bits & _MAGNITUDE) if bits < 0 else bits
 
 
 @compiled
 def _pack(values: np.ndarray, index_mask: int, keys: np.ndarray) -> None:
     bits = values.view(np.int64)
     for i in range(len(keys)):
-        # A float's bits are a sign and a magnitude; as one signed number, -0 and 0 are a tie.
-        magnitude = bits[i] & _MAGNITUDE
-        keys[i] = (-magnitude if bits[i] < 0 else magnitude) & ~index_mask | i
+        keys[i] = _ordinal(bits[i]) & ~index_mask | i
+
+
+@compiled
+def _pack_trailing(values: np.ndarray, index_mask: int, keys: np.ndarray) -> None:
+    bits = values.view(np.int64)
+    for i in range(len(keys)):
+        keys[i] = (_ordinal(bits[i]) & index_mask) * (index_mask + 1) | i
 
 
 @compiled
@@ -38,7 +60,7 @@ def _unpack(values: np.ndarray, index_mask: int, order: np.ndarray, rising: np.n
     """Turn sorted keys into the order; give up if too many values share their leading bits."""
     for i in range(len(order)):
         order[i] &= index_mask
-        rising[i] = values[np.uint64(order[i])]
+    gather(values, order, rising)
     moves_left = 4 * len(order)
     for i in range(1, len(order)):
         if rising[i] < rising[i - 1]:

@@ -184,7 +184,11 @@ extern "C" __global__ void __launch_bounds__(GROUP_THREADS, 1)
 
 // ---- Pairs ----
 
-constexpr int COLUMNS_AT_ONCE = ROWS > 1 ? 4 : 1;
+// Tied data add the same number again and again, whose rounding errors do not cancel. Short runs,
+// added up in their turn, keep that error several times smaller than one sum over a tile would.
+constexpr int RUN = TILE < 16 ? TILE : 16;
+constexpr int COLUMNS_AT_ONCE = DX + DY == 2 ? RUN : ROWS > 1 ? 2 : 1;
+static_assert(TILE % RUN == 0, "a tile holds whole runs");
 
 // In one dimension and float32, a single 16-byte load from shared memory.
 struct alignas(16) Point {
@@ -250,51 +254,74 @@ struct Pulls {
   }
 };
 
+template <class Sum, class Part, int OUTPUTS>
+__device__ void accumulate(Sum (&sums)[ROWS][OUTPUTS], const Part (&parts)[ROWS][OUTPUTS]) {
+#pragma unroll
+  for (int r = 0; r < ROWS; ++r) {
+#pragma unroll
+    for (int k = 0; k < OUTPUTS; ++k) sums[r][k] += parts[r][k];
+  }
+}
+
+// Adds `Term` over the columns from `left` on, TILE of them or up to `stop`. Sums are in `real`
+// within the tile, and in double across tiles.
+template <class Term>
+__device__ void add_tile(const Points& points, Index left, Index stop, const Point (&rows)[ROWS],
+                         double (&sums)[ROWS][Term::OUTPUTS]) {
+  __shared__ Point tile[TILE];
+  const int width = int(lesser(TILE, stop - left));
+  __syncthreads();
+  for (int j = threadIdx.x; j < TILE; j += THREADS) {
+    // The last run is filled up with columns of no weight.
+    Point column = points[lesser(left + j, stop - 1)];
+    if (j >= width) column.w = 0;
+    tile[j] = column;
+  }
+  __syncthreads();
+
+  real tile_sums[ROWS][Term::OUTPUTS] = {};
+#pragma unroll 1
+  for (int run = 0; run < width; run += RUN) {
+    real run_sums[ROWS][Term::OUTPUTS] = {};
+#pragma unroll COLUMNS_AT_ONCE
+    for (int j = 0; j < RUN; ++j) {
+      const Point column = tile[run + j];
+#pragma unroll
+      for (int r = 0; r < ROWS; ++r) Term::add(rows[r], column, run_sums[r]);
+    }
+    accumulate(tile_sums, run_sums);
+  }
+  accumulate(sums, tile_sums);
+}
+
 // Sums `Term` over the columns j in the group of each row i. blockIdx.x picks THREADS * ROWS rows.
 // blockIdx.y takes every gridDim.y-th tile, so that a small n still fills the device, and `parts`
-// has shape (gridDim.y, OUTPUTS, n). Sums are in `real` within a tile, and in double across tiles.
+// has shape (gridDim.y, OUTPUTS, n).
 template <class Term>
 __device__ void sum_over_columns(const Groups groups, const Points points, double* parts) {
   constexpr int OUTPUTS = Term::OUTPUTS;
-  __shared__ Point tile[TILE];
   const Index top = Index(blockIdx.x) * (THREADS * ROWS);
   const Index bottom = lesser(top + THREADS * ROWS, groups.n);
+  const Index share = blockIdx.y, shares = gridDim.y;
 
   Point rows[ROWS];
 #pragma unroll
-  for (int r = 0; r < ROWS; ++r) rows[r] = points[lesser(top + r * THREADS + threadIdx.x, bottom - 1)];
+  for (int r = 0; r < ROWS; ++r)
+    rows[r] = points[lesser(top + r * THREADS + threadIdx.x, bottom - 1)];
 
   // All the block's rows meet the columns of each group among them, and only that group's rows
   // keep the result. So the inner loop needs no mask, and every thread reaches every barrier.
   for (Index row = top; row < bottom; row = groups.stop(row)) {
     const Index start = groups.start(row), stop = groups.stop(row);
     double sums[ROWS][OUTPUTS] = {};
-    for (Index left = start + Index(blockIdx.y) * TILE; left < stop; left += Index(gridDim.y) * TILE) {
-      const int width = int(lesser(TILE, stop - left));
-      __syncthreads();
-      for (int j = threadIdx.x; j < width; j += THREADS) tile[j] = points[left + j];
-      __syncthreads();
-
-      real tile_sums[ROWS][OUTPUTS] = {};
-#pragma unroll COLUMNS_AT_ONCE
-      for (int j = 0; j < width; ++j) {
-        const Point column = tile[j];
-#pragma unroll
-        for (int r = 0; r < ROWS; ++r) Term::add(rows[r], column, tile_sums[r]);
-      }
-#pragma unroll
-      for (int r = 0; r < ROWS; ++r) {
-#pragma unroll
-        for (int k = 0; k < OUTPUTS; ++k) sums[r][k] += tile_sums[r][k];
-      }
-    }
+    for (Index left = start + share * TILE; left < stop; left += shares * TILE)
+      add_tile<Term>(points, left, stop, rows, sums);
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
       const Index i = top + r * THREADS + threadIdx.x;
       if (i < start || i >= stop) continue;
 #pragma unroll
-      for (int k = 0; k < OUTPUTS; ++k)
-        parts[(Index(blockIdx.y) * OUTPUTS + k) * groups.n + i] = sums[r][k];
+      for (int k = 0; k < OUTPUTS; ++k) parts[(share * OUTPUTS + k) * groups.n + i] = sums[r][k];
     }
   }
 }

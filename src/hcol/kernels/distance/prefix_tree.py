@@ -9,19 +9,26 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
 _BITS = 3
 _WIDTH = 1 << _BITS
+_CACHED_LEVELS = 5
 #: Row c is 1 in the entries of the children after c.
 _LATER = np.repeat(np.triu(np.ones((_WIDTH, _WIDTH)), 1), 2, axis=1).ravel()
 # Unsigned indices spare numba's test for negative ones.
 _U = np.uint64
 
 
+def tree_size(ranks: int) -> int:
+    """How many float64 a tree needs, with the padding of its levels."""
+    return 2 * ranks * _WIDTH // (_WIDTH - 1) + 32 * _WIDTH
+
+
 @register_jitable
-def new_tree(ranks: int) -> tuple[np.ndarray, np.ndarray]:
-    """Empty entries for this many ranks, and where each level starts among them."""
+def new_tree(room: np.ndarray, ranks: int) -> tuple[np.ndarray, np.ndarray]:
+    """Empty entries in `room`, of `tree_size(ranks)`, and where each level starts among them."""
     levels = 1
     while ranks > 1 << (_BITS * levels):
         levels += 1
@@ -31,9 +38,20 @@ def new_tree(ranks: int) -> tuple[np.ndarray, np.ndarray]:
         starts[level] = size
         ranks = (ranks + _WIDTH - 1) >> _BITS
         size += 2 * _WIDTH * ranks
-    entries = np.zeros(size + 8)
-    # Nodes that start on a cache line are written in half the time.
-    return entries[-(np.int64(entries.ctypes.data) >> 3) & 7 :], starts
+    room[:] = 0
+    # Nodes that start on a cache line span two of them, not three.
+    return room[-(np.int64(room.ctypes.data) >> 3) & 7 :], starts
+
+
+@register_jitable(inline="always")
+def prefetch(entries: np.ndarray, starts: np.ndarray, rank: int) -> None:
+    """Start loading the nodes of a rank that comes soon, on the levels too large for the cache."""
+    place = _U(rank)
+    for level in range(len(starts) - _CACHED_LEVELS):
+        place >>= _U(_BITS)
+        node = starts[level] + place * _U(2 * _WIDTH)
+        _prefetch(entries, node)
+        _prefetch(entries, node + _U(_WIDTH))
 
 
 @register_jitable(inline="always")
@@ -79,3 +97,17 @@ def _add_masked(_: Any, entries: Any, node: Any, masks: Any, row: Any, a: Any, b
         builder.store(updated, target, align=8)
 
     return types.none(entries, node, masks, row, a, b), generate
+
+
+@intrinsic
+def _prefetch(_: Any, entries: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        array = context.make_array(signature.args[0])(context, builder, values[0])
+        address = builder.bitcast(builder.gep(array.data, [values[1]]), cgutils.voidptr_t)
+        flag = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        # For reading, into every cache, as data.
+        builder.call(function, [address, flag(0), flag(3), flag(1)])
+
+    return types.none(entries, index), generate

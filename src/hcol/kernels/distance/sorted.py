@@ -10,33 +10,49 @@ from typing import Self
 
 import numpy as np
 
+from hcol.errors import InputError
 from hcol.kernels.compiler import compiled
-from hcol.kernels.distance.host import centred_sums, row_moments, scaled_columns, scaled_weights
-from hcol.kernels.distance.ordering import sort_with_order
-from hcol.kernels.distance.prefix_tree import insert, new_tree, sums_below
+from hcol.kernels.distance.host import centred_sums, rescale, row_moments, scale_weights
+from hcol.kernels.distance.ordering import MAX_ROWS, gather, sort_into
+from hcol.kernels.distance.prefix_tree import insert, new_tree, prefetch, sums_below, tree_size
 
 
 class SortedSums:
-    """`PairSums` with its rows in the order of x."""
+    """`PairSums` with its rows in the order of x.
+
+    `_x` and `_y` each rise. Row i has `_x[i]` and `_y[_rank[i]]`, and is the input's row
+    `_y_order[_rank[i]]`.
+    """
 
     def __init__(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> None:
-        w = scaled_weights(weights, len(x))
-        (x, x_unit), (y, y_unit) = scaled_columns(x, w), scaled_columns(y, w)
-        self.units = x_unit, y_unit
-        self._y, self._y_order = sort_with_order(y[0])
-        #: `_rank[i]` is the place in `_y` of the row whose x is `_x[i]`.
-        self._x, self._rank = sort_with_order(x[0].take(self._y_order))
-        if weights is None:
-            self._sum(w, w)
-        else:
-            w_by_y = w.take(self._y_order)
-            self._sum(w_by_y.take(self._rank), w_by_y)
+        n = len(x)
+        if n > MAX_ROWS:
+            raise InputError(f"{n:,} rows are too many to sort: give at most {MAX_ROWS:,}")
+        # Fresh pages cost as much as the sums do. One block, its parts used twice, is small, and
+        # malloc keeps it for the next call.
+        block = np.empty(9 * n + tree_size(n))
+        rows, room = block[: 9 * n].reshape(9, n), block[9 * n :]
+        self._x, self._y, w = rows[0], rows[1], rows[2]
+        self._y_order, self._rank = rows[3].view(np.int64), rows[4].view(np.int64)
+        given_x, given_y, spare = rows[6:7], rows[7:8], rows[8]
 
-    def _sum(self, w: np.ndarray, w_by_y: np.ndarray) -> None:
-        self.weights = w
-        a, b, self._pull = np.empty(len(w)), np.empty(len(w)), np.empty(len(w))
-        self.rows = a, b
-        self.products = _sweep(self._x, w, self._y, w_by_y, self._rank, a, b, self._pull)
+        scale_weights(weights, w)
+        given_x[0], given_y[0] = x[:, 0], y[:, 0]
+        self.units = rescale(given_x, w), rescale(given_y, w)
+        sort_into(given_y[0], self._y, self._y_order)
+        gather(given_x[0], self._y_order, spare)
+        sort_into(spare, self._x, self._rank)
+        w_by_y = w
+        if weights is not None:
+            w_by_y = rows[5]
+            gather(w, self._y_order, w_by_y)
+            gather(w_by_y, self._rank, w)
+        self._sum(w, w_by_y, room, rows[6:])
+
+    def _sum(self, w: np.ndarray, w_by_y: np.ndarray, room: np.ndarray, sums: np.ndarray) -> None:
+        self.weights, self._room = w, room
+        self.products = _sweep(self._x, w, self._y, w_by_y, self._rank, room, sums)
+        self.rows, self._pull = (sums[0], sums[1]), sums[2]
 
     def moments(self, u: np.ndarray) -> tuple[float, ...]:
         return row_moments(u, *self.rows)
@@ -45,25 +61,25 @@ class SortedSums:
         return self._variation(weights, self._rank)
 
     def rematched(self, rank: np.ndarray) -> Self:
-        """The sums, good for values only, if row i had the y of rank `rank[i]`. It needs no sort."""
+        """The sums, good for values only, if row i had `_y[rank[i]]`. This needs no sort."""
         return self._variation(self.weights, rank)
 
     def _variation(self, w: np.ndarray, rank: np.ndarray) -> Self:
-        other, w_by_y = copy(self), np.empty_like(w)
-        other._rank, w_by_y[rank] = rank, w
-        other._sum(w, w_by_y)
+        other, rows = copy(self), np.empty((4, len(w)))
+        other._rank, rows[0][rank] = rank, w
+        other._sum(w, rows[0], self._room, rows[1:])
         return other
 
     def gradient(self, side: int, scale: float, own: float, p: np.ndarray) -> np.ndarray:
-        if side == 0:
-            x, w, pull, order = self._x, self.weights, self._pull, self._y_order.take(self._rank)
-        else:
+        n, order = len(p), self._y_order.take(self._rank)
+        x, w, pull = self._x, self.weights, self._pull
+        if side == 1:
             # Sorted afresh, so that rows of equal y come in the order of x.
-            x, x_rank = sort_with_order(self._y.take(self._rank))
-            w, p, pull = self.weights.take(x_rank), p.take(x_rank), np.empty(len(p))
-            order = self._y_order.take(self._rank).take(x_rank)
-            _sweep(x, w, self._x, self.weights, x_rank, np.empty(len(p)), np.empty(len(p)), pull)
-        gradient = np.empty((1, len(p)))
+            x, rank, sums = np.empty(n), np.empty(n, np.int64), np.empty((3, n))
+            sort_into(self._y.take(self._rank), x, rank)
+            w, p, order, pull = w.take(rank), p.take(rank), order.take(rank), sums[2]
+            _sweep(x, w, self._x, self.weights, rank, self._room, sums)
+        gradient = np.empty((1, n))
         _gradient(x, w, pull, scale, own, p, order, gradient[0])
         return gradient
 
@@ -89,24 +105,22 @@ def _sweep(
     y: np.ndarray,
     w_by_y: np.ndarray,
     rank: np.ndarray,
-    a: np.ndarray,
-    b: np.ndarray,
-    pull: np.ndarray,
+    room: np.ndarray,
+    sums: np.ndarray,
 ) -> tuple[float, float, float]:
-    """Fill in `a`, `b` and `pull`, and return the three sums of products."""
-    n = len(x)
+    """Fill `sums` with a_i, b_i and the pulls, and return the three sums of products."""
+    n, a, b, pull = len(x), sums[0], sums[1], sums[2]
     y_centre, yy = _row_sums(y, w_by_y, a)
-    # Gathered in a loop of its own, where many loads are in flight at once.
-    for i in range(n):
-        b[i] = a[np.uint64(rank[i])]
-        pull[i] = y[np.uint64(rank[i])] - y_centre
+    gather(a, rank, b)
+    gather(y, rank, pull)
     x_centre, xx = _row_sums(x, w, a)
 
-    entries, starts = new_tree(n)
+    entries, starts = new_tree(room, n)
     weight = moment = xy = 0.0
     start = 0
     for i in range(n):
-        offset = pull[i]
+        prefetch(entries, starts, rank[min(i + 12, n - 1)])
+        offset = pull[i] - y_centre
         weight_below, moment_below = sums_below(entries, starts, rank[i])
         earlier = offset * (2 * weight_below - weight) - (2 * moment_below - moment)
         insert(entries, starts, rank[i], w[i], w[i] * offset)

@@ -61,7 +61,7 @@ def block_sums(
     left: int,
     parts: np.ndarray,
 ) -> None:
-    """Σ_j w_j times a_ij, b_ij and 2 a_ij b_ij. The last is needed only in total, so by row alone."""
+    """Σ_j w_j times a_ij, b_ij and a_ij b_ij. Rows take the last twice: only its total counts."""
     n, size, zero = len(w), parts.shape[2], w.dtype.type(0)
     tile_sums = np.zeros((2, _COLUMNS), w.dtype)
     column_a, column_b = tile_sums[0], tile_sums[1]

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numba
 import numpy as np
 
-from hcol.kernels.distance.host import centred_sums, row_moments, scaled_columns, scaled_weights
+from hcol.kernels.distance.host import centred_sums, rescale, row_moments, scale_weights
 from hcol.kernels.distance.sums import pair_dtype
 from hcol.kernels.distance.tile_loops import block_pulls, block_sums
 
@@ -25,10 +25,11 @@ class TiledSums:
     def __init__(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> None:
         self._dtype = pair_dtype(x, y)
         # Every sum must see the same weights, or the terms of V² will not cancel.
-        w = scaled_weights(weights, len(x)).astype(self._dtype).astype(np.float64)
-        (x, x_unit), (y, y_unit) = scaled_columns(x, w), scaled_columns(y, w)
-        self.units = x_unit, y_unit
-        self._columns = x, y
+        w = np.empty(len(x))
+        scale_weights(weights, w)
+        w[:] = w.astype(self._dtype)
+        self._columns = [np.array(points.T, np.float64, order="C") for points in (x, y)]
+        self.units = [rescale(columns, w) for columns in self._columns]
         self._sum(w)
 
     def _sum(self, w: np.ndarray) -> None:

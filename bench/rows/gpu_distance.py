@@ -1,0 +1,57 @@
+"""The pairwise loss on a GPU, beside dense torch on the same card."""
+
+import time
+
+import torch
+
+import hcol
+from bench.peers.dense_distance import dense_correlation
+from bench.peers.distance_work import steps_agree, training_step
+from bench.timing import Figure, compare, seconds_per_call
+from hcol.errors import UnavailableError
+from hcol.learn.devices import torch_device
+
+
+def finished_step(loss, n):
+    step = training_step(loss, n, "cuda")
+
+    def call():
+        result = step()
+        torch.cuda.synchronize()
+        return result
+
+    return call
+
+
+def rows():
+    try:
+        torch_device("cuda")
+    except UnavailableError as error:
+        yield Figure("Pairwise loss and gradient on a GPU", f"not run: {error}")
+        return
+    card = torch.cuda.get_device_name()
+
+    step = finished_step(hcol.DisCoLoss(), 10**6)
+    steps_agree([tensor.cpu() for tensor in step()], training_step(hcol.DisCoLoss(), 10**6)())
+    torch.cuda.reset_peak_memory_stats()
+    seconds = seconds_per_call(step, time.perf_counter, at_least=1)
+    megabytes = torch.cuda.max_memory_allocated() / 1e6
+    verdict = "met" if seconds < 0.5 and megabytes < 200 else "MISSED"
+    yield Figure(
+        f"Pairwise loss and gradient, n = 1,000,000, {card}",
+        f"{seconds:.3f} s, {megabytes:.0f} MB; target 0.5 s and 200 MB {verdict}",
+    )
+
+    for name, dense, target in [
+        ("dense torch", dense_correlation, 50),
+        ("dense torch.compile", torch.compile(dense_correlation), 2),
+    ]:
+        yield compare(
+            f"Pairwise loss and gradient, n = 25,000, {card}",
+            finished_step(hcol.DisCoLoss(), 25_000),
+            name,
+            finished_step(dense, 25_000),
+            agree=steps_agree,
+            target=target,
+            clock=time.perf_counter,
+        )

@@ -1,0 +1,121 @@
+"""pairwise.cu itself. The tests of the formula and the loss also run it, on CPU threads."""
+
+import re
+import subprocess
+
+import numpy as np
+import pytest
+import torch
+
+import hcol
+from hcol.kernels.distance import cuda
+from tests.cuda_tools import find_tool, lacking
+from tests.kernels.distance.emulation import KERNELS, emulate_gpu
+from tests.stats.distance_backends import REFERENCE, Backend, assert_same, dependent
+
+GPU = Backend("cuda", "auto", "cuda")
+SHAPES = [(np.float32, 1, 1), (np.float64, 1, 1), (np.float32, 1, 3), (np.float64, 8, 8)]
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("shape", SHAPES, ids=lambda s: f"{s[0].__name__}-{s[1]}-{s[2]}")
+def test_compiles_with_no_warning_and_no_spill(tmp_path, architecture, shape):
+    command = [find_tool("nvcc"), "-cubin", f"-arch={architecture}", "-Werror=all-warnings"]
+    # CuPy adds -ftz=true to whatever it compiles.
+    command += ["-Xptxas=-v", "-ftz=true", *cuda.variant(*shape).options(), str(cuda.SOURCE)]
+    done = subprocess.run([*command, "-o", tmp_path / "cubin"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    local_bytes = re.findall(r"(\d+) bytes (?:stack frame|spill)", done.stderr)
+    assert len(local_bytes) >= 3 * len(KERNELS) > 0 and set(local_bytes) == {"0"}
+
+
+def test_the_widest_points_compile_with_nvrtc_as_cupy_does_it():
+    try:
+        from cupy.cuda.compiler import _NVRTCProgram
+    except ImportError:
+        lacking("CuPy is not installed")
+    constants = cuda.variant(np.float64, 1, cuda.MAX_DIMENSIONS - 1)
+    program = _NVRTCProgram(cuda.SOURCE.read_text("utf-8"), method="cubin")
+    cubin, _ = program.compile((*constants.options(), "-arch=sm_90", "--std=c++17"))
+    assert all(name.encode() in cubin for name in KERNELS)
+
+
+def test_wider_points_are_refused():
+    with pytest.raises(ValueError, match="move them to the CPU"):
+        cuda.CudaSums(np.zeros((2, 1)), np.zeros((2, cuda.MAX_DIMENSIONS)), None, None)
+
+
+def test_the_real_block_sizes_on_cpu_threads(monkeypatch):
+    arrays = *dependent(1100, dtype=np.float32), np.arange(1100) % 11 == 0
+    expected = REFERENCE.run(hcol.DisCoLoss(), *arrays)
+    emulate_gpu(monkeypatch, small_blocks=False)
+    monkeypatch.setattr(cuda, "_BLOCKS", 4)
+    assert_same(REFERENCE.run(hcol.DisCoLoss(), *arrays), expected, 1e-5)
+
+
+def test_float32_sums_stay_accurate_on_tied_data(monkeypatch):
+    # This error does not shrink with n, and R² of a million independent rows is only 2e-6.
+    rng = np.random.default_rng(0)
+    x, y = (np.float32(step * rng.integers(0, 3, 2000)) for step in (0.37, 0.11))
+    arrays = x, y, rng.choice([0.1, 0.37], 2000)
+    expected = hcol.distance_correlation(*arrays, squared=True)
+    emulate_gpu(monkeypatch, small_blocks=False)
+    monkeypatch.setattr(cuda, "_BLOCKS", 1)
+    assert hcol.distance_correlation(*arrays, squared=True) == pytest.approx(expected, abs=3e-7)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [*SHAPES, (np.float32, 2, 100)], ids=str)
+def test_many_blocks_agree_with_the_cpu_and_give_the_same_bits_again(shape):
+    dtype, dx, dy = shape
+    arrays = *dependent(9001, dx, dy, dtype), np.arange(9001) % 7 // 3
+    first = GPU.run(hcol.DisCoLoss(), *arrays)
+    assert_same(GPU.run(hcol.DisCoLoss(), *arrays), first, tolerance=0)
+    expected = REFERENCE.run(hcol.DisCoLoss(), *(array.astype(float) for array in arrays))
+    assert_same(first, expected, 1e-4 if dtype == np.float32 else 1e-9)
+
+
+@pytest.mark.gpu
+def test_a_million_independent_rows_in_float32():
+    rng = np.random.default_rng(0)
+    arrays = rng.random(10**6, np.float32), 125 + 2 * rng.standard_normal(10**6, np.float32)
+    assert_same(GPU.run(hcol.DisCoLoss(), *arrays), REFERENCE.run(hcol.DisCoLoss(), *arrays), 1e-3)
+
+
+@pytest.mark.gpu
+def test_cupy_arrays_give_a_cupy_scalar():
+    import cupy
+
+    arrays = dependent(3000)
+    value = hcol.distance_covariance(*map(cupy.asarray, arrays))
+    assert isinstance(value, cupy.ndarray) and value.shape == ()
+    assert value.item() == pytest.approx(hcol.distance_covariance(*arrays), rel=1e-10)
+    with pytest.raises(ValueError, match="different devices"):
+        hcol.distance_covariance(cupy.asarray(arrays[0]), arrays[1])
+
+
+@pytest.mark.gpu
+def test_a_step_queues_on_torchs_stream_and_never_waits():
+    import cupy
+
+    arrays = *dependent(5000, dtype=np.float32), np.arange(5000) % 2
+    expected = REFERENCE.run(hcol.DisCoLoss(), *arrays)[:2]
+    x, *rest = (torch.tensor(array, device="cuda") for array in arrays)
+    pool_bytes = cupy.get_default_memory_pool().total_bytes()
+    stream = torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        # The first step compiles the kernels and fills torch's cache of memory.
+        for _ in range(2):
+            score = torch.zeros_like(x)
+            torch.cuda.synchronize()
+            torch.cuda._sleep(2 * 10**9)  # About a second, before which the scores are all zero.
+            asleep = stream.record_event()
+            score.copy_(x).requires_grad_()
+            loss = hcol.DisCoLoss()(score, *rest)
+            loss.backward()
+            waited = asleep.query()
+    stream.synchronize()
+    assert not waited
+    assert cupy.get_default_memory_pool().total_bytes() <= pool_bytes
+    assert_same((loss.item(), score.grad.cpu().numpy()), expected, 1e-4)
