@@ -30,7 +30,8 @@ def against(backend, space, target=None):
     pyhf.set_backend("numpy")
     agree(hcol.fit(space), theirs)
     work = "Fit, 240 bins with staterror"
-    return Comparison(work, f"pyhf on {backend}", [seconds(space)], [elapsed], target)
+    note = "each side builds its model, and jax compiles it, within the time"
+    return Comparison(work, f"pyhf on {backend}", [seconds(space)], [elapsed], target, note)
 
 
 def rows():

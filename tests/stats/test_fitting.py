@@ -87,6 +87,13 @@ def test_a_deficit_has_no_significance(observed):
     assert result.notes == ["'mu' ended at its bound, 0"]
 
 
+def test_a_shape_as_the_only_parameter_and_a_channel_without_any():
+    shape = modifier("mu", "histosys", {"lo_data": [90], "hi_data": [110]})
+    channels = {"a": ([sample("rest", [100], shape)], [120]), "b": ([sample("rest", [7])], [9])}
+    ours = hcol.fit(workspace(channels))
+    assert (ours.significance, ours.mu) == pytest.approx(pyhf_fit(workspace(channels)), abs=1e-3)
+
+
 def test_leaves_the_maximum_of_a_one_sided_variation():
     shape = modifier("shape", "histosys", {"lo_data": [130, 100], "hi_data": [130, 100]})
     result = hcol.fit(counting([0, 20], [100, 100], [160, 120], shape))

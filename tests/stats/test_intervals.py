@@ -30,6 +30,15 @@ def test_poisson_interval():
         interval(counting([1], [1]), 95)
 
 
+def test_a_lower_minimum_found_on_the_way_becomes_the_reference():
+    shape = modifier("shape", "histosys", {"lo_data": [120], "hi_data": [130]})
+    space = counting([0], [100], [160], shape, parameters=[{"name": "shape", "inits": [-2]}])
+    curve = scan(space, [-2.2, 1.7], poi="shape")
+    rates = 100 + np.array([20, 30]) * np.abs(curve.mu)
+    twice_nll = 2 * (rates - 160 * np.log(rates)) + curve.mu**2
+    assert curve.q == pytest.approx(twice_nll - twice_nll[1], abs=0.01)
+
+
 def test_pulls_and_impacts_of_a_gaussian_model():
     """A control bin measures the rate as well as its constraint does, and finds it 2σ high."""
     rate = modifier("rate", "normsys", {"lo": 0.999, "hi": 1.001})

@@ -50,6 +50,16 @@ def test_pyhf_reads_both_workspaces_and_agrees():
         assert hcol.fit(space).significance == pytest.approx(theirs.significance, abs=2e-3)
 
 
+def test_cabinetry_reads_both_workspaces_and_agrees(tmp_path):
+    cabinetry = pytest.importorskip("cabinetry")
+    for space in build(paper_histogram(bins=20), rates={"lumi": {"peak": 0.025}}).expected:
+        (tmp_path / "model.json").write_text(json.dumps(space))
+        loaded = cabinetry.workspace.load(tmp_path / "model.json")
+        model, data = cabinetry.model_utils.model_and_data(loaded)
+        theirs = cabinetry.fit.fit(model, data).uncertainty[model.config.poi_index]
+        assert hcol.fit(space).mu_error == pytest.approx(theirs, rel=5e-3)
+
+
 def test_few_simulated_events_do_not_inflate_the_significance():
     searches = [build(paper_histogram(240, seed=seed)) for seed in range(6)]
     found = [hcol.fit(search.expected.floating).significance for search in searches]
@@ -140,6 +150,13 @@ def test_blinded_data_reach_nothing(window):
     for space in quiet.observed:
         assert set(pyhf.Workspace(space).channel_nbins.values()) == {60 if window else 58}
         assert hcol.fit(space).mu_error > 20
+
+
+def test_data_without_events_and_unnamed_processes_are_noted():
+    search = build(with_data(0), data=["absent"])
+    assert search.observed is None
+    assert search.notes[0].startswith("data: neither signal, background nor data")
+    assert search.notes[-1] == "there are no data events to fit"
 
 
 def test_unblinded_data_are_fitted():

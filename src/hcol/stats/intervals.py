@@ -53,10 +53,14 @@ def interval(
     likelihood = Likelihood(workspace, poi)
     profile, sigmas = Profile(likelihood, likelihood.observed), ndtri((1 + confidence) / 2)
     reach = sigmas * profile.error
-    low, high = (
-        crossing(lambda mu: np.sqrt(profile.q(mu)) - sigmas, profile.mu, step, bound)
-        for step, bound in zip((-reach, reach), profile.bounds, strict=True)
-    )
+
+    def ends() -> list[float]:
+        return [
+            crossing(lambda mu: np.sqrt(profile.q(mu)) - sigmas, profile.mu, step, bound)
+            for step, bound in zip((-reach, reach), profile.bounds, strict=True)
+        ]
+
+    low, high = _at_lowest_minimum(profile, ends)
     return Interval(profile.mu, low, high)
 
 
@@ -73,7 +77,7 @@ def scan(
     values = np.asarray(values, dtype=np.float64)
     if values.ndim != 1 or not np.isfinite(values).all():
         raise InputError("the values to scan must be a flat list of finite numbers")
-    return Scan(values, np.array([profile.q(mu) for mu in values]))
+    return Scan(values, np.array(_at_lowest_minimum(profile, lambda: [*map(profile.q, values)])))
 
 
 @numpy_backend()
@@ -85,7 +89,7 @@ def impacts(workspace: Mapping[str, Any], *, poi: str | None = None) -> list[Imp
     indices, matrix = covariance(likelihood, data, best)
     errors = dict(zip(indices, np.sqrt(np.diag(matrix)), strict=True))
     found = []
-    for index in likelihood.floating:
+    for index in likelihood.floating.tolist():
         if index == likelihood.poi or not parameters.precision[index]:
             continue
         # A parameter at its bound has no fitted error; the one before the fit stands in.
@@ -108,13 +112,23 @@ def crossing(function: Callable[[float], float], start: float, step: float, boun
     """
     inner = start
     for doubling in range(60):
-        outer = float(np.clip(start + step * 2**doubling, *sorted((start, bound))))
+        outer = (min if step > 0 else max)(start + step * 2**doubling, bound)
         if function(outer) >= 0:
+            if function(inner) >= 0:
+                return inner
             return brentq(lambda x: min(function(x), 1e3), inner, outer, xtol=1e-5 * abs(step))
         if outer == bound:
             return bound
         inner = outer
     raise FitError("the likelihood does not fall off with the parameter of interest")
+
+
+def _at_lowest_minimum(profile: Profile, measure: Callable[[], list[float]]) -> list[float]:
+    """Measure again whenever measuring came upon a better fit."""
+    while True:
+        best, found = profile.best, measure()
+        if profile.best is best:
+            return found
 
 
 def check_confidence(confidence: float) -> None:

@@ -41,10 +41,11 @@ def upper_limit(
         raise InputError(f"expected bands need at least {MIN_TOYS} toys, not {toys}")
     likelihood = Likelihood(workspace)
     # A limit is what it is, whatever range the workspace suggests for fitting μ.
-    likelihood.parameters.lower[likelihood.poi] = 0.0
-    likelihood.parameters.upper[likelihood.poi] = np.inf
+    parameters, poi = likelihood.parameters, likelihood.poi
+    parameters.lower[poi], parameters.upper[poi] = 0.0, np.inf
+    parameters.start[poi] = max(parameters.start[poi], 0.0)
     observed = Profile(likelihood, likelihood.observed)
-    null = minimize(likelihood, likelihood.observed, {likelihood.poi: 0.0}, observed.best.x).x
+    null = minimize(likelihood, likelihood.observed, {poi: 0.0}, observed.best.x).x
     asimov = Profile(likelihood, likelihood.expected(null), null)
 
     def solve(log_cls: Callable[[float], float]) -> float:

@@ -110,9 +110,8 @@ class PeakModel:
                 sample["modifiers"] += [modifier(name, "normfactor") for name in factors]
             return samples
 
-        # A shape's factor may be negative: only their sum has to be positive.
         parameters: list[dict[str, Any]] = [
-            *({"name": name, "bounds": [[-100.0, 100.0]]} for name in shapes),
+            *({"name": name, "bounds": [[0.0, 100.0]]} for name in shapes),
             *(
                 {"name": name, "bounds": [[0.0, 100.0]], "fixed": position == 0}
                 for position, name in enumerate(sizes.values())
@@ -135,7 +134,7 @@ class PeakModel:
             channels.append({"name": name, "samples": signals + background(row)})
             observations.append({"name": name, "data": counts[row, bins].tolist()})
         # Far beyond any fluctuation, and below zero too, or toys would be biased.
-        used = np.ix_(list(self.channels), bins)
+        used = np.ix_(np.array([*self.channels]), bins)
         sensitivity = np.linalg.norm(self.signal[used] / np.sqrt(self.background[used]))
         reach = float(np.ceil(10 + 30 / sensitivity))
         parameters = [{"name": POI, "bounds": [[-reach, reach]]}, *parameters]

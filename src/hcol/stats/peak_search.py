@@ -71,7 +71,10 @@ def build_peak_search(
     _check(histogram, signal, background, data, rates)
     histogram = histogram.project(*AXES)
     edges, categories = histogram.axes["mass"].edges, list(histogram.axes["category"])
-    notes: list[str] = []
+    unused = set(histogram.axes["process"]) - {*signal, *background, *data}
+    notes = [
+        f"{name}: neither signal, background nor data, so it is left out" for name in sorted(unused)
+    ]
     signals = {name: _read(histogram, name) for name in signal}
     backgrounds = {name: _read(histogram, name) for name in background}
     simulated = np.sum([each.values for each in backgrounds.values()], axis=0)
@@ -110,6 +113,9 @@ def build_peak_search(
     counts = np.sum([_read(histogram, name).values for name in data], axis=0) if data else None
     if counts is not None and settings.blinded:
         counts[:, _blinded_bins(edges, peak, settings, notes)] = np.nan
+    if counts is not None and not np.nansum(counts):
+        notes.append("there are no data events to fit")
+        counts = None
     return PeakSearch(
         edges=edges,
         categories=categories,
@@ -118,7 +124,7 @@ def build_peak_search(
         expected=model.expected(),
         observed=None if counts is None else model.observed(counts),
         data=counts,
-        blinded=counts is not None and settings.blinded,
+        blinded=bool(data) and settings.blinded,
         spurious=model.spurious(simulated, variances),
         notes=notes,
     )

@@ -7,14 +7,20 @@ from hcol.settings import Settings
 
 class PeakSettings(Settings):
     background_terms: int = Field(
-        3, ge=1, le=6, description="Parameters of the falling function that smooths a background"
+        default=3,
+        ge=1,
+        le=6,
+        description="Parameters of the falling function that smooths a background",
     )
     basis_shapes: int = Field(
-        4, ge=1, le=8, description="Free shapes that make up the floating background"
+        default=4, ge=1, le=8, description="Free shapes that make up the floating background"
     )
-    blinded: bool = Field(True, description="Keep real data near the peak out of every result")
+    blinded: bool = Field(
+        default=True, description="Keep real data near the peak out of every result"
+    )
     blind_window: tuple[float, float] | None = Field(
-        None, description="The masses to blind; null takes three widths on each side of the peak"
+        default=None,
+        description="The masses to blind; null takes three widths on each side of the peak",
     )
 
     @field_validator("blind_window")

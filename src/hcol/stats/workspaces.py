@@ -116,7 +116,7 @@ def _outline(node: Any, key: str = "") -> tuple[Any, Hashable]:
         by_form = {form: item for item, form in map(_outline, items)}
         return list(by_form.values()), tuple(by_form)
     is_keyword = isinstance(node, str) and (key == "type" or node == "lumi")
-    return node, node if is_keyword else type(node)
+    return node, node if is_keyword else type(node).__name__
 
 
 def _check_schema(workspace: dict[str, Any]) -> None:
