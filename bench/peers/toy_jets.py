@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from hcol.kernels.links import offsets_of
+from hcol.kernels.substructure import Constituents, JetAxes
+
 
 def toy_jets(sizes, seed=0, spread=0.15):
     """float32 jets with `sizes` constituents each: dicts of the jets' and constituents' columns."""
@@ -13,6 +16,13 @@ def toy_jets(sizes, seed=0, spread=0.15):
         "phi": rng.uniform(-np.pi, np.pi, count),
     }
     return _narrowed(jets), toy_constituents(jets, sizes, rng, spread)
+
+
+def toy_buffers(sizes, **options):
+    """The same, as the arguments of the substructure kernel."""
+    jets, parts = toy_jets(sizes, **options)
+    charged = parts.pop("charge") != 0
+    return JetAxes(**jets), Constituents(offsets_of(sizes), **parts, charged=charged)
 
 
 def toy_constituents(jets, sizes, rng, spread=0.15):

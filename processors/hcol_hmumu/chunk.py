@@ -14,8 +14,8 @@ from hcol.kernels.cutflow import cutflow
 from hcol.kernels.device import Buffer, array_module
 from hcol.kernels.rows import map_leaves
 from hcol.kernels.substructure import JetAxes, substructure
-from hcol_hmumu.features import JET1_SUBSTRUCTURE, JET2_SUBSTRUCTURE, SUBSTRUCTURE
-from hcol_hmumu.selection import CUTS, KINEMATIC_FEATURES, Picks, apply_cuts, kinematic_features
+from hcol_hmumu.features import JET1_SUBSTRUCTURE, JET2_SUBSTRUCTURE, KINEMATIC, SUBSTRUCTURE
+from hcol_hmumu.selection import CUTS, Picks, apply_cuts, kinematic_features
 from hcol_hmumu.selection_settings import SelectionSettings
 
 
@@ -81,7 +81,7 @@ class Chunk:
                 passed = (passed + 1) * passing
             rows, picks, mass = _only(passed[rows] == len(self._cuts) - 1, (rows, picks, mass))
 
-        blocks = {KINEMATIC_FEATURES: kinematic_features(events, picks)}
+        blocks = {KINEMATIC: kinematic_features(events, picks)}
         if self._with_substructure:
             blocks[JET1_SUBSTRUCTURE + JET2_SUBSTRUCTURE] = self._substructure(events.jets, picks)
         columns = {"mass": mass, "n_jets": picks.n_jets.astype(np.int32)}

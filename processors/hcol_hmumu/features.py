@@ -1,5 +1,6 @@
 """The names of the discriminators' inputs. docs/selection.md defines each."""
 
+from collections import namedtuple
 from typing import Literal
 
 FeatureSet = Literal["S", "J"]
@@ -27,6 +28,9 @@ TWO_JETS = (
     "delta_phi_dimuon_jet2",
     "zeppenfeld",
 )
+KINEMATIC = (*DIMUON, *ONE_JET, *TWO_JETS)
+KinematicColumns = namedtuple("KinematicColumns", KINEMATIC)  # type: ignore[misc]
+
 SUBSTRUCTURE = ("n_track", "girth", "broadening", "c1", "rms_pt", "pull_eta", "pull_phi")
 JET1_SUBSTRUCTURE = tuple(f"jet1_{name}" for name in SUBSTRUCTURE)
 JET2_SUBSTRUCTURE = tuple(f"jet2_{name}" for name in SUBSTRUCTURE)

@@ -50,8 +50,8 @@ class HmumuProcessor(ColumnProcessor):
         if device not in ("cpu", "cuda"):
             require_device(device)
         blocks = {"selection": selection, "branches": branches, "corrections": corrections}
-        self.settings = ProcessorSettings.model_validate(
-            {name: block for name, block in blocks.items() if block is not None}
+        self.settings = ProcessorSettings.checked(
+            {name: block for name, block in blocks.items() if block is not None}, "HmumuProcessor"
         )
         self.features, self.device = features, device
         self._corrections = Corrections(self.settings.corrections)

@@ -1,8 +1,7 @@
 """The cuts and the kinematic features, each one loop over events, for the CPU or a GPU."""
 
 import math
-from collections import namedtuple
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,11 +22,10 @@ from hcol.kernels.kinematics import (
     transverse_momentum,
 )
 from hcol.kernels.rows import RowKernel, formula, span
-from hcol_hmumu.features import DIMUON, ONE_JET, TWO_JETS
+from hcol_hmumu.features import KINEMATIC, KinematicColumns
 from hcol_hmumu.selection_settings import SelectionSettings
 
 CUTS = ("two_muons", "opposite_charge", "electron_veto", "b_veto", "vbf_veto", "mass_window")
-KINEMATIC_FEATURES = (*DIMUON, *ONE_JET, *TWO_JETS)
 _FIRST = np.uint64(0)
 
 
@@ -65,9 +63,6 @@ class Candidates(NamedTuple):
     counted_jets: Buffer
 
 
-_Features = namedtuple("_Features", KINEMATIC_FEATURES)  # type: ignore[misc]
-
-
 def apply_cuts(events: Events, settings: SelectionSettings) -> Candidates:
     xp, count = array_module(events.muons.pt), len(events.muons.offsets) - 1
     if max(len(events.muons.pt), len(events.jets.pt)) >= 2**32:
@@ -90,13 +85,13 @@ def apply_cuts(events: Events, settings: SelectionSettings) -> Candidates:
 
 
 def kinematic_features(events: Events, picks: Picks) -> Buffer:
-    """One float32 row for each of `KINEMATIC_FEATURES`, with 0 where a jet is absent."""
+    """One float32 row for each of `KINEMATIC`, with 0 where a jet is absent."""
     xp, count, jets = array_module(picks.n_jets), len(picks.n_jets), events.jets
     if len(jets.pt) == 0:
         # Every row reads a jet, whether it has one or not.
         jets = Jets(*(xp.zeros(1, column.dtype) for column in jets))
-    features = xp.empty((len(KINEMATIC_FEATURES), count), np.float32)
-    _describe(count, (events.muons, jets, picks), _Features(*features))
+    features = xp.empty((len(KINEMATIC), count), np.float32)
+    _describe(count, (events.muons, jets, picks), KinematicColumns(*features))
     return features
 
 
@@ -118,7 +113,7 @@ def _cuts_passed(
     for muon in span(muons.offsets, event):
         if muons.identified[muon] & _accepted(muons, muon, cuts.muon_pt, cuts.muon_eta):
             n_muons, muon1, muon2 = n_muons + 1, muon2, muon
-        if n_muons > 2:
+        if n_muons > 2:  # Also keeps LLVM from unrolling so short a loop.
             break
     if n_muons != 2:
         return 0
@@ -188,7 +183,7 @@ def _jet(jets: Jets, jet: int) -> tuple[float, float, float, float]:
 
 
 @RowKernel
-def _describe(row: int, inputs: tuple[Muons, Jets, Picks], out: _Features) -> None:
+def _describe(row: int, inputs: tuple[Muons, Jets, Picks], out: Any) -> None:
     """Has no branch, so that the CPU does several rows at once: absent jets are zeroed after."""
     muons, jets, picks = inputs
     muon1, muon2 = _muon(muons, picks.muon1[row]), _muon(muons, picks.muon2[row])

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from hcol.settings import Settings
+from hcol.settings import OneOrMore, Settings
 
 #: Becomes part of column, folder and nuisance names.
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_]*$", max_length=64)]
@@ -67,7 +67,9 @@ class CorrectionSettings(Settings):
     """The mask acts on data, triggers on every event, and all the rest on simulation."""
 
     lumi_mask: Path | None = Field(None, description="Certified luminosity sections, as JSON")
-    triggers: tuple[str, ...] = Field((), description="Branches of which at least one must be set")
+    triggers: Annotated[tuple[str, ...], OneOrMore] = Field(
+        (), description="Branches of which at least one must be set"
+    )
     scale_factors: dict[Name, ScaleFactor] = Field({}, description="From correctionlib, by name")
     weight_variations: dict[Name, WeightVariation] = Field(
         {}, description="Factors from branches or constants, by name"

@@ -10,7 +10,7 @@ from awkward.contents import Content
 from hcol.columns.branches import Branches, Jagged, Origin
 from hcol.columns.buffers import flat_buffer, jagged_buffers, packed_lists
 from hcol.errors import InputError
-from hcol.kernels.device import Buffer
+from hcol.kernels.device import Buffer, on_gpu
 
 # coffea's Delphes schema repeats these members under the names that its vectors use.
 _DELPHES_ALIASES = {"PT": "pt", "ET": "pt", "Eta": "eta", "Phi": "phi", "Mass": "mass"}
@@ -96,7 +96,23 @@ class _RecordBranches(Branches):
             # Masked lists are packed once for all the members of a collection.
             self._collections[top] = packed_lists(collection, label)
         offsets, objects = self._collections[top]
-        return Jagged(offsets, flat_buffer(objects[members[0]], label))
+        return Jagged(offsets, flat_buffer(self._member(objects, top, members[0]), label))
+
+    def _member(self, objects: Content, top: str, field: str) -> Content:
+        """Of a Delphes member and its alias, the one that the user may have replaced."""
+        alias = _DELPHES_ALIASES.get(field)
+        if alias is None or alias not in _fields_of(objects):
+            return objects[field]
+        copies = [objects[field], objects[alias]]
+        # A buffer that coffea reads on demand is the file's own.
+        copies = [copy for copy in copies if not _is_virtual(copy)] or copies[:1]
+        if len(copies) == 2 and not ak.array_equal(
+            *copies, equal_nan=True, dtype_exact=False, check_parameters=False
+        ):
+            raise InputError(
+                f"{self.origin.path}: {top}.{field} and {top}.{alias} differ: replace them both"
+            )
+        return copies[0]
 
     def _read_from_record(self, member: Content, name: str) -> Jagged:
         if "." in name and member.purelist_depth == 1:
@@ -121,17 +137,12 @@ def _branch_paths(layout: Content) -> dict[str, tuple[str, ...]]:
         field: _fields_of(content)
         for field, content in zip(layout.fields, layout.contents, strict=True)
     }
-    delphes = any("PT" in fields for fields in members.values())
+    separator = "." if any("PT" in fields for fields in members.values()) else "_"
     paths: dict[str, tuple[str, ...]] = {}
     for top, fields in members.items():
         # Without a schema, coffea keeps the path of a split branch: `Muon/Muon.PT`.
         paths[top.rpartition("/")[2]] = (top,)
-        for field in fields:
-            if delphes:
-                alias = _DELPHES_ALIASES.get(field, field)
-                paths[f"{top}.{field}"] = (top, alias if alias in fields else field)
-            else:
-                paths[f"{top}_{field}"] = (top, field)
+        paths.update({f"{top}{separator}{field}": (top, field) for field in fields})
     return paths
 
 
@@ -140,3 +151,9 @@ def _fields_of(layout: Content) -> list[str]:
     while layout.is_list or layout.is_option or layout.is_indexed:
         layout = layout.content
     return layout.fields if layout.is_record else []
+
+
+def _is_virtual(layout: Content) -> bool:
+    while not layout.is_numpy:
+        layout = layout.content
+    return not isinstance(layout.data, np.ndarray) and not on_gpu(layout.data)

@@ -49,6 +49,11 @@ def jet_substructure(jets: Any, constituents: Any, *, beta: float = 0.2) -> ak.A
     if ak.backend(axes[0]) != ak.backend(parts[0]):
         raise InputError("jets and constituents are on different devices: use ak.to_backend")
 
+    # awkward would repeat a regular dimension of size 1 to fit the other.
+    axes, parts = (
+        [ak.from_regular(column, axis=None) for column in columns] for columns in (axes, parts)
+    )
+
     def measure(layouts: list[Content], **_: Any) -> Content | None:
         if layouts[0].purelist_depth > 1 or any(layout.is_option for layout in layouts):
             return None

@@ -29,7 +29,8 @@ def row_kernel(body: Callable[[int, Any, Any], None]) -> Any:
 
 def launch(kernel: Any, rows: int, inputs: tuple, outputs: tuple) -> None:
     """Queue `kernel` on CuPy's current stream, where it is ordered with CuPy's own work."""
-    stream = cuda.external_stream(import_extra("cupy", "cuda").cuda.get_current_stream().ptr)
+    handle = import_extra("cupy", "cuda").cuda.get_current_stream().ptr
+    stream = cuda.external_stream(handle) if handle else 0
     blocks = -(-rows // THREADS_PER_BLOCK)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*Grid size")  # A small chunk is no mistake.
@@ -37,6 +38,8 @@ def launch(kernel: Any, rows: int, inputs: tuple, outputs: tuple) -> None:
 
 
 def _argument(value: Any) -> Any:
+    if on_gpu(value):
+        return cuda.as_cuda_array(value, sync=False)
     if isinstance(value, np.ndarray):
         raise InputError("a kernel was given arrays on both the CPU and the GPU: move them to one")
-    return cuda.as_cuda_array(value, sync=False) if on_gpu(value) else value
+    return value

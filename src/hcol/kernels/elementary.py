@@ -46,6 +46,12 @@ def _polynomial(coefficients: tuple, x: Any) -> Any:
 
 
 @formula
+def nearest_whole(x: float) -> float:
+    """For |x| < 2⁵¹. Unlike `round` it gives a float, and unlike `np.rint` it runs on a GPU."""
+    return (x + _ROUNDER64) - _ROUNDER64
+
+
+@formula
 def small_sinh_cosh(x: float) -> tuple[float, float]:
     """For |x| ≤ 1, to 3e-9."""
     return x * _polynomial(_ODD, x * x), _polynomial(_EVEN, x * x)

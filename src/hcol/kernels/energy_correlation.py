@@ -19,7 +19,7 @@ def _sum_one_jet(jet: int, inputs: tuple, outputs: tuple) -> None:
     _, (offsets, pt, eta, phi, _), beta = inputs
     exponent = np.float32(beta / 2)
     total = 0.0
-    for i in range(offsets[jet], offsets[jet + 1]):
+    for i in range(offsets[jet] + 1, offsets[jet + 1]):
         partial = np.float32(0)
         for j in range(offsets[jet], i):
             squared = np.float32(delta_r_squared(eta[i], phi[i], eta[j], phi[j]))
@@ -61,17 +61,26 @@ def _sum_in_lanes(count: int, inputs: tuple, outputs: tuple) -> None:
                 # Whole vectors are faster than a remainder; the spare lanes are then ignored.
                 lanes = min((active + 7) & ~7, _LANES) if active > 1 else 1
                 partial[:] = 0
-                for j in range(i):
+                # Two pairs a step keep the vector units busy. The pair of i with itself adds 0.
+                for j in range(0, i, 2):
                     for lane in range(lanes):
-                        along = etas[i, lane] - etas[j, lane]
-                        around = abs(phis[i, lane] - phis[j, lane])
-                        around = min(around, _TURN - around)
-                        squared = along * along + around * around
-                        partial[lane] += pts[j, lane] * power(squared, exponent)
+                        one = _squared_distance(etas, phis, i, j, lane)
+                        other = _squared_distance(etas, phis, i, j + 1, lane)
+                        partial[lane] += pts[j, lane] * power(one, exponent) + pts[
+                            j + 1, lane
+                        ] * power(other, exponent)
                 for lane in range(active):
                     total[lane] += np.float64(partial[lane]) * pts[i, lane]
             for lane, member in enumerate(members):
                 outputs[0][first + member] = total[lane]
+
+
+@formula
+def _squared_distance(etas: np.ndarray, phis: np.ndarray, i: int, j: int, lane: int) -> float:
+    """Of angles that are wrapped already, in their own precision."""
+    along, around = etas[i, lane] - etas[j, lane], abs(phis[i, lane] - phis[j, lane])
+    around = min(around, _TURN - around)
+    return along * along + around * around
 
 
 @formula

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hcol.kernels.elementary import atan2, log, sin_cos, sinh
+from hcol.kernels.elementary import atan2, log, nearest_whole, sin_cos, sinh
 from hcol.kernels.rows import formula
 
 MUON_MASS = 0.1056583755
@@ -31,7 +31,8 @@ def delta_phi(phi1: float, phi2: float) -> float:
     0.083
     """
     difference = np.float64(phi1) - np.float64(phi2)
-    return difference - TURN * np.floor(difference * (1 / TURN) + 0.5)
+    wrapped = difference - TURN * nearest_whole(difference * (1 / TURN))
+    return -math.pi if wrapped >= math.pi else wrapped
 
 
 @formula

@@ -30,7 +30,8 @@ class RowKernel:
 
     `inputs` and `outputs` are tuples, named and nested at will, of numbers and of arrays that are
     all NumPy's or all CuPy's. Rows run in any order, so each writes only its own part of
-    `outputs`. A body calls `math` and other `formula`s, allocates nothing, and checks no bounds.
+    `outputs`, whose arrays overlap no others. A body calls `math` and other `formula`s, allocates
+    nothing, and checks no bounds. On the CPU, one without loops or calls to C runs in SIMD.
     `cpu_loop(rows, inputs, outputs)` replaces the loop where the CPU has a faster form.
 
     >>> @RowKernel
@@ -46,6 +47,9 @@ class RowKernel:
 
     def __init__(self, body: Body, *, cpu_loop: Body | None = None) -> None:
         self.body = formula(body)
+        # As a decorator this takes the body's name. numba's cache key holds a pickle of the body,
+        # which is the same in every process only if the body can be found by name.
+        body.__qualname__ += ".body"
         self._cpu_loop = cpu_loop
 
     def __call__(self, rows: int, inputs: tuple, outputs: tuple) -> None:

@@ -5,11 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hcol.errors import InputError
 from hcol.kernels.device import Buffer, array_module
-from hcol.kernels.elementary import small_sin_cos, small_sinh_cosh
+from hcol.kernels.elementary import sin_cos, sinh, small_sin_cos, small_sinh_cosh
 from hcol.kernels.energy_correlation import sum_pairs
 from hcol.kernels.kinematics import delta_phi
 from hcol.kernels.rows import RowKernel, formula, span
+
+#: C1 takes time in proportion to the square of a jet's size: some seconds at this one.
+MAX_CONSTITUENTS = 50_000
 
 
 class JetAxes(NamedTuple):
@@ -43,6 +47,13 @@ class Substructure(NamedTuple):
 def substructure(jets: JetAxes, constituents: Constituents, beta: float) -> Substructure:
     """The substructure of each jet, on the device that holds the buffers."""
     xp, count = array_module(jets.pt), len(jets.pt)
+    if len(constituents.pt) > MAX_CONSTITUENTS:
+        largest = int(xp.diff(constituents.offsets).max())
+        if largest > MAX_CONSTITUENTS:
+            raise InputError(
+                f"a jet has {largest:,} constituents, and the limit is {MAX_CONSTITUENTS:,}: "
+                "give each jet its own list"
+            )
     jets = JetAxes(*(xp.ascontiguousarray(column, np.float64) for column in jets))
     result = Substructure(xp.empty(count, np.int64), *xp.empty((6, count)))
     sum_pairs(count, (jets, constituents, float(beta)), (result.c1,))
@@ -72,10 +83,10 @@ def _sum_constituents(jet: int, inputs: tuple[JetAxes, Constituents], result: Su
         track_pt_squared += charged * pt * pt
 
         # |p × axis| and |p| / cosh η_jet, from differences so that nothing cancels.
-        sinh, cosh, sin, cos = _angle_functions(along, around)
-        in_plane = sinh + axis_tanh * (cosh - cos)
+        odd, even, sin, cos = _angle_functions(along, around)
+        in_plane = odd + axis_tanh * (even - cos)
         sum_kt += pt * math.sqrt(sin * sin + in_plane * in_plane)
-        sum_p += pt * (cosh + axis_tanh * sinh)
+        sum_p += pt * (even + axis_tanh * odd)
 
     per_jet_pt = (
         1 / jets.pt[jet] if constituents.offsets[jet + 1] > constituents.offsets[jet] else 0.0
@@ -98,4 +109,5 @@ def _angle_functions(eta: float, phi: float) -> tuple[float, float, float, float
     """sinh η, cosh η, sin φ and cos φ, quickly at the distances within a jet."""
     if eta * eta + phi * phi < 1:
         return small_sinh_cosh(eta) + small_sin_cos(phi)
-    return math.sinh(eta), math.cosh(eta), math.sin(phi), math.cos(phi)
+    odd = sinh(eta)
+    return (odd, math.sqrt(1 + odd * odd), *sin_cos(phi))

@@ -1,0 +1,182 @@
+import gzip
+import json
+import pickle
+
+import awkward as ak
+import numpy as np
+import pytest
+
+from hcol.columns.nanoevents import branches_of
+from hcol.errors import InputError
+from hcol_hmumu import HmumuProcessor
+from tests.columns.toy_layouts import JET, PAIR, nanoaod
+
+
+def process(events, **corrections):
+    processor = HmumuProcessor(corrections=corrections)
+    return processor.process_branches(branches_of(events), keep_rows=True)
+
+
+def data_events(runs, sections, **more):
+    numbers = {"run": np.uint32(runs), "luminosityBlock": np.uint32(sections)}
+    return nanoaod(*[{}] * len(runs), genWeight=None, **numbers, **more)
+
+
+@pytest.fixture
+def lookup(tmp_path):
+    """A correction that is x / 100, and 1 more or less where `kind` is `high` or `low`."""
+
+    def formula(expression):
+        return {
+            "nodetype": "formula",
+            "parser": "TFormula",
+            "expression": expression,
+            "variables": ["x"],
+        }
+
+    kinds = {"central": "x / 100", "high": "x / 100 + 1", "low": "x / 100 - 1"}
+    correction = {
+        "name": "linear",
+        "version": 1,
+        "inputs": [{"name": "x", "type": "real"}, {"name": "kind", "type": "string"}],
+        "output": {"name": "factor", "type": "real"},
+        "data": {
+            "nodetype": "category",
+            "input": "kind",
+            "content": [{"key": key, "value": formula(text)} for key, text in kinds.items()],
+        },
+    }
+    path = tmp_path / "é factors.json.gz"
+    text = json.dumps({"schema_version": 2, "corrections": [correction]})
+    path.write_bytes(gzip.compress(text.encode("utf-8-sig")))
+    return lambda x, **more: (
+        {"file": path, "correction": "linear", "inputs": {"x": x, "kind": "central"}} | more
+    )
+
+
+def test_jet_scale_reruns_the_selection_and_leaves_the_nominal_arrays_alone():
+    events = nanoaod({"Jet": [JET | {"pt": 24.5}, JET | {"pt": 25.5, "eta": 2.0}]})
+    before = events.tolist()
+    summary, tables = vars(
+        process(events, shifts={"jes": {"objects": "jet", "size": 0.03}})
+    ).values()
+    counts = {folder: table["n_jets"].tolist() for folder, table in tables.items()}
+    assert counts == {"shifts/jes_up": [2], "events": [1], "shifts/jes_down": [0]}
+    assert list(summary["mass"].axes["variation"]) == ["nominal", "jes_up", "jes_down"]
+    assert events.tolist() == before
+
+    events["Jet", "pt"], events["Jet", "mass"] = events.Jet.pt * 1.03, events.Jet.mass * 1.03
+    for name, column in process(events).tables["events"].items():
+        np.testing.assert_allclose(tables["shifts/jes_up"][name], column, rtol=1e-6, err_msg=name)
+
+
+def test_muon_scale_from_a_lookup_moves_the_mass_and_its_scale_factors(lookup):
+    tables = process(
+        nanoaod({}),
+        shifts={"scale": {"objects": "muon", "lookup": lookup("abs_eta")}},
+        scale_factors={"id": lookup("pt", per="muon")},
+    ).tables
+    nominal, down = tables["events"], tables["shifts/scale_down"]
+    assert down["mass"] / nominal["mass"] == pytest.approx(np.sqrt(0.999), rel=1e-6)
+    assert down["weight"] == pytest.approx(0.63 * 0.999 * 0.6)
+
+
+def test_scale_factors_multiply_over_the_selected_objects(lookup):
+    jets = [JET, JET | {"pt": 20}, JET | {"pt": 50, "eta": 2}, JET | {"pt": 30, "eta": 0}]
+    events = nanoaod(
+        {"Muon": [], "Jet": jets},
+        {},
+        {"Muon": [{"pt": 5}, *PAIR], "Jet": jets},
+        genWeight=np.float32([9, 2, -1]),
+        Pileup=np.float32([1, 0, 200]),
+    )
+    varied = {"up": {"kind": "high"}, "down": {"kind": "low"}}
+    processed = process(
+        events,
+        scale_factors={
+            "muons": lookup("pt", per="muon"),
+            "jets": lookup("Jet_pt", per="jet", **varied),
+            "pileup": lookup("Pileup", **varied),
+        },
+    )
+    rows, others = processed.tables["events"], np.array([2, -1]) * 0.63 * 0.6
+    assert rows["weight"] == pytest.approx(others * [0, 2 * 0.4 * 0.5 * 0.3])
+    assert rows["weight_jets_up"] == pytest.approx(others * [0, 2 * 1.4 * 1.5 * 1.3])
+    # Its nominal factor is 0 in the first event.
+    assert rows["weight_pileup_down"] == pytest.approx(others * [-1, 0.4 * 0.5 * 0.3])
+    summary = processed.summary
+    assert summary["sum_weights"] == 10
+    assert summary["cutflow"]["scale_factors"] == {"events": 2, "weight": rows["weight"].sum()}
+    assert summary["mass"]["jets_up", sum].value == pytest.approx(rows["weight_jets_up"].sum())
+
+
+def test_weight_variations_from_branches_entries_and_numbers():
+    events = nanoaod({}, {}, fire=np.float32([0.5, 1]), PS=ak.Array([[9.0, 2.0], [9.0, 3.0, 9.0]]))
+    variation = {"nominal": "fire", "up": "PS[1]", "down": 0.25}
+    rows = process(events, weight_variations={"shower": variation}).tables["events"]
+    found = [rows[f"weight{name}"].tolist() for name in ("", "_shower_up", "_shower_down")]
+    assert found == [[0.5, 1], [2, 3], [0.25, 0.25]]
+    with pytest.raises(InputError, match=r"PS\[2\] is past the end"):
+        process(events, weight_variations={"shower": variation | {"up": "PS[2]"}})
+
+
+def test_data_take_the_mask_and_triggers_and_nothing_else(tmp_path, lookup):
+    (tmp_path / "golden.json").write_text('{"5": [[1, 3]]}')
+    triggers = {"a": np.array([1, 0, 0, 1, 1], bool), "b": np.array([0, 1, 0, 1, 1], bool)}
+    corrections = {
+        "lumi_mask": tmp_path / "golden.json",
+        "triggers": ["a", "b"],
+        "scale_factors": {"pileup": lookup("Pileup_nTrueInt")},
+        "shifts": {"jes": {"objects": "jet", "size": 0.03}},
+    }
+    events = data_events([5, 5, 5, 5, 6], [1, 2, 3, 4, 1], **triggers)
+    summary, tables = vars(process(events, **corrections)).values()
+    counts = [(cut, step["events"]) for cut, step in summary["cutflow"].items()]
+    assert counts[:4] == [("all", 5), ("lumi_mask", 3), ("trigger", 2), ("two_muons", 2)]
+    assert list(tables) == ["events"] and tables["events"]["weight"].tolist() == [1, 1]
+
+    events["genWeight"], events["Pileup_nTrueInt"] = np.ones((2, 5), np.float32)
+    assert process(events, **corrections).summary["cutflow"]["trigger"]["events"] == 4
+
+
+def test_a_mask_must_share_a_run_with_the_dataset_but_not_with_each_file(tmp_path):
+    (tmp_path / "golden.json").write_text('{"5": [[1, 3]]}')
+    processor = HmumuProcessor(corrections={"lumi_mask": tmp_path / "golden.json"})
+    uncertified = processor.process(data_events([4], [1]))
+    with pytest.raises(InputError, match="'events' has no run in common"):
+        processor.postprocess(uncertified)
+    assert processor.postprocess(processor.process(data_events([4, 5], [1, 9])))
+
+
+def test_files_are_read_once_and_their_contents_fingerprinted(tmp_path, lookup):
+    mask = tmp_path / "golden.json"
+    settings = {"lumi_mask": mask, "scale_factors": {"id": lookup(50)}}
+    processors = []
+    for last in (3, 4):
+        mask.write_text(json.dumps({5: [[1, last]]}))
+        processors.append(HmumuProcessor(corrections=settings))
+    assert processors[0].fingerprint() != processors[1].fingerprint()
+    for path in tmp_path.iterdir():
+        path.unlink()
+    events = nanoaod({}, run=[5], luminosityBlock=[1])
+    assert pickle.loads(pickle.dumps(processors[0])).select(events).weight.tolist() == [0.5]
+
+
+def test_bad_corrections_are_named(tmp_path, lookup):
+    (tmp_path / "other.json").write_text("{}")
+    for factor, message in [
+        (lookup(1, file=tmp_path / "absent.json"), r"absent\.json, named under corrections"),
+        (lookup(1, file=tmp_path / "other.json"), r"other\.json is not a correctionlib file"),
+        (lookup(1, correction="quadratic"), "no correction 'quadratic', only linear"),
+        (lookup(1, inputs={"x": 1}), "takes the inputs x, kind"),
+        (lookup(1, inputs={"x": 1, "kind": "odd"}), "does not cover these events"),
+        (lookup(1, up={"kind": "high"}), "both `up` and `down`"),
+        (lookup("nPV"), "no branch nPV"),
+        (lookup("Jet_pt", per="muon"), "Jet_pt is not a branch of the muons"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            process(nanoaod({}), scale_factors={"id": factor})
+    shift = {"objects": "jet", "size": 0.1}
+    for shifts, message in [({"../up": shift}, "pattern"), ({"a": shift, "A": shift}, "own name")]:
+        with pytest.raises(InputError, match=message):
+            HmumuProcessor(corrections={"shifts": shifts})
