@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import uproot
 
+from hcol.columns.lazy_trees import branches_by_name
 from hcol.columns.locations import ReadError, is_url
 from hcol.columns.sources import Block, Lists, RunsTotals, Source, block_of, distinct_pairs
 from hcol.errors import InputError
@@ -66,8 +67,6 @@ class RootSource(Source):
         super().__init__(path)
         self.directory, self.tree = directory, tree
         self.file_id = str(directory.file.uuid)
-        self._events = directory[tree]
-        self.num_entries = int(self._events.num_entries)
 
     def close(self) -> None:
         self.directory.close()
@@ -93,15 +92,14 @@ class RootSource(Source):
 
 
 class TTreeSource(RootSource):
-    """Nested branches go by their own names (`Muon.PT`); the first of a repeated name counts."""
+    """Nested branches go by their own names, such as `Muon.PT`."""
 
     format = "TTree"
 
     def __init__(self, path: str, directory: Any, tree: str) -> None:
         super().__init__(path, directory, tree)
-        self._branches: dict[str, Any] = {}
-        for branch in self._events.itervalues():
-            self._branches.setdefault(branch.name, branch)
+        events, self._branches = branches_by_name(directory, tree)
+        self.num_entries = int(events.num_entries)
         self.names = self._branches.keys()
         self._edges: dict[str, np.ndarray] = {}
 
@@ -117,8 +115,8 @@ class TTreeSource(RootSource):
     def counter(self, name: str) -> str:
         with self.reading(f"branch {name}"):
             branch = self._branches[name]
-            counter = None if _list_dtype(branch.interpretation) is None else branch.count_branch
-            return name if counter is None else f"{counter.name}[]"
+            counter = None if _list_dtype(branch.interpretation) is None else branch.count_leaf
+            return name if counter is None else f"[{id(counter)}]"
 
     def _no_rows(self, name: str) -> Block:
         return block_of(self._branches[name].array(entry_start=0, entry_stop=0))
@@ -169,7 +167,11 @@ class RNTupleSource(RootSource):
 
     def __init__(self, path: str, directory: Any, tree: str) -> None:
         super().__init__(path, directory, tree)
-        self.names = dict.fromkeys(self._events.keys()).keys()
+        self._events = directory[tree]
+        self.num_entries = int(self._events.num_entries)
+        # uproot's `keys` takes time that grows as the square of the number of fields.
+        self._fields = {field.path: field for field in self._events.all_fields if field.path}
+        self.names = self._fields.keys()
 
     @cached_property
     def _cluster_edges(self) -> np.ndarray:
@@ -185,10 +187,10 @@ class RNTupleSource(RootSource):
         return 4 * share * self.directory.file.fEND / max(self.num_entries, 1)
 
     def _no_rows(self, name: str) -> Block:
-        return block_of(self._events[name].array(entry_start=0, entry_stop=0))
+        return block_of(self._fields[name].array(entry_start=0, entry_stop=0))
 
     def _blocks(self, name: str, indices: range) -> list[Block]:
-        field, edges = self._events[name], self._cluster_edges.tolist()
+        field, edges = self._fields[name], self._cluster_edges.tolist()
         return [
             block_of(field.array(entry_start=edges[i], entry_stop=edges[i + 1])) for i in indices
         ]

@@ -154,15 +154,15 @@ def _rows(block: Block, start: int, stop: int) -> Block:
     return block[start:stop]
 
 
-def _join(blocks: Sequence[Any], rows: int, offsets: np.ndarray | None) -> Column:
+def _join(
+    blocks: Sequence[Any], rows: int | None = None, offsets: np.ndarray | None = None
+) -> Column:
     if any(isinstance(block, ak.Array) for block in blocks):
-        arrays = [
-            b if isinstance(b, ak.Array) else as_awkward(_join([b], -1, None)) for b in blocks
-        ]
+        arrays = [b if isinstance(b, ak.Array) else as_awkward(_join([b])) for b in blocks]
         return ak.to_packed(ak.concatenate(arrays) if len(arrays) > 1 else arrays[0])
     if isinstance(blocks[0], np.ndarray):
         values = np.concatenate(blocks, dtype=blocks[0].dtype.newbyteorder("="))
-        if rows not in (-1, len(values)):
+        if rows not in (None, len(values)):
             raise ValueError(f"it has {len(values)} entries where {rows} are expected")
         return values
     pieces = [values[marks[0] // unit : marks[-1] // unit] for marks, values, unit in blocks]
@@ -170,7 +170,7 @@ def _join(blocks: Sequence[Any], rows: int, offsets: np.ndarray | None) -> Colum
     if offsets is None:
         offsets = _offsets(blocks)
     # Kernels index without bounds checks, so a damaged file must stop here.
-    if offsets[-1] != len(values) or rows not in (-1, len(offsets) - 1):
+    if offsets[-1] != len(values) or rows not in (None, len(offsets) - 1):
         raise ValueError("its lists do not have the lengths that the file declares")
     return Jagged(offsets, values)
 

@@ -92,23 +92,23 @@ def _visible_gpus() -> list[str]:
 @contextmanager
 def _local_client(workers: int, gpus: list[str] | None) -> Iterator["Client"]:
     import dask
-    from distributed import Client, LocalCluster
+    from distributed import Client, LocalCluster, Nanny
 
-    class Cluster(LocalCluster):
-        def new_worker_spec(self) -> dict[Any, Any]:
-            ((name, spec),) = super().new_worker_spec().items()
-            options = dict(spec["options"])
-            if gpus is not None:
-                own = gpus[name : name + 1]
-                options["env"] = {"CUDA_VISIBLE_DEVICES": "".join(own)}
-                options["resources"] = {GPU_RESOURCE: 1} if own else {}
-            return {name: {**spec, "options": options}}
+    class GpuNanny(Nanny):
+        """Worker number `name` owns GPU number `name`; any further workers see no GPU."""
+
+        def __init__(self, *arguments: Any, name: int, **options: Any) -> None:
+            own = (gpus or [])[name : name + 1]
+            options["env"] = {"CUDA_VISIBLE_DEVICES": "".join(own)}
+            options["resources"] = {GPU_RESOURCE: 1} if own else {}
+            super().__init__(*arguments, name=name, **options)
 
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(_LOCAL_CONFIG))
         stack.enter_context(_environment_restored())
-        cluster = Cluster(
+        cluster = LocalCluster(
             n_workers=workers,
+            worker_class=Nanny if gpus is None else GpuNanny,
             threads_per_worker=1,
             host="127.0.0.1",
             dashboard_address=None,

@@ -1,9 +1,11 @@
 """Short hashes that change when values, code or input files change, and only then."""
 
 import copyreg
+import dis
 import hashlib
 import inspect
 import os
+import pickle
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PurePath
@@ -17,6 +19,7 @@ from hcol.errors import InputError
 
 _SCALARS = (type(None), bool, int, float, complex, str, bytes, range, type(...))
 _MAX_PATH = 4096
+_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
 
 
 def fingerprint(*values: Any) -> str:
@@ -40,7 +43,7 @@ def code_fingerprint(*code: Any) -> str:
     hasher = _Hasher(_content)
     roots = [c if isinstance(c, str | ModuleType) or _is_code(c) else type(c) for c in code]
     for root in roots:
-        name = root if isinstance(root, str) else _module_of(root)
+        name = root if isinstance(root, str) else module_of(root)
         hasher.own.add(name.partition(".")[0])
         if isinstance(root, str):
             if not source_digests([name], hasher.own):
@@ -73,7 +76,7 @@ def processor_fingerprint(processor: Any) -> tuple[str, list[str]]:
     Those files are not hashed: only running the processor shows which it reads and which it writes.
     """
     hasher = _Hasher(str)
-    hasher.own.add(_module_of(processor).partition(".")[0])
+    hasher.own.add(module_of(processor).partition(".")[0])
     digest = hasher.finish(processor)
     named = (text for text in hasher.texts if os.path.isfile(text))  # noqa: PTH113
     return digest, sorted(str(Path(text).absolute()) for text in named)
@@ -93,7 +96,7 @@ def _is_code(value: Any) -> bool:
     return isinstance(value, type | FunctionType)
 
 
-def _module_of(value: Any) -> str:
+def module_of(value: Any) -> str:
     if isinstance(value, ModuleType):
         return value.__name__
     return (value if _is_code(value) else type(value)).__module__ or "builtins"
@@ -177,7 +180,7 @@ class _Hasher:
         return _reduced(value)
 
     def _describe_code(self, code: Any) -> Any:
-        module = _module_of(code)
+        module = module_of(code)
         self.modules.add(module)
         package = module.partition(".")[0]
         importable = "<" not in code.__qualname__
@@ -189,7 +192,8 @@ class _Hasher:
             kept = {
                 name: member
                 for name, member in members.items()
-                if inspect.isfunction(member) or (name[0] != "_" and _counts(member, module))
+                if inspect.isfunction(member)
+                or (not name.startswith(("__", "_abc")) and _counts(member, module))
             }
             return code.__qualname__, code.__bases__, sorted(kept.items())
         used = {name: code.__globals__.get(name) for name in sorted(_names_in(code.__code__))}
@@ -221,14 +225,15 @@ def _held(cell: Any) -> Any:
 
 def _names_in(code: CodeType) -> set[str]:
     inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
-    return set(code.co_names).union(*inner)
+    loads = (step for step in dis.get_instructions(code) if step.opname in _GLOBAL_LOADS)
+    return {step.argval for step in loads}.union(*inner)
 
 
 def _reduced(value: Any) -> Any:
     reducer = copyreg.dispatch_table.get(type(value))
     try:
         reduced = reducer(value) if reducer else value.__reduce_ex__(4)
-    except TypeError:
+    except (TypeError, RuntimeError, pickle.PicklingError):
         # Locks, open files and compiled handles hold no state that could be compared.
         return type(value)
     if isinstance(reduced, str):

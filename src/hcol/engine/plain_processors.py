@@ -3,16 +3,18 @@
 import copy
 import hashlib
 import pickle
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, MutableMapping
 from types import SimpleNamespace
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import awkward as ak
+import boost_histogram as bh
 import cloudpickle
 from coffea.nanoevents import BaseSchema, DelphesSchema, NanoAODSchema, NanoEventsFactory
 from coffea.nanoevents.mapping.base import BaseSourceMapping
 from coffea.nanoevents.util import tuple_to_key
+from coffea.processor import column_accumulator
 
 from hcol.columns.sources import FileBranches, Source
 from hcol.errors import InputError
@@ -28,7 +30,8 @@ class PlainProcessor:
     def __init__(self, processor: Any, schema: Any) -> None:
         self._pristine, self._schema = processor, schema
         self._working: Any = None
-        self._state: dict[str, bytes] = {}
+        self._state: dict[Any, bytes] = {}
+        self._returned: list[Any] = []
         self._layouts: WeakKeyDictionary[Source, SimpleNamespace] = WeakKeyDictionary()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -40,13 +43,22 @@ class PlainProcessor:
         working, self._working = self._working, None
         if working is None:
             working = copy.deepcopy(self._pristine)
-            self._state = _state_of(working, ())
+            self._state = {name: _digest(value) for name, value in _attributes(working)}
         output = getattr(working, "process", working)(events)
         if output is None:
             raise InputError(f"{type(working).__name__} returned None, and not things that add")
-        if _state_of(working, self._state) == self._state:
+        returned = [
+            histogram for histogram in _histograms(output) if not histogram.empty(flow=True)
+        ]
+        if not set(map(id, returned)).isdisjoint(map(id, self._returned)):
+            raise InputError(
+                "the processor returns one and the same histogram for each chunk, so its events "
+                "would count many times: make the histogram inside `process`"
+            )
+        self._returned = returned
+        if _is_unchanged(working, self._state):
             self._working = working
-        return output
+        return _detached(output)
 
     def _events(self, branches: FileBranches) -> Any:
         source, origin = branches.source, branches.origin
@@ -69,21 +81,52 @@ class PlainProcessor:
         return NanoEventsFactory(schema, mapping, tuple_to_key(key), mode="virtual").events()
 
 
-def _state_of(processor: Any, known: Collection[str]) -> dict[str, bytes]:
-    """A hash of each attribute, less those that look like a model made on first use."""
-    attributes = processor.__getstate__() if hasattr(processor, "__dict__") else None
-    if not isinstance(attributes, dict):
-        attributes = {"": attributes}
-    state = {}
-    for name, value in attributes.items():
-        adds = hasattr(value, "__add__") or isinstance(value, Collection)
-        if name in known or adds or (not known and value is not None):
-            try:
-                state[name] = hashlib.sha1(cloudpickle.dumps(value)).digest()
-            except (TypeError, pickle.PicklingError):
-                state[name] = b""
-    # Never empty, so that it is told from the first call's `known`.
-    return state | {"": state.get("", b"")}
+def _attributes(processor: Any) -> Iterator[tuple[Any, Any]]:
+    """A processor's state, with each entry of a dict on its own, since those cache models too."""
+    state = processor.__getstate__() if hasattr(processor, "process") else processor
+    for name, value in (state if isinstance(state, dict) else {"": state}).items():
+        if type(value) is dict:
+            yield from (((name, key), entry) for key, entry in value.items())
+        elif value is not None:
+            yield name, value
+
+
+def _digest(value: Any) -> bytes:
+    try:
+        return hashlib.sha1(cloudpickle.dumps(value)).digest()
+    except (TypeError, pickle.PicklingError):
+        return b""
+
+
+def _is_unchanged(processor: Any, before: dict[Any, bytes]) -> bool:
+    """Whether all is as `before`, but for new things that do not add, such as a loaded model."""
+    return before == {
+        name: _digest(value)
+        for name, value in _attributes(processor)
+        if name in before or hasattr(value, "__add__") or isinstance(value, Collection)
+    }
+
+
+def _detached(output: Any) -> Any:
+    """A copy that later chunks cannot change, with nothing left to read from the file."""
+    if isinstance(output, ak.Array):
+        return ak.Array(ak.to_packed(ak.materialize(output)).layout, behavior=output.behavior)
+    if isinstance(output, column_accumulator):
+        return column_accumulator(_detached(output.value))
+    if type(output) in (list, tuple):
+        return type(output)(map(_detached, output))
+    if not isinstance(output, MutableMapping):
+        return copy.deepcopy(output)
+    duplicate = copy.copy(output)
+    for key, value in output.items():
+        duplicate[key] = _detached(value)
+    return duplicate
+
+
+def _histograms(output: Any) -> list[Any]:
+    if isinstance(output, Mapping):
+        return [histogram for value in output.values() for histogram in _histograms(value)]
+    return [output] if isinstance(output, bh.Histogram) else []
 
 
 def _usual_schema(source: Source) -> Any:

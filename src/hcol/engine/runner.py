@@ -77,7 +77,7 @@ def run(
     (7, 3)
     """
     datasets = load_fileset(fileset, tree=tree)
-    description, watched = describe(processor, hashed=checkpoint is not None)
+    description, watched = describe(processor)
     checkpoints = None
     if checkpoint is not None:
         folder = Path(checkpoint).absolute()
@@ -93,13 +93,13 @@ def run(
     return RunResult(postprocessed(processor, output), account)
 
 
-def describe(processor: Any, *, hashed: bool) -> tuple[dict[str, Any], list[str]]:
+def describe(processor: Any) -> tuple[dict[str, Any], list[str]]:
     """What the account records of a processor, and the files that its state names."""
     if isinstance(processor, type) or not callable(getattr(processor, "process", processor)):
         raise InputError(f"{processor!r} is not a processor: pass an instance, or a function")
     named = processor if hasattr(processor, "__qualname__") else type(processor)
     settings = getattr(processor, "settings", None)
-    digest, watched = processor_fingerprint(processor) if hashed else (None, [])
+    digest, watched = processor_fingerprint(processor)
     own = getattr(processor, "fingerprint", None)
     description = {
         "name": f"{named.__module__}.{named.__qualname__}",

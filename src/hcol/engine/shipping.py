@@ -11,6 +11,8 @@ import cloudpickle
 from distributed import Client, WorkerPlugin, get_worker
 
 import hcol
+from hcol.engine.fingerprints import module_of
+from hcol.engine.worker_code import require_same_code, users_code
 from hcol.errors import HcolError, InputError
 
 _PREFIX = "hcol/"
@@ -19,8 +21,8 @@ _PREFIX = "hcol/"
 class Parcel(WorkerPlugin):
     """The scheduler hands a plugin to every worker, those that join or restart later included."""
 
-    def __init__(self, content: bytes) -> None:
-        self.content, self.version = content, hcol.__version__
+    def __init__(self, content: bytes, code: dict[str, str]) -> None:
+        self.content, self.code, self.version = content, code, hcol.__version__
 
     def setup(self, worker: Any) -> None:
         self._unpacked: dict[int, Any] = {}
@@ -35,20 +37,23 @@ class Parcel(WorkerPlugin):
             if self.version != hcol.__version__:
                 raise HcolError(f"worker {address} has hcol {hcol.__version__}, not {self.version}")
             try:
-                self._unpacked[thread] = pickle.loads(self.content)
+                function = pickle.loads(self.content)
             except (ImportError, AttributeError) as error:
                 raise HcolError(
                     f"worker {address} lacks the code that it is to run ({error}): "
                     "install it there, or send it with client.upload_file"
                 ) from error
+            require_same_code(self.code, address)
+            self._unpacked[thread] = function
         return self._unpacked[thread]
 
 
 @contextmanager
 def shipped(client: Client, function: Callable[..., Any]) -> Iterator[str]:
     """Keep `function` on all workers, under the name that `call_shipped` takes."""
+    code = users_code(module_of(getattr(function, "processor", function)))
     try:
-        parcel = Parcel(cloudpickle.dumps(function))
+        parcel = Parcel(cloudpickle.dumps(function), code)
     except (TypeError, pickle.PicklingError) as error:
         raise InputError(
             f"the work cannot be sent to the workers ({error}): leave that object out in "

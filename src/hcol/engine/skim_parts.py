@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -48,7 +49,7 @@ def staged_path(out: Path, part: str) -> Path:
 
 
 def stage_part(out: Path, part: str, name: str, columns: Mapping[str, Any]) -> tuple[int, int]:
-    """Write a table, and give its rows and its bytes."""
+    """Write a table, and give its rows and its checksum."""
     lengths = {column: len(values) for column, values in columns.items()}
     if len(set(lengths.values())) > 1:
         raise InputError(f"the columns of the table {name!r} differ in length: {lengths}")
@@ -66,7 +67,7 @@ def stage_part(out: Path, part: str, name: str, columns: Mapping[str, Any]) -> t
                 write_statistics=False,
                 write_page_checksum=True,
             )
-        return table.num_rows, partial.stat().st_size
+        return table.num_rows, zlib.crc32(partial.read_bytes())
 
 
 def _to_arrow(values: Any) -> Any:
@@ -75,10 +76,10 @@ def _to_arrow(values: Any) -> Any:
     return ak.to_arrow(ak.to_packed(ak.to_backend(values, "cpu")), extensionarray=False)
 
 
-def has_part(out: Path, part: str, size: int) -> bool:
+def has_part(out: Path, part: str, checksum: int) -> bool:
     for path in (staged_path(out, part), out / part):
         with suppress(FileNotFoundError):
-            return path.stat().st_size == size
+            return zlib.crc32(path.read_bytes()) == checksum
     return False
 
 

@@ -51,7 +51,7 @@ def skim(
         raise InputError(f"only a ColumnProcessor gives tables to skim, not {processor!r}")
     folder = Path(out).absolute()
     datasets = load_fileset(fileset, tree=tree)
-    description, watched = describe(processor, hashed=True)
+    description, watched = describe(processor)
     key = job_key(description, "skim", skim_parts.FORMAT_VERSION)
     job = _SkimJob(
         processor,
@@ -86,18 +86,18 @@ class _SkimJob(Job):
     def process(self, branches: FileBranches, name: str) -> dict[str, Any]:
         processed = self.processor.process_branches(branches, keep_rows=True)
         dataset = branches.origin.dataset
-        rows, parts, sizes = {}, {}, {}
+        rows, parts, checksums = {}, {}, {}
         for table, columns in processed.tables.items():
             part = skim_parts.part_path(table, dataset, name)
             with writing_to(self.out):
-                count, sizes[part] = skim_parts.stage_part(self.out, part, table, columns)
+                count, checksums[part] = skim_parts.stage_part(self.out, part, table, columns)
             rows[table], parts[table] = {dataset: count}, {dataset: [part]}
         summaries = {dataset: processed.summary}
         output = {"summaries": summaries, "rows": rows, "parts": parts, "chunks": [name]}
-        return {"output": output, "sizes": sizes}
+        return {"output": output, "checksums": checksums}
 
     def is_intact(self, record: dict[str, Any]) -> bool:
-        return all(skim_parts.has_part(self.out, *entry) for entry in record["sizes"].items())
+        return all(skim_parts.has_part(self.out, *entry) for entry in record["checksums"].items())
 
 
 def _refuse_overwriting(folder: Path, fileset: Fileset) -> None:

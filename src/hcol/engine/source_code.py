@@ -37,6 +37,11 @@ def source_digests(modules: Iterable[str], own_packages: Iterable[str] = ()) -> 
     return digests
 
 
+def file_digest(module: str) -> str | None:
+    file = _source_file(module)
+    return hashlib.sha256(file.read_bytes()).hexdigest() if file else None
+
+
 @cache
 def is_library(package: str) -> bool:
     if package in sys.stdlib_module_names:
