@@ -23,14 +23,16 @@ def test_sin_cos():
 
     assert worst(elementary.sin_cos, exact, line(-math.pi, math.pi)) < 1e-9
     assert worst(elementary.sin_cos, exact, line(-0.5, 0.5)) < 1e-15
-    assert worst(elementary.small_sin_cos, exact, line(-1, 1)) < 3e-9
 
 
-def test_sinh():
+def test_sinh_cosh():
+    def exact(x):
+        return math.sinh(x), math.cosh(x)
+
     for reach in (6, 700):
-        assert worst(elementary.sinh, math.sinh, line(-reach, reach), math.cosh) < 1e-13
+        assert worst(elementary.sinh_cosh, exact, line(-reach, reach), math.cosh) < 1e-13
     with np.errstate(over="ignore"):
-        assert math.isnan(elementary.sinh(1e10))
+        assert np.isnan(elementary.sinh_cosh(1e10)).all()
 
 
 def test_log():

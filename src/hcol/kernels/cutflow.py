@@ -7,6 +7,9 @@ import numpy as np
 from hcol.kernels.compiler import compiled
 from hcol.kernels.rows import read_only
 
+#: Neighbouring events go to different sums, so that no addition waits for the one before it.
+_TALLIES = 4
+
 
 def cutflow(
     cuts: Sequence[str], passed: np.ndarray, weights: np.ndarray
@@ -18,7 +21,8 @@ def cutflow(
     """
     if len(passed) != len(weights) or passed.max(initial=0) > len(cuts):
         raise ValueError("each event needs a weight, and can pass no more cuts than there are")
-    counts, sums = np.zeros(len(cuts) + 1, np.int64), np.zeros(len(cuts) + 1)
+    shape = (len(cuts) + 1, _TALLIES)
+    counts, sums = np.zeros(shape, np.int64), np.zeros(shape)
     _tally(*map(read_only, (passed.astype(np.uint8, copy=False), weights)), counts, sums)
     return {
         cut: {"events": int(counts[step:].sum()), "weight": float(sums[step:].sum())}
@@ -28,6 +32,6 @@ def cutflow(
 
 @compiled
 def _tally(passed: np.ndarray, weights: np.ndarray, counts: np.ndarray, sums: np.ndarray) -> None:
-    for event, step in enumerate(passed):
-        counts[step] += 1
-        sums[step] += weights[event]
+    for event in range(len(passed)):
+        counts[passed[event], event % _TALLIES] += 1
+        sums[passed[event], event % _TALLIES] += weights[event]

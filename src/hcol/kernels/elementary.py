@@ -52,35 +52,27 @@ def nearest_whole(x: float) -> float:
 
 
 @formula
-def small_sinh_cosh(x: float) -> tuple[float, float]:
-    """For |x| ≤ 1, to 3e-9."""
-    return x * _polynomial(_ODD, x * x), _polynomial(_EVEN, x * x)
-
-
-@formula
-def small_sin_cos(x: float) -> tuple[float, float]:
-    """For |x| ≤ 1, to 3e-9."""
-    return x * _polynomial(_ODD, -x * x), _polynomial(_EVEN, -x * x)
-
-
-@formula
 def sin_cos(x: float) -> tuple[float, float]:
     """For |x| ≤ π, to 1e-9, and to rounding for |x| ≤ 0.5."""
-    sin, cos = small_sin_cos(0.25 * x)
+    quarter = 0.25 * x
+    squared = -quarter * quarter
+    sin, cos = quarter * _polynomial(_ODD, squared), _polynomial(_EVEN, squared)
     for _ in range(2):
         sin, cos = 2 * sin * cos, 1 - 2 * sin * sin
     return sin, cos
 
 
 @formula
-def sinh(x: float) -> float:
-    """For |x| ≤ 700, to 1e-13 of cosh x."""
+def sinh_cosh(x: float) -> tuple[float, float]:
+    """To 1e-13 of cosh x; NaN beyond |x| = 700."""
     rounded = np.float64(x * (1 / _LN2) + _ROUNDER64)
-    odd, even = small_sinh_cosh(x - (rounded - _ROUNDER64) * _LN2)
+    rest = x - (rounded - _ROUNDER64) * _LN2
+    odd, even = rest * _polynomial(_ODD, rest * rest), _polynomial(_EVEN, rest * rest)
     octaves = rounded.view(np.int64) << 52
     rising = np.int64(np.float64(even + odd).view(np.int64) + octaves).view(np.float64)
     falling = np.int64(np.float64(even - odd).view(np.int64) - octaves).view(np.float64)
-    return 0.5 * (rising - falling) if abs(x) <= 700 else math.nan
+    half = 0.5 if abs(x) <= 700 else math.nan
+    return half * (rising - falling), half * (rising + falling)
 
 
 @formula

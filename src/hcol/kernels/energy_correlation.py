@@ -3,6 +3,7 @@
 import numpy as np
 
 from hcol.kernels.compiler import compiled
+from hcol.kernels.device import Buffer
 from hcol.kernels.elementary import power
 from hcol.kernels.kinematics import TURN, delta_phi, delta_r_squared
 from hcol.kernels.rows import RowKernel, formula
@@ -12,6 +13,8 @@ _LANES = 64
 #: Jets ordered by size at a time: few enough that their constituents stay in the cache.
 _WINDOW = 4096
 
+#: Enough independent work to keep the vector units busy.
+_PAIRS_PER_STEP = 4
 _TURN = np.float32(TURN)
 
 
@@ -32,7 +35,6 @@ def _sum_one_jet(jet: int, inputs: tuple, outputs: tuple) -> None:
 def _sum_in_lanes(count: int, inputs: tuple, outputs: tuple) -> None:
     """Gives each SIMD lane its own jet, so no sum is reordered and no jet affects another."""
     axes, (offsets, pt, eta, phi, _), beta = inputs
-    exponent = np.float32(beta / 2)
     partial, total = np.empty(_LANES, np.float32), np.empty(_LANES)
     for first in range(0, count, _WINDOW):
         last = min(first + _WINDOW, count)
@@ -44,7 +46,6 @@ def _sum_in_lanes(count: int, inputs: tuple, outputs: tuple) -> None:
         phis = np.zeros(shape, np.float32)
         for block in range(0, len(order), _LANES):
             members = order[block : block + _LANES]
-            largest = sizes[members[0]]
             for lane, member in enumerate(members):
                 jet, start = first + member, np.uint64(offsets[first + member])
                 axis_eta, axis_phi = axes.eta[jet], axes.phi[jet]
@@ -55,20 +56,12 @@ def _sum_in_lanes(count: int, inputs: tuple, outputs: tuple) -> None:
 
             total[:] = 0
             active = len(members)
-            for i in range(1, largest):
+            for i in range(1, sizes[members[0]]):
                 while sizes[members[active - 1]] <= i:
                     active -= 1
                 # Whole vectors are faster than a remainder; the spare lanes are then ignored.
-                lanes = min((active + 7) & ~7, _LANES) if active > 1 else 1
-                partial[:] = 0
-                # Two pairs a step keep the vector units busy. The pair of i with itself adds 0.
-                for j in range(0, i, 2):
-                    for lane in range(lanes):
-                        one = _squared_distance(etas, phis, i, j, lane)
-                        other = _squared_distance(etas, phis, i, j + 1, lane)
-                        partial[lane] += pts[j, lane] * power(one, exponent) + pts[
-                            j + 1, lane
-                        ] * power(other, exponent)
+                lanes = (active + 7) & ~7 if active > 1 else 1
+                _pair_with_earlier(i, pts, etas, phis, np.float32(beta / 2), lanes, partial)
                 for lane in range(active):
                     total[lane] += np.float64(partial[lane]) * pts[i, lane]
             for lane, member in enumerate(members):
@@ -76,11 +69,21 @@ def _sum_in_lanes(count: int, inputs: tuple, outputs: tuple) -> None:
 
 
 @formula
-def _squared_distance(etas: np.ndarray, phis: np.ndarray, i: int, j: int, lane: int) -> float:
-    """Of angles that are wrapped already, in their own precision."""
-    along, around = etas[i, lane] - etas[j, lane], abs(phis[i, lane] - phis[j, lane])
-    around = min(around, _TURN - around)
-    return along * along + around * around
+def _pair_with_earlier(
+    i: int, pts: Buffer, etas: Buffer, phis: Buffer, exponent: float, lanes: int, sums: Buffer
+) -> None:
+    """Σ over j < i of pT_j (ΔR_ij²)^exponent, in each lane."""
+    sums[:] = 0
+    for first in range(0, i, _PAIRS_PER_STEP):
+        for lane in range(lanes):
+            total = sums[lane]
+            for step in range(_PAIRS_PER_STEP):
+                # Past the end, i is paired with itself, which adds 0.
+                j = min(first + step, i)
+                along, around = etas[i, lane] - etas[j, lane], abs(phis[i, lane] - phis[j, lane])
+                around = min(around, _TURN - around)
+                total += pts[j, lane] * power(along * along + around * around, exponent)
+            sums[lane] = total
 
 
 @formula

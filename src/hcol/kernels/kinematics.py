@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hcol.kernels.elementary import atan2, log, nearest_whole, sin_cos, sinh
+from hcol.kernels.elementary import atan2, log, nearest_whole, sin_cos, sinh_cosh
 from hcol.kernels.rows import formula
 
 MUON_MASS = 0.1056583755
@@ -46,7 +46,7 @@ def delta_r_squared(eta1: float, phi1: float, eta2: float, phi2: float) -> float
 def _longitudinal(pt: float, eta: float, mass: float) -> tuple[float, float]:
     """p_z = pT sinh η, and the energy."""
     pt, mass = np.float64(pt), np.float64(mass)
-    pz = pt * sinh(np.float64(eta))
+    pz = pt * sinh_cosh(np.float64(eta))[0]
     return pz, math.sqrt(pt * pt + pz * pz + mass * mass)
 
 

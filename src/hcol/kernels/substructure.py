@@ -7,7 +7,7 @@ import numpy as np
 
 from hcol.errors import InputError
 from hcol.kernels.device import Buffer, array_module
-from hcol.kernels.elementary import sin_cos, sinh, small_sin_cos, small_sinh_cosh
+from hcol.kernels.elementary import sin_cos, sinh_cosh
 from hcol.kernels.energy_correlation import sum_pairs
 from hcol.kernels.kinematics import delta_phi
 from hcol.kernels.rows import RowKernel, formula, span
@@ -66,7 +66,8 @@ def _sum_constituents(jet: int, inputs: tuple[JetAxes, Constituents], result: Su
     """Everything but C1's sum over pairs, which `result.c1` holds already and is scaled here."""
     jets, constituents = inputs
     axis_eta, axis_phi = jets.eta[jet], jets.phi[jet]
-    axis_tanh = 1 - 2 / (math.exp(2 * axis_eta) + 1)
+    axis_sinh, axis_cosh = sinh_cosh(axis_eta)
+    axis_tanh = axis_sinh / axis_cosh
     tracks = 0
     sum_pt = sum_p = track_pt_squared = girth = sum_kt = pull_eta = pull_phi = 0.0
     for index in span(constituents.offsets, jet):
@@ -74,19 +75,17 @@ def _sum_constituents(jet: int, inputs: tuple[JetAxes, Constituents], result: Su
         along = np.float64(constituents.eta[index]) - axis_eta
         around = delta_phi(constituents.phi[index], axis_phi)
         moment = pt * math.sqrt(along * along + around * around)
-        sum_pt += pt
-        girth += moment
-        pull_eta += moment * along
-        pull_phi += moment * around
-        charged = np.int64(constituents.charged[index])
-        tracks += charged
-        track_pt_squared += charged * pt * pt
+        sum_pt, girth = _plus(sum_pt, pt), _plus(girth, moment)
+        pull_eta, pull_phi = _plus(pull_eta, moment * along), _plus(pull_phi, moment * around)
+        charged = constituents.charged[index]
+        tracks += np.int64(charged)
+        track_pt_squared = _plus(track_pt_squared, pt * pt if charged else 0.0)
 
         # |p × axis| and |p| / cosh η_jet, from differences so that nothing cancels.
-        odd, even, sin, cos = _angle_functions(along, around)
-        in_plane = odd + axis_tanh * (even - cos)
-        sum_kt += pt * math.sqrt(sin * sin + in_plane * in_plane)
-        sum_p += pt * (even + axis_tanh * odd)
+        (sinh, cosh), (sin, cos) = sinh_cosh(along), sin_cos(around)
+        in_plane = sinh + axis_tanh * (cosh - cos)
+        sum_kt = _plus(sum_kt, pt * math.sqrt(sin * sin + in_plane * in_plane))
+        sum_p = _plus(sum_p, pt * (cosh + axis_tanh * sinh))
 
     per_jet_pt = (
         1 / jets.pt[jet] if constituents.offsets[jet + 1] > constituents.offsets[jet] else 0.0
@@ -99,15 +98,12 @@ def _sum_constituents(jet: int, inputs: tuple[JetAxes, Constituents], result: Su
     if sum_pt == 0:
         result.broadening[jet] = result.c1[jet] = 0.0
     else:
-        result.broadening[jet] = sum_kt / sum_p * math.sqrt(1 - axis_tanh * axis_tanh)
+        result.broadening[jet] = sum_kt / (sum_p * axis_cosh)
         # The pair sum's fast power does not pass on a NaN angle, and the girth does.
         result.c1[jet] = result.c1[jet] / (sum_pt * sum_pt) if math.isfinite(girth) else math.nan
 
 
-@formula
-def _angle_functions(eta: float, phi: float) -> tuple[float, float, float, float]:
-    """sinh η, cosh η, sin φ and cos φ, quickly at the distances within a jet."""
-    if eta * eta + phi * phi < 1:
-        return small_sinh_cosh(eta) + small_sin_cos(phi)
-    odd = sinh(eta)
-    return (odd, math.sqrt(1 + odd * odd), *sin_cos(phi))
+@formula(fastmath={"reassoc"})
+def _plus(total: float, term: float) -> float:
+    """An addition that may be regrouped, which lets the CPU take several constituents at once."""
+    return total + term
