@@ -107,6 +107,12 @@ def test_a_failure_leaves_the_earlier_file_and_nothing_else(tmp_path):
     assert list(tmp_path.iterdir()) == [path] and path.read_text() == "earlier"
 
 
+def test_events_without_hadrons_are_refused(tmp_path):
+    partons = Generator(pythia=(*ZH.pythia, "HadronLevel:all = off"))
+    with pytest.raises(InputError, match="hadronisation"):
+        simulate_shard(partons, Detector(), seed=1, events=3, path=tmp_path / "a.root")
+
+
 @pytest.mark.parametrize(("seed", "events"), [(0, 1), (900_000_001, 1), (1, 0)])
 def test_seed_and_size_are_checked(tmp_path, seed, events):
     with pytest.raises(InputError, match=r"seed must be|at least one event"):

@@ -8,19 +8,22 @@ from hcol.settings import Settings
 class ImpactResolution(Settings):
     """σ(d0) = σ(dz) = constant ⊕ scattering / (p sin^1.5 θ)."""
 
-    constant: float = Field(0.02, ge=1e-4, description="At high momentum, in mm")
-    scattering: float = Field(0.08, ge=0, description="From multiple scattering, in mm GeV")
+    constant: float = Field(default=0.02, ge=1e-4, description="At high momentum, in mm")
+    scattering: float = Field(default=0.08, ge=0, description="From multiple scattering, in mm GeV")
 
 
 class ParticleReading(Settings):
     """Steps that make files from different simulations alike. By default none is taken."""
 
     ideal_identity: bool = Field(
-        False, description="Give EDM4hep tracks their true species; the other formats have it"
+        default=False,
+        description="Give EDM4hep tracks their true species; the other formats have it",
     )
     impact: ImpactResolution | None = Field(
-        None, description="Smear the d0 and dz of tracks for which the file records no error"
+        default=None,
+        description="Smear the d0 and dz of tracks for which the file records no error",
     )
     from_primary_vertex: bool = Field(
-        False, description="Measure dz from the event's own vertex, not the detector's centre"
+        default=False,
+        description="Measure dz from the event's own vertex, not the detector's centre",
     )

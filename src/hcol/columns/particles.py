@@ -82,7 +82,7 @@ def particles_of(branches: Branches, reading: ParticleReading = _AS_STORED) -> P
     if missing := [name for name in reader.columns() if name not in branches.names]:
         raise InputError(f"{path} looks like {reader.name}, but lacks {', '.join(missing)}")
     offsets, stored = reader.particles(branches)
-    columns = {
+    columns: dict[str, np.ndarray] = {
         name: stored[name].astype(
             np.int8 if name in ("charge", "species") else np.float32, copy=False
         )

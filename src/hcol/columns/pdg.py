@@ -42,7 +42,7 @@ _CHARGE, _HEAVIEST_QUARK = _tables()
 
 def charge_of(pdg: np.ndarray) -> np.ndarray:
     """The charge of each lepton, boson, hadron or nucleus, in units of e."""
-    code = abs(pdg)
+    code = np.abs(pdg)
     charge = _CHARGE[code % _ENDINGS]
     nuclei = code >= _FIRST_NUCLEUS
     charge[nuclei] = code[nuclei] // 10_000 % 1000
@@ -51,13 +51,13 @@ def charge_of(pdg: np.ndarray) -> np.ndarray:
 
 def heaviest_quark(pdg: np.ndarray) -> np.ndarray:
     """The highest quark code in each hadron or nucleus (4 is c, 5 is b); 0 for anything else."""
-    code = abs(pdg)
+    code = np.abs(pdg)
     return np.where(code >= _FIRST_NUCLEUS, 2, _HEAVIEST_QUARK[code % _ENDINGS])
 
 
 def species_of(pdg: np.ndarray, tracked: np.ndarray) -> np.ndarray:
     """Any other track counts as a pion, and an electron that leaves none as a photon."""
-    code = abs(pdg)
+    code = np.abs(pdg)
     species = np.full(len(code), Species.PION, np.int8)
     for known in (Species.MUON, Species.ELECTRON, Species.KAON, Species.PROTON):
         species[code == CODES[known]] = known

@@ -111,6 +111,8 @@ def _jets(
 
 
 def _collection(offsets: np.ndarray, **columns: np.ndarray) -> Records:
-    types = {"f": np.float32, "i": np.int32, "b": np.bool_}
-    typed = {name: column.astype(types[column.dtype.kind]) for name, column in columns.items()}
+    types: dict[str, type] = {"f": np.float32, "i": np.int32, "b": np.bool_}
+    typed: dict[str, np.ndarray] = {
+        name: column.astype(types[column.dtype.kind]) for name, column in columns.items()
+    }
     return Records(offsets, typed)

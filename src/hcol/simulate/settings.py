@@ -25,11 +25,11 @@ class Decay(Settings):
         min_length=1, description="Unsigned PDG codes, among which all its products must be"
     )
     parent: int | None = Field(
-        None,
+        default=None,
         ge=0,
         description="Count only those from this resonance's decay; 0: from the collision itself",
     )
-    count: int = Field(1, ge=0, description="Exactly how many decay so")
+    count: int = Field(default=1, ge=0, description="Exactly how many decay so")
 
 
 class LeptonFilter(Settings):
@@ -39,12 +39,18 @@ class LeptonFilter(Settings):
     """
 
     pdg: Literal[11, 13] = Field(description="11 for electrons, 13 for muons")
-    count: int = Field(2, ge=1, description="At least so many pass min_pt and max_eta")
-    min_pt: float = Field(0, ge=0, description="Least pT")
-    max_eta: float = Field(100, gt=0, description="Greatest |η|")
+    count: int = Field(default=2, ge=1, description="At least so many pass min_pt and max_eta")
+    min_pt: float = Field(default=0, ge=0, description="Least pT")
+    max_eta: float = Field(default=100, gt=0, description="Greatest |η|")
     pair_mass: tuple[float, float] | None = Field(
-        None, description="Some pair of those that pass has a mass in this range"
+        default=None, description="Some pair of those that pass has a mass in this range"
     )
+
+    @model_validator(mode="after")
+    def _range_ascends(self) -> Self:
+        if self.pair_mass and self.pair_mass[0] >= self.pair_mass[1]:
+            raise ValueError("pair_mass must run from the lower mass to the higher")
+        return self
 
 
 class Generator(Settings):
@@ -54,16 +60,20 @@ class Generator(Settings):
     True
     """
 
-    pythia: tuple[str, ...] = Field((), description="Pythia 8 commands: beams, process, decays")
+    pythia: tuple[str, ...] = Field(
+        default=(), description="Pythia 8 commands: beams, process, decays"
+    )
     require: tuple[Decay, ...] = Field(
-        (), description="Decays that the hard process must have; the cross section follows"
+        default=(), description="Decays that the hard process must have; the cross section follows"
     )
     lepton_filter: LeptonFilter | None = Field(
-        None,
+        default=None,
         description="Cuts that events must pass to count as generated; the cross section follows",
     )
-    lhe: Path | None = Field(None, description="Les Houches events for Pythia to shower")
-    hepmc: Path | None = Field(None, description="Finished HepMC events, in place of Pythia's")
+    lhe: Path | None = Field(default=None, description="Les Houches events for Pythia to shower")
+    hepmc: Path | None = Field(
+        default=None, description="Finished HepMC events, in place of Pythia's"
+    )
 
     @property
     def file(self) -> Path | None:
@@ -81,53 +91,69 @@ class Generator(Settings):
 class Tracker(Settings):
     """σ(pT)/pT = (resolution ⊕ resolution_per_gev · pT) · (1 + forward_growth · η²)."""
 
-    max_eta: float = Field(2.5, gt=0, le=10, description="Acceptance in |η|")
-    min_pt: float = Field(0.3, gt=0, description="Least pT of a track")
-    max_radius: float = Field(600, gt=0, description="Particles born further out leave no track")
-    hadron_efficiency: float = Field(0.92, ge=0, le=1, description="Of tracking a charged hadron")
-    lepton_efficiency: float = Field(0.99, ge=0, le=1, description="Of tracking an e or a μ")
-    resolution: float = Field(0.01, ge=0, le=0.2, description="Relative, from scattering")
-    resolution_per_gev: float = Field(1.2e-4, ge=0, le=0.01, description="From the sagitta")
-    forward_growth: float = Field(0.25, ge=0, le=2, description="Worsening per unit of η²")
+    max_eta: float = Field(default=2.5, gt=0, le=10, description="Acceptance in |η|")
+    min_pt: float = Field(default=0.3, gt=0, description="Least pT of a track")
+    max_radius: float = Field(
+        default=600, gt=0, description="Particles born further out leave no track"
+    )
+    hadron_efficiency: float = Field(
+        default=0.92, ge=0, le=1, description="Of tracking a charged hadron"
+    )
+    lepton_efficiency: float = Field(
+        default=0.99, ge=0, le=1, description="Of tracking an e or a μ"
+    )
+    resolution: float = Field(default=0.01, ge=0, le=0.2, description="Relative, from scattering")
+    resolution_per_gev: float = Field(default=1.2e-4, ge=0, le=0.01, description="From the sagitta")
+    forward_growth: float = Field(default=0.25, ge=0, le=2, description="Worsening per unit of η²")
 
 
 class Calorimeter(Settings):
     """σ(E)/E = stochastic / √E ⊕ constant, for each particle that leaves no track."""
 
-    max_eta: float = Field(5.0, gt=0, le=10, description="Acceptance in |η|")
-    em_stochastic: float = Field(0.05, ge=0, description="For photons and electrons, in √GeV")
-    em_constant: float = Field(0.01, ge=0, description="For photons and electrons")
-    em_min_energy: float = Field(0.3, gt=0, description="Least measured energy of a photon")
-    em_angle: float = Field(0.004, ge=0, le=1, description="Resolution in η and in φ")
-    hadron_stochastic: float = Field(1.1, ge=0, description="For hadrons, in √GeV")
-    hadron_constant: float = Field(0.08, ge=0, description="For hadrons")
-    hadron_min_energy: float = Field(1.0, gt=0, description="Least measured energy of a hadron")
-    hadron_angle: float = Field(0.025, ge=0, le=1, description="Resolution in η and in φ")
+    max_eta: float = Field(default=5.0, gt=0, le=10, description="Acceptance in |η|")
+    em_stochastic: float = Field(
+        default=0.05, ge=0, description="For photons and electrons, in √GeV"
+    )
+    em_constant: float = Field(default=0.01, ge=0, description="For photons and electrons")
+    em_min_energy: float = Field(default=0.3, gt=0, description="Least measured energy of a photon")
+    em_angle: float = Field(default=0.004, ge=0, le=1, description="Resolution in η and in φ")
+    hadron_stochastic: float = Field(default=1.1, ge=0, description="For hadrons, in √GeV")
+    hadron_constant: float = Field(default=0.08, ge=0, description="For hadrons")
+    hadron_min_energy: float = Field(
+        default=1.0, gt=0, description="Least measured energy of a hadron"
+    )
+    hadron_angle: float = Field(default=0.025, ge=0, le=1, description="Resolution in η and in φ")
 
 
 class Leptons(Settings):
     """The `Muon` and `Electron` collections of the PFNano layout."""
 
-    min_pt: float = Field(5, gt=0, description="Least pT stored")
-    muon_max_eta: float = Field(2.4, gt=0, description="Acceptance of the muon chambers")
-    muon_id_efficiency: float = Field(0.985, ge=0, le=1, description="Of `mediumId`")
-    electron_id_efficiency: float = Field(0.9, ge=0, le=1, description="Of `cutBased`, if isolated")
+    min_pt: float = Field(default=5, gt=0, description="Least pT stored")
+    muon_max_eta: float = Field(default=2.4, gt=0, description="Acceptance of the muon chambers")
+    muon_id_efficiency: float = Field(default=0.985, ge=0, le=1, description="Of `mediumId`")
+    electron_id_efficiency: float = Field(
+        default=0.9, ge=0, le=1, description="Of `cutBased`, if isolated"
+    )
     max_isolation: float = Field(
-        0.25, ge=0, description="An identified lepton below this is isolated, and joins no jet"
+        default=0.25,
+        ge=0,
+        description="An identified lepton below this is isolated, and joins no jet",
     )
 
 
 class Jets(Settings):
     """Anti-kt jets of the PFNano layout, and their b tag."""
 
-    radius: float = Field(0.4, gt=0, le=1.5, description="The anti-kt radius")
-    min_pt: float = Field(20, ge=1, description="Least pT stored")
+    radius: float = Field(default=0.4, gt=0, le=1.5, description="The anti-kt radius")
+    min_pt: float = Field(default=20, ge=1, description="Least pT stored")
     btag_threshold: float = Field(
-        0.2783, gt=0, lt=1, description="The `btagDeepFlavB` at which the efficiencies hold"
+        default=0.2783, gt=0, lt=1, description="The `btagDeepFlavB` at which the efficiencies hold"
     )
-    b_efficiency: float = Field(0.78, gt=0, lt=1, description="Of tagging a b jet")
-    c_efficiency: float = Field(0.15, gt=0, lt=1, description="Of tagging a c jet")
-    light_efficiency: float = Field(0.01, gt=0, lt=1, description="Of tagging any other jet")
+    b_efficiency: float = Field(default=0.78, gt=0, lt=1, description="Of tagging a b jet")
+    c_efficiency: float = Field(default=0.15, gt=0, lt=1, description="Of tagging a c jet")
+    light_efficiency: float = Field(
+        default=0.01, gt=0, lt=1, description="Of tagging any other jet"
+    )
 
 
 class Detector(Settings):
@@ -138,7 +164,7 @@ class Detector(Settings):
     """
 
     layout: Literal["pfnano", "particles"] = Field(
-        "pfnano", description="Write leptons, jets and constituents, or every particle"
+        default="pfnano", description="Write leptons, jets and constituents, or every particle"
     )
     tracker: Tracker = Tracker()
     impact: ImpactResolution = ImpactResolution()

@@ -22,6 +22,7 @@ from hcol.simulate.truth import Source, Truth
 Preselection = Callable[[Particles], Mapping[str, np.ndarray]]
 
 _RUN = 1
+_PARTONS = (1, 2, 3, 4, 5, 6, 21)
 _FIRST_BATCH = 50
 #: Entries of the generator's record held at once, at about 200 bytes each.
 _BATCH_ENTRIES = 200_000
@@ -74,8 +75,9 @@ def simulate_shard(
             source = PythiaSource(generator, seed, cleanup)
         writer = cleanup.enter_context(write_trees(Path(path)))
         for truth in _batches(source, summary, events, max_generated):
+            _require_hadrons(truth, generator)
             size = len(truth.weight)
-            flat = {
+            flat: dict[str, np.ndarray] = {
                 "run": np.full(size, _RUN, np.uint32),
                 "luminosityBlock": np.full(size, seed, np.uint32),
                 "event": summary.events_generated + np.arange(1, size + 1, dtype=np.uint64),
@@ -116,6 +118,15 @@ def _batches(
         size = len(truth.weight)
         most = max(1, _BATCH_ENTRIES * size // max(len(truth.pdg), size))
         yield truth
+
+
+def _require_hadrons(truth: Truth, generator: Generator) -> None:
+    """The detector does not see quarks and gluons, so their jets would vanish without a word."""
+    if np.isin(abs(truth.pdg[truth.final]), _PARTONS).any():
+        raise InputError(
+            f"the events of {generator.hepmc or 'Pythia'} end in quarks or gluons, which no "
+            "detector sees: generate them with hadronisation on"
+        )
 
 
 def _select(
