@@ -15,15 +15,15 @@ def toy_events(n):
 
 def train(strength):
     model = torch.nn.Sequential(torch.nn.Linear(2, 16), torch.nn.Tanh(), torch.nn.Linear(16, 1))
-    optimiser = torch.optim.Adam(model.parameters(), lr=0.02)
+    optimiser = torch.optim.Adam(model.parameters(), lr=0.01)
     classification, disco = torch.nn.BCEWithLogitsLoss(), hcol.DisCoLoss()
-    for step in range(300):
+    for step in range(400):
         features, mass, label = toy_events(4000)
         logit = model(features).squeeze(1)
         # With the labels as groups, the score is made independent of the mass within each class.
         dependence = disco(logit.sigmoid(), mass, groups=label)
         # R ignores the score's scale, so at full strength it would overrule an untrained network.
-        loss = classification(logit, label) + strength * min(1, step / 100) * dependence
+        loss = classification(logit, label) + strength * min(1, step / 200) * dependence
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
@@ -32,7 +32,7 @@ def train(strength):
 
 torch.manual_seed(0)
 features, mass, label = toy_events(40_000)
-for strength in (0, 1):
+for strength in (0, 3):
     score = train(strength)(features).squeeze(1).sigmoid().detach()
     accuracy = (score.round() == label).float().mean()
     test = hcol.independence_test(score[label == 0], mass[label == 0], permutations=0)

@@ -15,7 +15,7 @@ def dense_loss(x, y, weights, groups):
 
 @pytest.mark.parametrize(
     "labels",
-    [[True, False], [1.0, 0.0, 0.0], [7], [-3, 2**40, 5, 5, 0], [0.5, 0.25, np.inf]],
+    [[True, False], [1.0, 0.0, 0.0], [7], [-3, 2**40, 5, 5, 0], [np.inf, 0.5, -np.inf]],
     ids=str,
 )
 def test_the_loss_is_the_sum_over_groups(pair_backend, labels):

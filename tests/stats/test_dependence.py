@@ -51,7 +51,6 @@ def test_any_ties_give_the_dense_value_and_gradient(rows, method):
     expected = REFERENCE.run(dense_covariance_squared, *arrays)
     got = Backend(method, method, "cpu").run(ours, *arrays)
     assert got[0] == pytest.approx(expected[0], abs=1e-12)
-    # V² = 0 is a minimum, where the gradient is taken as it comes.
     for gradient, wanted in zip(got[1:], expected[1:], strict=True):
         np.testing.assert_allclose(gradient, wanted, atol=1e-12)
 

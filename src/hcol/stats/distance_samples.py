@@ -22,7 +22,7 @@ class Sample(NamedTuple):
 
     x: Buffer
     y: Buffer
-    weights: Buffer | None
+    weights: Buffer
 
 
 def any_tensor(*inputs: Any) -> bool:
@@ -153,8 +153,8 @@ def _measure_groups(
         value, parts = measure(part, statistic, method, sides)
         values.append(value)
         for gradient, part_gradient in zip(gradients, parts, strict=True):
-            for column, part_column in zip(gradient.T, part_gradient.T, strict=True):
-                column[rows] = part_column
+            for k in range(gradient.shape[1]):
+                gradient[:, k][rows] = part_gradient[:, k]
     return np.float64(math.fsum(values)), gradients
 
 
@@ -169,4 +169,5 @@ def _members(labels: np.ndarray) -> list[np.ndarray]:
     if not np.count_nonzero(others != others[:1]):
         return [first, rest]
     order = others.argsort(kind="stable")
-    return [first, *np.split(rest[order], np.flatnonzero(np.diff(others[order])) + 1)]
+    rising = others[order]
+    return [first, *np.split(rest[order], np.flatnonzero(rising[1:] != rising[:-1]) + 1)]

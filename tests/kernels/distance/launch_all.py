@@ -1,20 +1,27 @@
 """Launches every kernel of pairwise.cu on awkward sizes, for compute-sanitizer to watch."""
 
-import cupy
 import numpy as np
 
 from hcol.kernels.distance.cuda import CudaSums
 from hcol.stats.distance_formula import Statistic, evaluate
 
-# With no pool each array is an allocation of its own, whose bounds the sanitizer knows.
-cupy.cuda.set_allocator(None)
-rng = np.random.default_rng(0)
-for dtype, dx, dy in [(np.float32, 1, 1), (np.float64, 3, 2)]:
-    for sizes in [[1], [129], [1, 2, 1021, 1, 130]]:
-        n = sum(sizes)
-        x, y = (cupy.asarray(rng.random((n, d), dtype)) for d in (dx, dy))
-        stops = np.cumsum(sizes)
-        bounds = cupy.asarray(np.repeat([stops - sizes, stops], sizes, axis=1), order="C")
-        sums = CudaSums(x, y, cupy.asarray(rng.random(n)), bounds if len(sizes) > 1 else None)
-        value, gradients = evaluate(sums, Statistic(), [0, 1])
-        assert all(np.isfinite(array.get()).all() for array in (value, *gradients))
+
+def main():
+    import cupy
+
+    # With no pool each array is an allocation of its own, whose bounds the sanitizer knows.
+    cupy.cuda.set_allocator(None)
+    rng = np.random.default_rng(0)
+    for dtype, dx, dy in [(np.float32, 1, 1), (np.float64, 3, 2)]:
+        for sizes in [[1], [129], [1, 2, 1021, 1, 130]]:
+            n = sum(sizes)
+            x, y = (cupy.asarray(rng.random((n, d), dtype)) for d in (dx, dy))
+            stops = np.cumsum(sizes)
+            bounds = cupy.asarray(np.repeat([stops - sizes, stops], sizes, axis=1), order="C")
+            sums = CudaSums(x, y, cupy.asarray(rng.random(n)), bounds if len(sizes) > 1 else None)
+            value, gradients = evaluate(sums, Statistic(), [0, 1])
+            assert all(np.isfinite(array.get()).all() for array in (value, *gradients))
+
+
+if __name__ == "__main__":
+    main()

@@ -19,6 +19,8 @@ _CACHED_LEVELS = 5
 _LATER = np.repeat(np.triu(np.ones((_WIDTH, _WIDTH)), 1), 2, axis=1).ravel()
 # Unsigned indices spare numba's test for negative ones.
 _U = np.uint64
+# Its stubs count the typing context among the caller's arguments.
+_intrinsic: Any = intrinsic
 
 
 def tree_size(ranks: int) -> int:
@@ -76,7 +78,7 @@ def insert(entries: np.ndarray, starts: np.ndarray, rank: int, first: float, sec
         _add_masked(entries, node, _LATER, child * _U(2 * _WIDTH), first, second)
 
 
-@intrinsic
+@_intrinsic
 def _add_masked(_: Any, entries: Any, node: Any, masks: Any, row: Any, a: Any, b: Any) -> Any:
     """entries[node:][:16] += masks[row:][:16] * [a, b, a, b, ...], which numba leaves scalar."""
 
@@ -99,7 +101,7 @@ def _add_masked(_: Any, entries: Any, node: Any, masks: Any, row: Any, a: Any, b
     return types.none(entries, node, masks, row, a, b), generate
 
 
-@intrinsic
+@_intrinsic
 def _prefetch(_: Any, entries: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         array = context.make_array(signature.args[0])(context, builder, values[0])

@@ -19,14 +19,21 @@ class PairSums(Protocol):
     overflows. Arrays are float64, in an order of the method's choosing.
     """
 
-    #: w_i
-    weights: Buffer
-    #: What x and y were divided by.
-    units: Sequence[Scalar]
-    #: a_i = Σ_j w_j a_ij, and b_i.
-    rows: Sequence[Buffer]
-    #: Σ_ij w_i w_j times a_ij², a_ij b_ij and b_ij².
-    products: Sequence[Scalar]
+    @property
+    def weights(self) -> Buffer:
+        """w_i."""
+
+    @property
+    def units(self) -> Sequence[Scalar]:
+        """What x and y were divided by."""
+
+    @property
+    def rows(self) -> Sequence[Buffer]:
+        """a_i = Σ_j w_j a_ij, and b_i."""
+
+    @property
+    def products(self) -> Sequence[Scalar]:
+        """Σ_ij w_i w_j times a_ij², a_ij b_ij and b_ij²."""
 
     def moments(self, u: Buffer) -> Sequence[Scalar]:
         """Σ_i u_i times 1, a_i, b_i, a_i², a_i b_i and b_i²."""
