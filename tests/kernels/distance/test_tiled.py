@@ -33,6 +33,7 @@ def test_several_tiles_in_several_dimensions():
 
 def test_a_dask_worker_starts_no_threads(monkeypatch):
     monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 3)
-    with Client(processes=False, n_workers=1, dashboard_address=None, host="127.0.0.1") as client:
+    loopback = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with Client(processes=False, n_workers=1, **loopback) as client:
         assert client.submit(tiled._threads).result() == 1
         assert tiled._threads() == 3
