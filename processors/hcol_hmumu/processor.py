@@ -18,7 +18,7 @@ from hcol.columns.nanoevents import branches_of
 from hcol.engine.processor import ColumnProcessor, Processed
 from hcol.errors import InputError
 from hcol.kernels.device import require_device
-from hcol_hmumu.chunk import Chunk
+from hcol_hmumu.chunk import Chunk, Selected
 from hcol_hmumu.selection_settings import ProcessorSettings, SelectionSettings
 
 _IN_MASKED_RUNS = "events_in_certified_runs"
@@ -47,7 +47,7 @@ class HmumuProcessor(ColumnProcessor):
     ) -> None:
         if features not in ("auto", "S", "J"):
             raise InputError(f"unknown features {features!r}: use 'auto', 'S' or 'J'")
-        if device not in ("cpu", "cuda"):
+        if device != "cuda":  # Only the process that selects needs to have the GPU.
             require_device(device)
         blocks = {"selection": selection, "branches": branches, "corrections": corrections}
         self.settings = ProcessorSettings.checked(
@@ -76,16 +76,12 @@ class HmumuProcessor(ColumnProcessor):
     def process_branches(self, branches: Branches, *, keep_rows: bool = False) -> Processed:
         chunk = self._chunk(branches)
         nominal, shifts = chunk.nominal(), dict(chunk.shifts())
-        histogram = self._empty_histogram([*nominal.weights, *shifts])
-        mass = to_host(nominal.columns["mass"])
-        for variation, weights in nominal.weights.items():
-            histogram.fill(variation, mass, weight=weights)
-        for variation, shifted in shifts.items():
-            mass = to_host(shifted.columns["mass"])
-            histogram.fill(variation, mass, weight=shifted.weights["nominal"])
-
         cutflow = chunk.cutflow(nominal)
-        summary = {"sum_weights": cutflow["all"]["weight"], "cutflow": cutflow, "mass": histogram}
+        summary: dict[str, Any] = {
+            "sum_weights": cutflow["all"]["weight"],
+            "cutflow": cutflow,
+            "mass": self._histogram(nominal, shifts),
+        }
         if (mask := self._corrections.lumi_mask) and chunk.layout.is_data:
             summary[_IN_MASKED_RUNS] = int(mask.knows(to_host(branches.flat("run"))).sum())
         if not keep_rows:
@@ -110,9 +106,10 @@ class HmumuProcessor(ColumnProcessor):
 
     def postprocess(self, accumulator: Any) -> Any:
         """Refuse data that the luminosity mask was not made for, which only all of it can show."""
-        for dataset, summary in accumulator.items() if self._corrections.lumi_mask else ():
-            if summary.get(_IN_MASKED_RUNS) == 0 and summary["cutflow"]["all"]["events"]:
-                raise self._corrections.lumi_mask.mismatch(f"dataset {dataset!r}")
+        if mask := self._corrections.lumi_mask:
+            for dataset, summary in accumulator.items():
+                if summary.get(_IN_MASKED_RUNS) == 0 and summary["cutflow"]["all"]["events"]:
+                    raise mask.mismatch(f"dataset {dataset!r}")
         return accumulator
 
     def _layout(self, available: Collection[str], origin: Origin) -> Layout:
@@ -150,12 +147,20 @@ class HmumuProcessor(ColumnProcessor):
             device=self.device,
         )
 
-    def _empty_histogram(self, variations: list[str]) -> hist.Hist:
-        selection = self.settings.selection
-        return hist.Hist(
-            hist.axis.StrCategory(variations, name="variation", growth=True),
-            hist.axis.Regular(
-                selection.mass_bins, *selection.mass_window, name="mass", label="Dimuon mass [GeV]"
-            ),
+    def _histogram(self, nominal: Selected, shifts: Mapping[str, Selected]) -> hist.Hist:
+        count, (low, high) = self.settings.selection.mass_bins, self.settings.selection.mass_window
+        sums = []
+        for selected in (nominal, *shifts.values()):
+            # Binned once for all its weights; rounding must not push a mass past the last edge.
+            scaled = (to_host(selected.columns["mass"]) - low) / (high - low) * count
+            bins = np.minimum(scaled.astype(np.int64), count - 1)
+            for weights in selected.weights.values():
+                sums.append([np.bincount(bins, terms, count) for terms in (weights, weights**2)])
+        histogram = hist.Hist(
+            hist.axis.StrCategory([*nominal.weights, *shifts], name="variation", growth=True),
+            hist.axis.Regular(count, low, high, name="mass", label="Dimuon mass [GeV]"),
             storage=hist.storage.Weight(),
         )
+        view = histogram.view()
+        view["value"], view["variance"] = np.swapaxes(sums, 0, 1)
+        return histogram

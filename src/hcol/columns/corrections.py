@@ -1,10 +1,11 @@
 """Applying a study's luminosity mask, triggers, scale factors and systematic variations."""
 
 import hashlib
-import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import cache, partial
+from itertools import accumulate
+from operator import mul
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -104,13 +105,18 @@ class Corrections:
         """
         factor = partial(self._factor, branches, rows, cache(chosen))
         names = [*self.settings.scale_factors, *self.settings.weight_variations]
-        nominal: Mapping[str, Any] = {name: factor(name, "nominal") for name in names}
-        result = {"nominal": math.prod(nominal.values())}
-        for name in self.settings.weight_variation_names if vary else ():
-            # Not by division, as in coffea's Weights: the nominal factor may be 0.
-            others = math.prod(value for other, value in nominal.items() if other != name)
-            for direction in DIRECTIONS:
-                result[f"{name}_{direction}"] = others * factor(name, direction)
+        nominal = [factor(name, "nominal") for name in names]
+        # The products before and after each factor. Dividing it out, as coffea's Weights does,
+        # would fail where it is 0.
+        before = list(accumulate(nominal, mul, initial=1.0))
+        result = {"nominal": before[-1]}
+        if vary:
+            after = list(accumulate(reversed(nominal), mul, initial=1.0))[::-1]
+            for name in self.settings.weight_variation_names:
+                position = names.index(name)
+                others = before[position] * after[position + 1]
+                for direction in DIRECTIONS:
+                    result[f"{name}_{direction}"] = others * factor(name, direction)
         return result
 
     def _factor(

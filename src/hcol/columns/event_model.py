@@ -110,13 +110,17 @@ class Layout(ABC):
         }
 
     def _numbers(self, branches: Branches, rows: np.ndarray) -> list[np.ndarray]:
-        """For events without numbers of their own: 64 bits that name the file, and the entry."""
-        file = int(mix(0, *self.origin.file_id.encode()))
-        halves = [np.full(len(rows), half, np.uint32) for half in divmod(file, 2**32)]
-        return [*halves, to_host(branches.entries())[rows]]
+        return entry_numbers(branches, rows)
 
     def error(self, problem: str) -> InputError:
         return InputError(f"{self.origin.path}: {problem}")
+
+
+def entry_numbers(branches: Branches, rows: np.ndarray) -> list[np.ndarray]:
+    """A run, section and number for events that have none: 64 bits of the file, and the entry."""
+    file = int(mix(0, *branches.origin.file_id.encode()))
+    halves = [np.full(len(rows), half, np.uint32) for half in divmod(file, 2**32)]
+    return [*halves, to_host(branches.entries())[rows]]
 
 
 def read_collection(branches: Branches, *names: str) -> list[Buffer]:
