@@ -81,7 +81,7 @@ class Chunk:
                 passed = (passed + 1) * passing
             rows, picks, mass = _only(passed[rows] == len(self._cuts) - 1, (rows, picks, mass))
 
-        blocks = {KINEMATIC: kinematic_features(events, picks)}
+        blocks: dict[tuple, Buffer] = {KINEMATIC: kinematic_features(events, picks)}
         if self._with_substructure:
             blocks[JET1_SUBSTRUCTURE + JET2_SUBSTRUCTURE] = self._substructure(events.jets, picks)
         columns = {"mass": mass, "n_jets": picks.n_jets.astype(np.int32)}

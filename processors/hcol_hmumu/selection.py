@@ -26,7 +26,8 @@ from hcol_hmumu.features import KINEMATIC, KinematicColumns
 from hcol_hmumu.selection_settings import SelectionSettings
 
 CUTS = ("two_muons", "opposite_charge", "electron_veto", "b_veto", "vbf_veto", "mass_window")
-_FIRST = np.uint64(0)
+#: Unsigned, as the positions from `span` are.
+_FIRST: Any = np.uint64(0)
 
 
 class Thresholds(NamedTuple):

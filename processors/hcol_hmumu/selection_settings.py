@@ -14,21 +14,33 @@ MAX_MASS_BINS = 1_000_000
 class SelectionSettings(WorkingPoints):
     """The cuts. Momenta and masses are in GeV."""
 
-    muon_pt: float = Field(20.0, ge=0, description="Muons have pT above this, in GeV")
-    muon_eta: float = Field(2.4, gt=0, description="Muons have |η| below this")
-    electron_pt: float = Field(20.0, ge=0, description="Vetoing electrons have pT above this")
-    electron_eta: float = Field(2.5, ge=0, description="Vetoing electrons have |η| below this")
-    jet_pt: float = Field(25.0, ge=0, description="Jets have pT above this, in GeV")
-    jet_eta: float = Field(4.7, gt=0, description="Jets have |η| below this")
-    jet_muon_distance: float = Field(0.4, ge=0, description="Jets are further in ΔR from each muon")
-    b_jet_eta: float = Field(2.5, ge=0, description="Vetoing b jets have |η| below this")
-    vbf_mass: float = Field(400.0, ge=0, description="Vetoed leading jets have a larger pair mass")
-    vbf_delta_eta: float = Field(2.5, ge=0, description="Vetoed leading jets have a larger |Δη|")
-    mass_window: tuple[NonNegativeFloat, NonNegativeFloat] = Field(
-        (110.0, 150.0), description="The dimuon masses kept, in GeV"
+    muon_pt: float = Field(default=20.0, ge=0, description="Muons have pT above this, in GeV")
+    muon_eta: float = Field(default=2.4, gt=0, description="Muons have |η| below this")
+    electron_pt: float = Field(
+        default=20.0, ge=0, description="Vetoing electrons have pT above this"
     )
-    mass_bin_width: float = Field(0.05, gt=0, description="The width of a mass bin, in GeV")
-    c1_beta: float = Field(0.2, gt=0, le=10, description="The angular exponent of the jets' C1")
+    electron_eta: float = Field(
+        default=2.5, ge=0, description="Vetoing electrons have |η| below this"
+    )
+    jet_pt: float = Field(default=25.0, ge=0, description="Jets have pT above this, in GeV")
+    jet_eta: float = Field(default=4.7, gt=0, description="Jets have |η| below this")
+    jet_muon_distance: float = Field(
+        default=0.4, ge=0, description="Jets are further in ΔR from each muon"
+    )
+    b_jet_eta: float = Field(default=2.5, ge=0, description="Vetoing b jets have |η| below this")
+    vbf_mass: float = Field(
+        default=400.0, ge=0, description="Vetoed leading jets have a larger pair mass"
+    )
+    vbf_delta_eta: float = Field(
+        default=2.5, ge=0, description="Vetoed leading jets have a larger |Δη|"
+    )
+    mass_window: tuple[NonNegativeFloat, NonNegativeFloat] = Field(
+        default=(110.0, 150.0), description="The dimuon masses kept, in GeV"
+    )
+    mass_bin_width: float = Field(default=0.05, gt=0, description="The width of a mass bin, in GeV")
+    c1_beta: float = Field(
+        default=0.2, gt=0, le=10, description="The angular exponent of the jets' C1"
+    )
 
     @model_validator(mode="after")
     def _window_can_be_binned(self) -> Self:
@@ -49,8 +61,13 @@ class SelectionSettings(WorkingPoints):
 
 
 class ProcessorSettings(Settings):
-    selection: SelectionSettings = Field(SelectionSettings(), description="Cuts and working points")
-    branches: BranchSettings = Field(BranchSettings(), description="Branch names in the input")
+    selection: SelectionSettings = Field(
+        default=SelectionSettings(), description="Cuts and working points"
+    )
+    branches: BranchSettings = Field(
+        default=BranchSettings(), description="Branch names in the input"
+    )
     corrections: CorrectionSettings = Field(
-        CorrectionSettings(), description="Luminosity mask, triggers, scale factors and systematics"
+        default=CorrectionSettings(),
+        description="Luminosity mask, triggers, scale factors and systematics",
     )

@@ -29,10 +29,11 @@ class ScaleFactor(Lookup):
     """A factor on the weight of simulated events. With `up` and `down` it is also a variation."""
 
     per: Literal["event", "muon", "jet"] = Field(
-        "event", description="Looked up once per event, or multiplied over the selected objects"
+        default="event",
+        description="Looked up once per event, or multiplied over the selected objects",
     )
-    up: Inputs = Field({}, description="The inputs that differ in the upward variation")
-    down: Inputs = Field({}, description="The inputs that differ in the downward variation")
+    up: Inputs = Field(default={}, description="The inputs that differ in the upward variation")
+    down: Inputs = Field(default={}, description="The inputs that differ in the downward variation")
 
     @model_validator(mode="after")
     def _varies_both_ways(self) -> Self:
@@ -44,7 +45,7 @@ class ScaleFactor(Lookup):
 class WeightVariation(Settings):
     """Factors on the weight: each a number, a branch, or one entry of it such as `PSWeight[2]`."""
 
-    nominal: float | str = Field(1.0, description="The factor in the nominal weight")
+    nominal: float | str = Field(default=1.0, description="The factor in the nominal weight")
     up: float | str = Field(description="Replaces the nominal factor in the upward variation")
     down: float | str = Field(description="Replaces the nominal factor in the downward variation")
 
@@ -53,8 +54,10 @@ class ObjectShift(Settings):
     """Momenta scaled by 1 ± an uncertainty, after which the selection runs again."""
 
     objects: Literal["muon", "jet"] = Field(description="Whose momenta are scaled")
-    size: float | None = Field(None, gt=0, lt=1, description="The relative uncertainty")
-    lookup: Lookup | None = Field(None, description="The relative uncertainty of each object")
+    size: float | None = Field(default=None, gt=0, lt=1, description="The relative uncertainty")
+    lookup: Lookup | None = Field(
+        default=None, description="The relative uncertainty of each object"
+    )
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -66,15 +69,19 @@ class ObjectShift(Settings):
 class CorrectionSettings(Settings):
     """The mask acts on data, triggers on every event, and all the rest on simulation."""
 
-    lumi_mask: Path | None = Field(None, description="Certified luminosity sections, as JSON")
+    lumi_mask: Path | None = Field(
+        default=None, description="Certified luminosity sections, as JSON"
+    )
     triggers: Annotated[tuple[str, ...], OneOrMore] = Field(
-        (), description="Branches of which at least one must be set"
+        default=(), description="Branches of which at least one must be set"
     )
-    scale_factors: dict[Name, ScaleFactor] = Field({}, description="From correctionlib, by name")
+    scale_factors: dict[Name, ScaleFactor] = Field(
+        default={}, description="From correctionlib, by name"
+    )
     weight_variations: dict[Name, WeightVariation] = Field(
-        {}, description="Factors from branches or constants, by name"
+        default={}, description="Factors from branches or constants, by name"
     )
-    shifts: dict[Name, ObjectShift] = Field({}, description="Jet and muon scales, by name")
+    shifts: dict[Name, ObjectShift] = Field(default={}, description="Jet and muon scales, by name")
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:

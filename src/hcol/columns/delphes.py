@@ -51,15 +51,18 @@ class Delphes(Layout):
 
     def muons(self, branches: Branches) -> Muons:
         offsets, pt, eta, phi, charge = read_collection(branches, *self._muon)
-        return Muons(offsets, *as_floats(pt, eta, phi), charge < 0, everywhere(True, pt))
+        pt, eta, phi = as_floats(pt, eta, phi)
+        return Muons(offsets, pt, eta, phi, charge < 0, everywhere(True, pt))
 
     def electrons(self, branches: Branches) -> Electrons:
         offsets, pt, eta = read_collection(branches, *self._electron)
-        return Electrons(offsets, *as_floats(pt, eta), everywhere(True, pt))
+        pt, eta = as_floats(pt, eta)
+        return Electrons(offsets, pt, eta, everywhere(True, pt))
 
     def jets(self, branches: Branches) -> Jets:
-        offsets, *momentum, tags = read_collection(branches, *self._jet)
-        return Jets(offsets, *as_floats(*momentum), ((tags >> self._names.b_tag_bit) & 1) == 1)
+        offsets, pt, eta, phi, mass, tags = read_collection(branches, *self._jet)
+        pt, eta, phi, mass = as_floats(pt, eta, phi, mass)
+        return Jets(offsets, pt, eta, phi, mass, ((tags >> self._names.b_tag_bit) & 1) == 1)
 
     def constituents(self, branches: Branches, chosen: Buffer) -> Constituents:
         xp = array_module(chosen)
@@ -91,7 +94,8 @@ class Delphes(Layout):
                 f"{self._references} names objects outside {', '.join(self._names.constituents)}: "
                 "list the jets' input collections in the setting branches.delphes.constituents"
             )
-        return Constituents(offsets, *as_floats(*momenta), charged)
+        pt, eta, phi = as_floats(*momenta)
+        return Constituents(offsets, pt, eta, phi, charged)
 
     def _generator_weights(self, branches: Branches) -> Buffer:
         weights = branches.jagged(WEIGHT).values

@@ -8,51 +8,73 @@ from hcol.settings import Settings
 class DelphesBranches(Settings):
     """The collections of a Delphes file."""
 
-    muons: str = Field("Muon", description="The muon collection, isolated by the detector card")
-    electrons: str = Field("Electron", description="The electron collection")
-    jets: str = Field("Jet", description="The jet collection")
+    muons: str = Field(
+        default="Muon", description="The muon collection, isolated by the detector card"
+    )
+    electrons: str = Field(default="Electron", description="The electron collection")
+    jets: str = Field(default="Jet", description="The jet collection")
     constituents: tuple[str, ...] = Field(
-        ("EFlowTrack", "EFlowPhoton", "EFlowNeutralHadron"),
+        default=("EFlowTrack", "EFlowPhoton", "EFlowNeutralHadron"),
         min_length=1,
         description="The collections that the jets were clustered from",
     )
-    b_tag_bit: int = Field(0, ge=0, le=31, description="The bit of BTag that marks a b jet")
+    b_tag_bit: int = Field(default=0, ge=0, le=31, description="The bit of BTag that marks a b jet")
 
 
 class BranchSettings(Settings):
     """The branches of a NanoAOD or PFNano file, and under `delphes` those of a Delphes file."""
 
-    weight: str = Field("genWeight", description="Generator weight; a file without it is data")
-    muon_pt: str = Field("Muon_pt", description="Muon pT in GeV")
-    muon_eta: str = Field("Muon_eta", description="Muon pseudorapidity")
-    muon_phi: str = Field("Muon_phi", description="Muon azimuth")
-    muon_charge: str = Field("Muon_charge", description="Muon charge")
-    muon_id: str | None = Field("Muon_mediumId", description="Muon identification; null for none")
+    weight: str = Field(
+        default="genWeight", description="Generator weight; a file without it is data"
+    )
+    muon_pt: str = Field(default="Muon_pt", description="Muon pT in GeV")
+    muon_eta: str = Field(default="Muon_eta", description="Muon pseudorapidity")
+    muon_phi: str = Field(default="Muon_phi", description="Muon azimuth")
+    muon_charge: str = Field(default="Muon_charge", description="Muon charge")
+    muon_id: str | None = Field(
+        default="Muon_mediumId", description="Muon identification; null for none"
+    )
     muon_isolation: str | None = Field(
-        "Muon_pfRelIso04_all", description="Muon relative isolation; null for none"
+        default="Muon_pfRelIso04_all", description="Muon relative isolation; null for none"
     )
-    electron_pt: str = Field("Electron_pt", description="Electron pT in GeV")
-    electron_eta: str = Field("Electron_eta", description="Electron pseudorapidity")
+    electron_pt: str = Field(default="Electron_pt", description="Electron pT in GeV")
+    electron_eta: str = Field(default="Electron_eta", description="Electron pseudorapidity")
     electron_id: str | None = Field(
-        "Electron_cutBased", description="Electron identification; null for none"
+        default="Electron_cutBased", description="Electron identification; null for none"
     )
-    jet_pt: str = Field("Jet_pt", description="Jet pT in GeV")
-    jet_eta: str = Field("Jet_eta", description="Jet pseudorapidity")
-    jet_phi: str = Field("Jet_phi", description="Jet azimuth")
-    jet_mass: str = Field("Jet_mass", description="Jet mass in GeV")
-    b_tag: str | None = Field("Jet_btagDeepFlavB", description="b-tagger score; null tags no jet")
-    candidates: str = Field("PFCands", description="The collection that holds jet constituents")
-    link_jet: str = Field("JetPFCands_jetIdx", description="The jet of each jet-candidate link")
-    link_candidate: str = Field("JetPFCands_pFCandsIdx", description="The candidate of each link")
-    delphes: DelphesBranches = Field(DelphesBranches(), description="Collections in Delphes files")
+    jet_pt: str = Field(default="Jet_pt", description="Jet pT in GeV")
+    jet_eta: str = Field(default="Jet_eta", description="Jet pseudorapidity")
+    jet_phi: str = Field(default="Jet_phi", description="Jet azimuth")
+    jet_mass: str = Field(default="Jet_mass", description="Jet mass in GeV")
+    b_tag: str | None = Field(
+        default="Jet_btagDeepFlavB", description="b-tagger score; null tags no jet"
+    )
+    candidates: str = Field(
+        default="PFCands", description="The collection that holds jet constituents"
+    )
+    link_jet: str = Field(
+        default="JetPFCands_jetIdx", description="The jet of each jet-candidate link"
+    )
+    link_candidate: str = Field(
+        default="JetPFCands_pFCandsIdx", description="The candidate of each link"
+    )
+    delphes: DelphesBranches = Field(
+        default=DelphesBranches(), description="Collections in Delphes files"
+    )
 
 
 class WorkingPoints(Settings):
     """Thresholds on NanoAOD's identification branches. A Delphes card has applied its own."""
 
-    muon_id: int = Field(1, ge=0, le=127, description="Least value of branches.muon_id")
-    muon_isolation: float = Field(0.25, gt=0, description="branches.muon_isolation is below this")
-    electron_id: int = Field(2, ge=0, le=127, description="Least value of branches.electron_id")
+    muon_id: int = Field(default=1, ge=0, le=127, description="Least value of branches.muon_id")
+    muon_isolation: float = Field(
+        default=0.25, gt=0, description="branches.muon_isolation is below this"
+    )
+    electron_id: int = Field(
+        default=2, ge=0, le=127, description="Least value of branches.electron_id"
+    )
     b_tag: float = Field(
-        0.2783, ge=0, description="A b jet has branches.b_tag above this (DeepJet medium, 2018)"
+        default=0.2783,
+        ge=0,
+        description="A b jet has branches.b_tag above this (DeepJet medium, 2018)",
     )

@@ -71,7 +71,8 @@ class NanoAOD(Layout):
             isolation = read_collection(branches, names.muon_pt, names.muon_isolation)[-1]
             self._require_measurements(isolation, eta, "muon_isolation", "isolation")
             identified &= (isolation >= 0) & (isolation < points.muon_isolation)
-        return Muons(offsets, *as_floats(pt, eta, phi), charge < 0, identified)
+        pt, eta, phi = as_floats(pt, eta, phi)
+        return Muons(offsets, pt, eta, phi, charge < 0, identified)
 
     def electrons(self, branches: Branches) -> Electrons:
         names = self._names
@@ -81,7 +82,8 @@ class NanoAOD(Layout):
             identified = _at_least(quality, self._working_points.electron_id)
         else:
             identified = everywhere(True, pt)
-        return Electrons(offsets, *as_floats(pt, eta), identified)
+        pt, eta = as_floats(pt, eta)
+        return Electrons(offsets, pt, eta, identified)
 
     def jets(self, branches: Branches) -> Jets:
         names = self._names
@@ -92,7 +94,8 @@ class NanoAOD(Layout):
             b_tagged = score > self._working_points.b_tag
         else:
             b_tagged = everywhere(False, pt)
-        return Jets(offsets, *as_floats(pt, eta, phi, mass), b_tagged)
+        pt, eta, phi, mass = as_floats(pt, eta, phi, mass)
+        return Jets(offsets, pt, eta, phi, mass, b_tagged)
 
     def constituents(self, branches: Branches, chosen: Buffer) -> Constituents:
         xp, names = array_module(chosen), self.constituent_columns()
@@ -106,8 +109,10 @@ class NanoAOD(Layout):
         )
         if not (positions == NOT_FOUND).any():
             pt, eta, phi, charge = (column[positions] for column in columns)
-            found = Constituents(offsets, *as_floats(pt, eta, phi), charge != 0)
-            if not any_stray(*as_floats(jet_eta[chosen], jet_phi[chosen]), found):
+            pt, eta, phi = as_floats(pt, eta, phi)
+            found = Constituents(offsets, pt, eta, phi, charge != 0)
+            jet_eta, jet_phi = as_floats(jet_eta[chosen], jet_phi[chosen])
+            if not any_stray(jet_eta, jet_phi, found):
                 return found
         raise self.error(
             f"{names[0]} and {names[1]} do not link these jets to their constituents, as happens "

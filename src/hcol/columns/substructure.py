@@ -89,15 +89,15 @@ def _columns(records: Any, fields: tuple[str, ...], what: str) -> list[ak.Array]
 
 def _measure(axes: list[Content], parts: list[Content], beta: float) -> Content:
     jets = JetAxes(*map(flat_buffer, axes, (f"the jets' {field}" for field in _JET_FIELDS)))
-    pt, eta, phi, charge = columns = [
+    columns = [
         jagged_buffers(_present(part), f"the constituents' {field}")
         for part, field in zip(parts, _CONSTITUENT_FIELDS, strict=True)
     ]
-    xp = array_module(pt.offsets)
-    if not all(xp.array_equal(column.offsets, pt.offsets) for column in columns[1:]):
+    (offsets, *others), (*momenta, charge) = zip(*columns, strict=True)
+    if not all(array_module(offsets).array_equal(offsets, other) for other in others):
         raise InputError("the constituents' pt, eta, phi and charge differ in length")
-    floats = as_floats(pt.values, eta.values, phi.values)
-    result = substructure(jets, Constituents(pt.offsets, *floats, charge.values != 0), beta)
+    pt, eta, phi = as_floats(*momenta)
+    result = substructure(jets, Constituents(offsets, pt, eta, phi, charge != 0), beta)
     return ak.contents.RecordArray(list(map(ak.contents.NumpyArray, result)), list(result._fields))
 
 

@@ -20,7 +20,7 @@ def row_kernel(body: Callable[[int, Any, Any], None]) -> Any:
     """A kernel in which each thread runs `body` on one row."""
 
     def kernel(rows: int, inputs: tuple, outputs: tuple) -> None:
-        row = cuda.grid(1)
+        row: int = cuda.grid(1)  # type: ignore[call-arg]
         if row < rows:
             body(row, inputs, outputs)
 

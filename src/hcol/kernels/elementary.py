@@ -24,13 +24,16 @@ _ATAN = (
 )
 #: log2(1 + t) / t, for 1 + t in [√½, √2].
 _LOG2 = tuple(
-    np.float32([0.1681866, -0.2679639, 0.29611956, -0.35952446, 0.48061313, -0.7213602, 1.4426965])
+    map(
+        np.float32,
+        [0.1681866, -0.2679639, 0.29611956, -0.35952446, 0.48061313, -0.7213602, 1.4426965],
+    )
 )
 #: 2^t, for |t| ≤ ½.
-_EXP2 = tuple(np.float32([0.00133908634, 0.00967603192, 0.05550357, 0.24022108, 0.6931472, 1]))
+_EXP2 = tuple(map(np.float32, [0.00133908634, 0.00967603192, 0.05550357, 0.24022108, 0.6931472, 1]))
 
 _TAN_EIGHTH, _LN2 = math.tan(math.pi / 8), math.log(2)
-_ZERO, _ONE, _SMALLEST_EXPONENT = np.float32([0, 1, -126])
+_ZERO, _ONE, _SMALLEST_EXPONENT = np.float32(0), np.float32(1), np.float32(-126)
 _SQRT_HALF_BITS32 = np.float32(math.sqrt(0.5)).view(np.int32)
 _SQRT_HALF_BITS64 = np.float64(math.sqrt(0.5)).view(np.int64)
 # Adding one of these rounds a float to an integer, which is left in its low bits.

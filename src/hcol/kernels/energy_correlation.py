@@ -70,7 +70,7 @@ def _sum_in_lanes(count: int, inputs: tuple, outputs: tuple) -> None:
 
 @formula
 def _pair_with_earlier(
-    i: int, pts: Buffer, etas: Buffer, phis: Buffer, exponent: float, lanes: int, sums: Buffer
+    i: int, pts: Buffer, etas: Buffer, phis: Buffer, exponent: np.float32, lanes: int, sums: Buffer
 ) -> None:
     """Σ over j < i of pT_j (ΔR_ij²)^exponent, in each lane."""
     sums[:] = 0

@@ -68,7 +68,7 @@ def _sum_constituents(jet: int, inputs: tuple[JetAxes, Constituents], result: Su
     axis_eta, axis_phi = jets.eta[jet], jets.phi[jet]
     axis_sinh, axis_cosh = sinh_cosh(axis_eta)
     axis_tanh = axis_sinh / axis_cosh
-    tracks = 0
+    tracks = np.int64(0)
     sum_pt = sum_p = track_pt_squared = girth = sum_kt = pull_eta = pull_phi = 0.0
     for index in span(constituents.offsets, jet):
         pt = np.float64(constituents.pt[index])
