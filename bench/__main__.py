@@ -5,6 +5,7 @@ import json
 import os
 import pkgutil
 import statistics
+from collections.abc import Iterator
 from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
@@ -26,6 +27,15 @@ def describe(row: Comparison | Figure) -> str:
     return "; ".join(filter(None, [*parts, row.note]))
 
 
+def rows_of(name: str) -> Iterator[Comparison | Figure]:
+    try:
+        yield from import_module(f"bench.rows.{name}").rows()
+    except ModuleNotFoundError as error:
+        if (error.name or "hcol").startswith(("hcol", "bench")):
+            raise
+        yield Figure(name, f"not run: {error.name} is not installed")
+
+
 def main() -> None:
     available = [module.name for module in pkgutil.iter_modules(bench.rows.__path__)]
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
@@ -40,7 +50,7 @@ def main() -> None:
         os.environ[f"{variable}_NUM_THREADS"] = "1"
     results = []
     for name in arguments.names or available:
-        for row in import_module(f"bench.rows.{name}").rows():
+        for row in rows_of(name):
             print(describe(row), flush=True)
             results.append({"benchmark": name, **asdict(row)})
     if arguments.json:

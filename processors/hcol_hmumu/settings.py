@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, model_validator
 
 from hcol.engine.study import StudySettings
 from hcol.engine.study_samples import Sample, SampleName, Simulation, without_removed
@@ -30,6 +30,14 @@ class HmumuSample(Sample):
         return self
 
 
+class PlainTrees(TreeSettings):
+    strength: float = Field(0, ge=0, le=0, description="Plain trees are not decorrelated")
+
+
+class PlainNetwork(NetworkSettings):
+    strength: float = Field(0, ge=0, le=0, description="The plain network is not decorrelated")
+
+
 class Training(Settings):
     discriminators: Annotated[tuple[DiscriminatorName, ...], OneOrMore] = Field(
         get_args(DiscriminatorName),
@@ -41,12 +49,19 @@ class Training(Settings):
         2_000_000, ge=100, description="Of each class in one training, which bounds its memory"
     )
     seed: int = Field(0, ge=0, lt=2**31, description="Of the folds, the weights and the batches")
-    network: NetworkSettings = NetworkSettings()
-    trees: TreeSettings = TreeSettings()
-
-    def model_settings(self, name: DiscriminatorName) -> NetworkSettings | TreeSettings:
-        settings = self.trees if name.endswith("bdt") else self.network
-        return settings if name.startswith("disco") else settings.model_copy(update={"strength": 0})
+    max_dcor: float | None = Field(
+        None,
+        gt=0,
+        le=1,
+        description="If set, each disco_ model takes the least λ that gives this R",
+    )
+    strength_scan: tuple[NonNegativeFloat, ...] = Field(
+        (0, 0.25, 1, 4), description="Multiples of λ at which AUC and R are compared"
+    )
+    bdt: PlainTrees = PlainTrees()
+    dnn: PlainNetwork = PlainNetwork()
+    disco_dnn: NetworkSettings = NetworkSettings()
+    disco_bdt: TreeSettings = TreeSettings()
 
 
 class Categories(Settings):
@@ -62,6 +77,11 @@ class Independence(Settings):
     samples: int = Field(100, ge=2, le=10**5, description="How many such samples are drawn")
 
 
+class Inference(Settings):
+    injected: tuple[NonNegativeFloat, ...] = Field((0, 1, 3), description="The μ put into toys")
+    toys: int = Field(100, ge=2, le=10**6, description="For each injected μ")
+
+
 class HmumuSettings(StudySettings, ProcessorSettings):
     samples: Annotated[dict[SampleName, HmumuSample], BeforeValidator(without_removed)]
     luminosity_fb: float = Field(137, gt=0, description="Integrated luminosity, in fb⁻¹")
@@ -75,6 +95,7 @@ class HmumuSettings(StudySettings, ProcessorSettings):
     categories: Categories = Categories()
     independence: Independence = Independence()
     fit: PeakSettings = PeakSettings()
+    inference: Inference = Inference()
 
     @model_validator(mode="after")
     def _has_both_classes(self) -> Self:

@@ -53,9 +53,7 @@ STUDY = Study(
         Stage(
             "train", f"{_STAGES}.train:train", settings=("features", "training"), after=("skim",)
         ),
-        Stage(
-            "score", f"{_STAGES}.score:score", settings=("corrections",), after=("skim", "train")
-        ),
+        Stage("score", f"{_STAGES}.score:score", after=("skim", "train")),
         Stage(
             "evaluate",
             f"{_STAGES}.evaluate:evaluate",
@@ -71,7 +69,7 @@ STUDY = Study(
         Stage(
             "fill",
             f"{_STAGES}.fill:fill",
-            settings=("selection", "corrections", "luminosity_fb"),
+            settings=("selection", "luminosity_fb"),
             after=("skim", "score", "categorise"),
         ),
         Stage(
@@ -81,10 +79,28 @@ STUDY = Study(
             after=("fill",),
         ),
         Stage(
+            "resample",
+            f"{_STAGES}.resample:resample",
+            settings=("samples", "selection", "luminosity_fb", "luminosity_uncertainty", "fit"),
+            after=("skim", "train", "score", "categorise"),
+        ),
+        Stage("infer", f"{_STAGES}.infer:infer", settings=("inference",), after=("train", "fit")),
+        Stage("scan", f"{_STAGES}.scan:scan", settings=("training",), after=("skim", "train")),
+        Stage(
             "report",
-            f"{_STAGES}.report:report",
+            "hcol_hmumu.report.page:report",
             settings=tuple(HmumuSettings.model_fields),
-            after=("skim", "train", "evaluate", "categorise", "fill", "fit"),
+            after=(
+                "skim",
+                "train",
+                "evaluate",
+                "categorise",
+                "fill",
+                "fit",
+                "resample",
+                "infer",
+                "scan",
+            ),
         ),
     ),
 )

@@ -1,6 +1,6 @@
 # H → μμ from gluon fusion at 13 TeV. Run it with `hcol run THIS_FILE`.
 # Momenta and masses are in GeV. A key that you leave out keeps the value shown here, and paths
-# are relative to this file. docs/settings.md lists every setting.
+# are relative to this file. `hcol settings hmumu` lists every setting.
 study: hmumu
 
 luminosity_fb: 137
@@ -87,8 +87,12 @@ training:
   discriminators: [bdt, dnn, disco_dnn, disco_bdt]
   folds: 3  # every event is scored by a model that was trained on the other folds
   seed: 0
-  network: {hidden: [64, 64], epochs: 30, batch_size: 8192, learning_rate: 0.01, strength: 0.8}
-  trees: {trees: 150, leaves: 16, learning_rate: 0.1, strength: 5}
+  bdt: &trees {trees: 150, leaves: 16, learning_rate: 0.1}
+  dnn: &network {hidden: [64, 64], epochs: 20, batch_size: 4096, learning_rate: 0.01}
+  disco_dnn: {<<: *network, strength: 0.8}  # λ, on R
+  disco_bdt: {<<: *trees, strength: 5}  # λ, on R²
+  max_dcor: null  # such as 0.01: take the least λ that gives this R on validation events
+  strength_scan: [0, 0.25, 1, 4]  # multiples of λ, for the plot of AUC against R
 
 categories:
   min_gain: 0.01  # a boundary must raise S/√B by this fraction
@@ -103,14 +107,22 @@ presets:
     simulation: {scale: 0.01}
     training:
       folds: 2
-      network: {hidden: [16], epochs: 10}
-      trees: {trees: 10, leaves: 4}
+      bdt: {trees: 10, leaves: 4}
+      dnn: {hidden: [16], epochs: 10}
+      disco_dnn: {hidden: [16], epochs: 10}
+      disco_bdt: {trees: 10, leaves: 4}
+      strength_scan: [1]
     categories: {min_effective_events: 30}
     independence: {permutations: 9, samples: 3}
+    inference: {toys: 5}
   quick: {}
-  full:
+  full:  # the paper's sizes, for a cluster
     simulation: {scale: 20, multiparton_interactions: true}
     training:
-      network: {hidden: [128, 128, 128], epochs: 60, batch_size: 14_000}
-      trees: {trees: 1000, leaves: 32, min_leaf_fraction: 0.001}
+      bdt: {trees: 1000, leaves: 64, min_leaf_fraction: 0.001}
+      dnn: {hidden: [256, 256, 256], epochs: 300, batch_size: 14_000, learning_rate: 0.005}
+      disco_dnn:
+        {hidden: [128, 128, 128], epochs: 60, batch_size: 14_000, learning_rate: 0.001, relax_below: 1e-3}
+      disco_bdt: {trees: 1000, leaves: 64, min_leaf_fraction: 0.001}
     independence: {permutations: 999, samples: 1000}
+    inference: {toys: 1000}

@@ -3,7 +3,14 @@
 from difflib import get_close_matches
 from typing import Annotated, Any, Self, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    model_validator,
+)
 
 from hcol.errors import InputError
 
@@ -20,7 +27,9 @@ OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else
 class Settings(BaseModel):
     """Immutable, finite values under known keys; an unknown key is told its nearest valid one."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True
+    )
 
     @classmethod
     def checked(cls, values: Any, source: str) -> Self:

@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hcol.engine.skim_folders import open_skim
 from hcol.engine.stages import StageContext
-from hcol.engine.stages_skim import skimmed_samples
 from hcol.engine.tasks import map_tasks
 from hcol.files import write_json
 from hcol.stats.independence import independence_test
@@ -78,7 +76,7 @@ class _Evaluator:
 
 def evaluate(context: StageContext) -> None:
     out = context.out
-    events = SimulatedEvents(open_skim(out / FOLDER).fileset(), skimmed_samples(out))
+    events = SimulatedEvents.of(out, FOLDER)
     labels = [model.label for model in Models.load(out).models]
     evaluator = _Evaluator(events, context.settings.independence)
     rows = map_tasks(evaluator, labels, client=context.client(), progress=context.progress)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import hist
 import numpy as np
@@ -16,7 +17,13 @@ from hcol.engine.stored_outputs import save_output
 from hcol.files import read_json
 from hcol_hmumu.selection_settings import SelectionSettings
 from hcol_hmumu.stages.categorise import BOUNDARIES
-from hcol_hmumu.stages.scores import FOLDER, SCORE_BINS, sample_and_shift, score_bin
+from hcol_hmumu.stages.scores import (
+    FOLDER,
+    SCORE_BINS,
+    carried_columns,
+    sample_and_shift,
+    score_bin,
+)
 
 MASS_HISTOGRAMS = "histograms/mass.hcol"
 
@@ -30,21 +37,30 @@ class FillProcessor(ColumnProcessor):
     selection: SelectionSettings
 
     def columns(self, available: Collection[str], origin: Origin) -> list[str]:
-        return ["mass", "fold", *self.first_bins, *_weights(available, origin).values()]
+        return [*self.first_bins, *carried_columns(available), "fold"]
+
+    def weights(self, branches: Branches) -> dict[str, np.ndarray]:
+        """Each variation's weights."""
+        varied = {
+            name.removeprefix("weight_"): branches.flat(name)
+            for name in branches.names
+            if name.startswith("weight_")
+        }
+        shift = sample_and_shift(branches.origin.dataset)[1]
+        return {shift or "nominal": branches.flat("weight"), **varied}
 
     def process_branches(self, branches: Branches, *, keep_rows: bool = False) -> Processed:
-        mass, folds = branches.flat("mass"), branches.flat("fold")
-        weights = _weights(branches.names, branches.origin)
+        mass, folds, weights = branches.flat("mass"), branches.flat("fold"), self.weights(branches)
         histograms = {}
         for label, first_bins in self.first_bins.items():
             lookup = np.array([np.digitize(np.arange(SCORE_BINS), own) for own in first_bins])
             categories = lookup[folds, score_bin(branches.flat(label))]
             histograms[label] = self.empty_histogram(label, list(weights))
-            for variation, column in weights.items():
-                histograms[label].fill(variation, categories, mass, weight=branches.flat(column))
+            for variation, weight in weights.items():
+                histograms[label].fill(variation, categories, mass, weight=weight)
         return Processed(histograms)
 
-    def empty_histogram(self, label: str, variations: list[str], *outer: object) -> hist.Hist:
+    def empty_histogram(self, label: str, variations: list[str], *outer: Any) -> hist.Hist:
         return hist.Hist(
             *outer,
             hist.axis.StrCategory(variations, name="variation", overflow=False),
@@ -54,21 +70,19 @@ class FillProcessor(ColumnProcessor):
         )
 
 
-def _weights(available: Collection[str], origin: Origin) -> dict[str, str]:
-    """The column that holds each variation's weight."""
-    varied = {
-        name.removeprefix("weight_"): name for name in available if name.startswith("weight_")
-    }
-    return {sample_and_shift(origin.dataset)[1] or "nominal": "weight", **varied}
-
-
 def fill(context: StageContext) -> None:
-    out, settings = context.out, context.settings
-    processor = FillProcessor(read_json(out / BOUNDARIES)["first_bins"], settings.selection)
-    fileset = open_skim(out / FOLDER).fileset()
-    filled = run(processor, fileset, client=context.client(), progress=context.progress).output
+    first_bins = read_json(context.out / BOUNDARIES)["first_bins"]
+    processor = FillProcessor(first_bins, context.settings.selection)
+    histograms = expected_yields(context, processor, open_skim(context.out / FOLDER).fileset())
+    save_output(context.output(MASS_HISTOGRAMS), histograms)
 
-    samples = skimmed_samples(out)
+
+def expected_yields(
+    context: StageContext, processor: FillProcessor, fileset: Mapping[str, list[str]]
+) -> dict[str, hist.Hist]:
+    """For each model, events at the luminosity by process, variation, category and mass."""
+    filled = run(processor, fileset, client=context.client(), progress=context.progress).output
+    samples = skimmed_samples(context.out)
     processes = hist.axis.StrCategory(list(samples), name="process", overflow=False)
     histograms = {}
     for label in processor.first_bins:
@@ -78,7 +92,7 @@ def fill(context: StageContext) -> None:
         histograms[label] = total = processor.empty_histogram(label, variations, processes)
         for dataset, own in filled.items():
             sample = sample_and_shift(dataset)[0]
-            scaled = own[label] * samples[sample].scale(settings.luminosity_fb)
+            scaled = own[label] * samples[sample].scale(context.settings.luminosity_fb)
             for variation, view in zip(scaled.axes["variation"], scaled.view(), strict=True):
                 total.view()[processes.index(sample), variations.index(variation)] = view
-    save_output(context.output(MASS_HISTOGRAMS), histograms)
+    return histograms

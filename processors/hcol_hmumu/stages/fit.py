@@ -20,18 +20,36 @@ FITS = "fits.json"
 CURVES = "histograms/curves.hcol"
 
 
+def workspace_name(label: str, kind: str) -> str:
+    return f"workspaces/{label}_{kind}.json"
+
+
 @dataclass(frozen=True)
-class _Fitter:
+class Fitter:
     #: The samples of each role.
     roles: dict[str, list[str]]
     rates: dict[str, dict[str, float]]
     settings: PeakSettings
 
+    @classmethod
+    def of(cls, settings: Any) -> "Fitter":
+        roles = {
+            role: [name for name, sample in settings.samples.items() if sample.role == role]
+            for role in ("signal", "background", "data")
+        }
+        simulated = roles["signal"] + roles["background"]
+        sizes = {name: settings.samples[name].rate_uncertainty for name in simulated}
+        rates = {f"rate_{name}": {name: size} for name, size in sizes.items() if size}
+        if settings.luminosity_uncertainty:
+            rates["luminosity"] = dict.fromkeys(simulated, settings.luminosity_uncertainty)
+        return cls(roles, rates, settings.fit)
+
+    def search(self, histogram: hist.Hist) -> PeakSearch:
+        return build_peak_search(histogram, **self.roles, rates=self.rates, settings=self.settings)
+
     def __call__(self, task: tuple[hist.Hist, dict[str, Path]]) -> tuple[Any, Any]:
         histogram, paths = task
-        search = build_peak_search(
-            histogram, **self.roles, rates=self.rates, settings=self.settings
-        )
+        search = self.search(histogram)
         for kind, path in paths.items():
             data, _, model = kind.partition("_")
             write_json(path, getattr(getattr(search, data), model), indent=None)
@@ -70,26 +88,13 @@ def _observed(search: PeakSearch) -> dict[str, float] | None:
 
 
 def fit(context: StageContext) -> None:
-    settings, histograms = context.settings, load_output(context.out / MASS_HISTOGRAMS)
-    roles = {
-        role: [name for name, sample in settings.samples.items() if sample.role == role]
-        for role in ("signal", "background", "data")
-    }
-    sizes = {
-        name: settings.samples[name].rate_uncertainty
-        for name in roles["signal"] + roles["background"]
-    }
-    rates = {f"rate_{name}": {name: size} for name, size in sizes.items() if size}
-    if settings.luminosity_uncertainty:
-        rates["luminosity"] = dict.fromkeys(sizes, settings.luminosity_uncertainty)
-
+    fitter, histograms = Fitter.of(context.settings), load_output(context.out / MASS_HISTOGRAMS)
     kinds = ["expected_known", "expected_floating"]
-    kinds += ["observed_known", "observed_floating"] if roles["data"] else []
+    kinds += ["observed_known", "observed_floating"] if fitter.roles["data"] else []
     tasks = [
-        (histogram, {kind: context.output(f"workspaces/{label}_{kind}.json") for kind in kinds})
+        (histogram, {kind: context.output(workspace_name(label, kind)) for kind in kinds})
         for label, histogram in histograms.items()
     ]
-    fitter = _Fitter(roles, rates, settings.fit)
     results = map_tasks(fitter, tasks, client=context.client(), progress=context.progress)
     rows, curves = (dict(zip(histograms, each, strict=True)) for each in zip(*results, strict=True))
     write_json(context.output(FITS), {"format_version": 1, "models": rows})

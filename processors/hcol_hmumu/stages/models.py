@@ -11,6 +11,8 @@ from hcol.learn.labelled import Routing
 from hcol_hmumu.features import FEATURES
 
 MANIFEST = "models/models.json"
+_PURPOSES = 4
+_FOLD, SUBSAMPLE, VALIDATION, JACKKNIFE = range(_PURPOSES)
 
 
 @dataclass(frozen=True)
@@ -19,11 +21,11 @@ class Folds:
     seed: int
 
     def of(self, event_hash: np.ndarray) -> np.ndarray:
-        return (uniform(event_hash, 2 * self.seed) * self.count).astype(np.int64)
+        return (self.draw(event_hash, _FOLD) * self.count).astype(np.int64)
 
-    def rank(self, event_hash: np.ndarray) -> np.ndarray:
-        """From 0 to 1 and independent of the fold: a cut on it takes a random share of events."""
-        return uniform(event_hash, 2 * self.seed + 1)
+    def draw(self, event_hash: np.ndarray, purpose: int) -> np.ndarray:
+        """From 0 to 1, independent of the fold and of the draws for other purposes."""
+        return uniform(event_hash, _PURPOSES * self.seed + purpose)
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Model:
     features: str
     files: list[str]
     sha256: list[str]
+    #: The λ of each file.
+    strengths: list[float]
 
     @property
     def label(self) -> str:
@@ -44,6 +48,14 @@ class Model:
 class Models:
     folds: Folds
     models: list[Model]
+
+    @property
+    def featured(self) -> Model:
+        """The one that is studied further: the decorrelated network on the most features."""
+        return max(
+            self.models,
+            key=lambda m: (m.name == "disco_dnn", max(m.strengths) > 0, m.features == "J"),
+        )
 
     def save(self, path: Path) -> None:
         write_json(path, {"format_version": 1, **asdict(self)})

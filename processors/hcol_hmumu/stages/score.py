@@ -15,9 +15,16 @@ from hcol.engine.stages import StageContext
 from hcol.engine.stages_skim import SKIM_FOLDER
 from hcol.engine.stored_outputs import save_output
 from hcol.errors import HcolError
-from hcol.learn.discriminators import signal_score
+from hcol.learn.discriminators import load_discriminator
 from hcol_hmumu.stages.models import Models, input_columns
-from hcol_hmumu.stages.scores import FOLDER, HISTOGRAMS, SCORE_BINS, dataset_name, score_bin
+from hcol_hmumu.stages.scores import (
+    FOLDER,
+    HISTOGRAMS,
+    SCORE_BINS,
+    carried_columns,
+    dataset_name,
+    score_bin,
+)
 
 
 class ScoreProcessor(ColumnProcessor):
@@ -31,10 +38,10 @@ class ScoreProcessor(ColumnProcessor):
 
     def columns(self, available: Collection[str], origin: Origin) -> list[str]:
         inputs = {name for model in self.models.models for name in input_columns(model.features)}
-        return [*_carried(available), *sorted(inputs)]
+        return [*carried_columns(available), *sorted(inputs)]
 
     def process_branches(self, branches: Branches, *, keep_rows: bool = False) -> Processed:
-        table = {name: branches.flat(name) for name in _carried(branches.names)}
+        table = {name: branches.flat(name) for name in carried_columns(branches.names)}
         table["fold"] = folds = self.models.folds.of(table["event_hash"]).astype(np.int8)
         histogram = hist.Hist(
             hist.axis.StrCategory([model.label for model in self.models.models], name="model"),
@@ -48,7 +55,7 @@ class ScoreProcessor(ColumnProcessor):
             table[model.label] = scores = np.empty(len(branches), np.float32)
             for fold, file in enumerate(model.files):
                 rows = folds == fold
-                scores[rows] = signal_score(self.out / file, inputs[rows], self.device)
+                scores[rows] = load_discriminator(self.out / file, self.device).score(inputs[rows])
             if unscored := np.isnan(scores).sum():
                 raise HcolError(
                     f"{model.label} gives NaN for {unscored} events of {branches.origin.dataset}: "
@@ -56,10 +63,6 @@ class ScoreProcessor(ColumnProcessor):
                 )
             histogram.fill(model.label, folds, score_bin(scores), weight=table["weight"])
         return Processed({"scores": histogram}, {"events": table})
-
-
-def _carried(available: Collection[str]) -> list[str]:
-    return ["mass", "event_hash", *(name for name in available if name.startswith("weight"))]
 
 
 def score(context: StageContext) -> None:

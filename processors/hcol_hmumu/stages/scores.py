@@ -1,11 +1,18 @@
 """How the scores are laid out in an output folder."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 FOLDER = "scores"
 HISTOGRAMS = "histograms/scores.hcol"
 #: Equal bins from 0 to 1, on whose edges the category boundaries lie.
 SCORE_BINS = 1000
+
+
+def carried_columns(available: Collection[str]) -> list[str]:
+    """The skim's columns that are kept beside the scores."""
+    return ["mass", "event_hash", *(name for name in available if name.startswith("weight"))]
 
 
 def score_bin(scores: np.ndarray) -> np.ndarray:

@@ -2,17 +2,23 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 
-from hcol.engine.stages_skim import SkimmedSample
+from hcol.engine.skim_folders import open_skim
+from hcol.engine.stages_skim import SkimmedSample, skimmed_samples
 
 
 @dataclass(frozen=True)
 class SimulatedEvents:
     files: Mapping[str, Sequence[str]]
     samples: Mapping[str, SkimmedSample]
+
+    @classmethod
+    def of(cls, out: Path, folder: str) -> "SimulatedEvents":
+        return cls(open_skim(out / folder).fileset(), skimmed_samples(out))
 
     def count(self, role: str) -> int:
         return sum(each.events_selected for each in self.samples.values() if each.role == role)

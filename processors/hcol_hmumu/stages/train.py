@@ -5,107 +5,103 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-import numpy as np
 import pyarrow.parquet as pq
 
 from hcol.engine.fingerprints import code_fingerprint, fingerprint
-from hcol.engine.skim_folders import open_skim
 from hcol.engine.stages import StageContext
-from hcol.engine.stages_skim import SKIM_FOLDER, skimmed_samples
+from hcol.engine.stages_skim import SKIM_FOLDER
 from hcol.engine.tasks import map_tasks
-from hcol.learn.discriminators import ModelSettings, model_files, train_discriminator
+from hcol.files import read_json, write_json
+from hcol.learn.discriminators import (
+    Discriminator,
+    ModelSettings,
+    model_files,
+    train_discriminator,
+)
 from hcol.learn.labelled import Labelled
+from hcol.learn.strength import least_strength
+from hcol_hmumu.settings import Training
 from hcol_hmumu.stages.models import MANIFEST, Folds, Model, Models, input_columns, routing
 from hcol_hmumu.stages.simulated import SimulatedEvents
+from hcol_hmumu.stages.training_sets import TrainingSets
 
 
 @dataclass(frozen=True)
-class _Task:
+class Job:
     features: str
     fold: int
     settings: ModelSettings
-    paths: list[Path]
 
 
 @dataclass(frozen=True)
 class Trainer:
-    events: SimulatedEvents
-    folds: Folds
-    max_events: int
+    sets: TrainingSets
+    max_dcor: float | None
     device: str
 
-    def labelled(self, features: str, fold: int) -> Labelled:
-        """The events outside `fold`, at most about `max_events` of each class."""
-        columns = input_columns(features)
-        classes = [self._read(role, [*columns, "mass"], fold) for role in ("signal", "background")]
-        joined = {
-            name: np.concatenate([c.pop(name) for c in classes]) for name in (*columns, "mass")
-        }
-        weights = [each["weight"] for each in classes]
-        return Labelled(
-            np.stack([joined[name] for name in columns], axis=1, dtype=np.float32),
-            np.repeat([True, False], [len(each) for each in weights]),
-            np.concatenate(weights),
-            joined["mass"],
-        )
+    @classmethod
+    def of(cls, context: StageContext) -> "Trainer":
+        training: Training = context.settings.training
+        events = SimulatedEvents.of(context.out, SKIM_FOLDER)
+        sets = TrainingSets(events, Folds(training.folds, training.seed), training.max_events)
+        return cls(sets, training.max_dcor, context.execution.device)
 
-    def _read(self, role: str, columns: list[str], fold: int) -> dict[str, np.ndarray]:
-        share = self.max_events / max(1, self.events.count(role) * (1 - 1 / self.folds.count))
-        return self.events.read(
-            role,
-            columns,
-            lambda hashes: (self.folds.of(hashes) != fold) & (self.folds.rank(hashes) < share),
-        )
+    def train(self, job: Job, events: Labelled, strength: float) -> Discriminator:
+        settings = job.settings.model_copy(update={"strength": strength})
+        seed = self.sets.folds.seed + job.fold
+        return train_discriminator(events, routing(job.features), settings, seed, self.device)
 
-    def __call__(self, task: _Task) -> None:
-        train_discriminator(
-            self.labelled(task.features, task.fold),
-            routing(task.features),
-            task.settings,
-            task.paths[0],
-            seed=self.folds.seed + task.fold,
-            device=self.device,
-        )
+    def __call__(self, task: tuple[Job, list[Path]]) -> None:
+        job, (model_path, *_, record_path) = task
+        strength = job.settings.strength
+        if self.max_dcor and strength:
+            events, validation = self.sets.outside_split(job.features, job.fold)
+            model, trial = least_strength(
+                lambda tried: self.train(job, events, tried), validation, self.max_dcor, strength
+            )
+            strength = trial.strength
+        else:
+            model = self.train(job, self.sets.outside(job.features, job.fold), strength)
+        model.save(model_path)
+        digest = hashlib.sha256(model_path.read_bytes()).hexdigest()
+        write_json(record_path, {"format_version": 1, "strength": strength, "sha256": digest})
 
 
 def train(context: StageContext) -> None:
-    """A model's file is named by all that decides it, so finished trainings are kept."""
-    training, out, device = context.settings.training, context.out, context.execution.device
-    events = SimulatedEvents(open_skim(out / SKIM_FOLDER).fileset(), skimmed_samples(out))
-    folds = Folds(training.folds, training.seed)
+    """A model's files are named by all that decides it, so finished trainings are kept."""
+    training, trainer = context.settings.training, Trainer.of(context)
+    folds = trainer.sets.folds
     shared = fingerprint(context.upstream, folds, training.max_events, code_fingerprint(__name__))
-    feature_sets = dict.fromkeys(context.settings.features or _available_features(events))
-    tasks: dict[tuple[str, str], list[_Task]] = {}
-    for name, features in product(dict.fromkeys(training.discriminators), feature_sets):
-        settings = training.model_settings(name)
-        stem = f"models/{name}_{features}-{fingerprint(shared, settings)[:12]}"
+    feature_sets = context.settings.features or _available_features(trainer.sets.events)
+    tasks: dict[tuple[str, str], list[tuple[Job, list[Path]]]] = {}
+    for name, features in product(training.discriminators, feature_sets):
+        settings = getattr(training, name)
+        key = fingerprint(shared, settings, training.max_dcor if settings.strength else None)
+        stems = [f"models/{name}_{features}-{key[:12]}-fold{fold}" for fold in range(folds.count)]
         tasks[name, features] = [
-            _Task(
-                features,
-                fold,
-                settings,
-                context.outputs(model_files(f"{stem}-fold{fold}", settings)),
+            (
+                Job(features, fold, settings),
+                context.outputs([*model_files(stem, settings), f"{stem}.training.json"]),
             )
-            for fold in range(folds.count)
+            for fold, stem in enumerate(stems)
         ]
-    missing = [
-        task for own in tasks.values() for task in own if not all(map(Path.exists, task.paths))
-    ]
-    if missing:
-        trainer = Trainer(events, folds, training.max_events, device)
+    if missing := [
+        task for own in tasks.values() for task in own if not all(map(Path.exists, task[1]))
+    ]:
         map_tasks(
-            trainer, missing, client=context.client(), progress=context.progress, device=device
+            trainer,
+            missing,
+            client=context.client(),
+            progress=context.progress,
+            device=trainer.device,
         )
 
-    models = [
-        Model(
-            name,
-            features,
-            [str(task.paths[0].relative_to(out)) for task in own],
-            [hashlib.sha256(task.paths[0].read_bytes()).hexdigest() for task in own],
-        )
-        for (name, features), own in tasks.items()
-    ]
+    models = []
+    for (name, features), own in tasks.items():
+        files = [str(paths[0].relative_to(context.out)) for _, paths in own]
+        records = [read_json(paths[-1]) for _, paths in own]
+        digests, strengths = ([record[key] for record in records] for key in ("sha256", "strength"))
+        models.append(Model(name, features, files, digests, strengths))
     Models(folds, models).save(context.output(MANIFEST))
 
 

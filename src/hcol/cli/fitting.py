@@ -2,13 +2,30 @@
 
 from argparse import Namespace
 
+from hcol.cli.display import print_table
+from hcol.stats.combine import write_datacard
 from hcol.stats.fitting import fit as fit_workspace
+from hcol.stats.intervals import impacts, interval
+from hcol.stats.limits import upper_limit
 from hcol.stats.workspaces import load_workspace
 
 
 def fit(options: Namespace) -> None:
-    result = fit_workspace(load_workspace(options.workspace))
-    print(f"mu            {result.mu:.4f} ± {result.mu_error:.4f}")
-    print(f"significance  {result.significance:.4f} σ (p = {result.p_value:.3g})")
+    workspace = load_workspace(options.workspace)
+    result = fit_workspace(workspace)
+    print(f"mu              {result.mu:.5g} ± {result.mu_error:.5g}")
+    print(f"significance    {result.significance:.4f} σ (p = {result.p_value:.3g})")
+    if options.interval:
+        found = interval(workspace)
+        print(f"68% interval    {found.low:.5g} to {found.high:.5g}")
+    if options.limit:
+        limit = upper_limit(workspace)
+        print(f"95% CLs limit   {limit.observed:.4g}")
+        print(f"expected ±2σ    {', '.join(f'{band:.4g}' for band in limit.expected)}")
     for note in result.notes:
-        print(f"note          {note}")
+        print(f"note            {note}")
+    if options.impacts:
+        rows = [[name, *(f"{value:+.3f}" for value in rest)] for name, *rest in impacts(workspace)]
+        print_table([["Nuisance", "Pull", "Constraint", "Δμ up", "Δμ down"], *rows])
+    if options.datacard:
+        write_datacard(workspace, options.datacard)

@@ -27,8 +27,11 @@ def inspect(options: Namespace) -> None:
         )
         lines["Runs tree"] = f"{facts.runs_sum_weights:,.8g} for {count} events"
     for name in study_names():
-        for variant, overrides in find_study(name).variants:
-            study, settings = load_study(name, overrides=overrides)
+        study = find_study(name)
+        if study.processor is None:
+            continue
+        for variant, overrides in study.variants:
+            _, settings = load_study(name, overrides=overrides)
             problems = problems_with(resolve_name(study.processor)(settings, "cpu"), options.file)
             reasons = "; ".join(problem.removeprefix(f"{facts.path}: ") for problem in problems)
             lines[f"{name} {variant}".strip()] = f"no: {reasons}" if problems else "yes"

@@ -54,6 +54,9 @@ def _parser() -> argparse.ArgumentParser:
     init = command("init", "studies:init", "Print a commented study file to edit")
     init.add_argument("study", metavar="STUDY", help="an installed study, such as hmumu")
 
+    settings = command("settings", "settings:show", "List every setting, its value and meaning")
+    _add_setting_options(settings)
+
     inspect = command(
         "inspect", "inspection:inspect", "Show what a file holds and what it can feed"
     )
@@ -61,14 +64,15 @@ def _parser() -> argparse.ArgumentParser:
 
     fit = command("fit", "fitting:fit", "Fit a pyhf workspace")
     fit.add_argument("workspace", type=Path, metavar="WORKSPACE.json")
+    fit.add_argument("--interval", action="store_true", help="give μ's 68%% likelihood interval")
+    fit.add_argument("--limit", action="store_true", help="give the 95%% CLs upper limits")
+    fit.add_argument("--impacts", action="store_true", help="give each nuisance's pull and impact")
+    fit.add_argument("--datacard", type=Path, metavar="CARD.txt", help="also export it to Combine")
     return parser
 
 
-def _add_study_options(parser: argparse.ArgumentParser) -> None:
+def _add_setting_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("study", metavar="STUDY", help=_STUDY_HELP)
-    parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="the output folder (default: out/<study's name>)"
-    )
     parser.add_argument("--preset", default="quick", help="smoke, quick (the default) or full")
     parser.add_argument(
         "--set",
@@ -77,6 +81,13 @@ def _add_study_options(parser: argparse.ArgumentParser) -> None:
         dest="overrides",
         metavar="KEY=VALUE",
         help="change a setting, as in selection.mass_window=[50,200]; may be repeated",
+    )
+
+
+def _add_study_options(parser: argparse.ArgumentParser) -> None:
+    _add_setting_options(parser)
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="the output folder (default: out/STUDY)"
     )
     where = parser.add_mutually_exclusive_group()
     where.add_argument(

@@ -14,6 +14,7 @@ from hcol.engine.skim_folders import open_skim
 from hcol.engine.stages import Execution, run_study
 from hcol.engine.study import Study, StudySettings, find_study
 from hcol.engine.study_file import load_study
+from hcol.errors import InputError
 from hcol.files import read_json
 from hcol.kernels.device import require_device
 
@@ -37,6 +38,8 @@ def simulate(options: Namespace) -> None:
 
 def skim(options: Namespace) -> None:
     study, settings, out, execution = _prepare(options)
+    if study.processor is None:
+        raise InputError(f"the study {settings.study!r} has no processor to skim with")
     fileset = load_fileset(options.files)
     processor = resolve_name(study.processor)(settings, execution.device)
     with stage_bars() as bars, execution.connect() as client:

@@ -44,7 +44,8 @@ class Study:
     defaults: Path
     stages: tuple[Stage, ...]
     #: `module:function`, from the settings and the device to the processor that skims events.
-    processor: str
+    #: Without one, `hcol skim` and `hcol inspect` pass the study by.
+    processor: str | None = None
     #: From the content of results.json to the rows that end a run; the first is the header.
     headline: Callable[[Any], list[list[str]]] | None = None
     #: `--set` values for each thing that `hcol inspect` says a file can or cannot feed.

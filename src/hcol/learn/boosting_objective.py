@@ -10,6 +10,11 @@ from hcol.errors import InputError
 from hcol.stats.dependence import distance_correlation_gradient
 
 _LEAST_CURVATURE = 1e-6
+#: R ignores the score's scale, so its gradient is huge while the scores are close together. The
+#: strength therefore grows with their variance, until they are spread this widely.
+_FULL_STRENGTH_SPREAD = 0.1
+#: The share of the way to the minimum, along its own direction, that a tree should go.
+_BEST_STRIDE = 0.8
 
 
 class DisCoObjective:
@@ -22,8 +27,8 @@ class DisCoObjective:
 
     >>> objective = DisCoObjective([0, 0, 1, 1], [110.0, 130.0, 124.0, 126.0])
     >>> gradient, curvature = objective(np.zeros(4))
-    >>> gradient.tolist(), curvature.tolist()
-    ([0.5, 0.5, -0.5, -0.5], [0.25, 0.25, 0.25, 0.25])
+    >>> gradient.tolist()
+    [0.5, 0.5, -0.5, -0.5]
     """
 
     def __init__(
@@ -43,18 +48,37 @@ class DisCoObjective:
         if not (strength >= 0 and (self.weights >= 0).all()):
             raise InputError("neither the strength nor a weight may be negative or NaN")
         self.strength = strength
+        self._last: tuple[np.ndarray, np.ndarray] | None = None
+        self._damping = 1 + 4 * strength  # enough even if one input is the protected variable
 
     def __call__(self, logits: np.ndarray, dataset: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """Each event's first and second derivative of the loss, times the sum of weights."""
         if logits.shape != self.labels.shape:
             raise InputError(f"the objective has {len(self.labels)} events, not {len(logits)}")
-        score = expit(logits.astype(float))
+        logits = logits.astype(float)
+        score = expit(logits)
         slope = score * (1 - score)
         gradient = self.weights * (score - self.labels)
-        curvature = self.weights * np.maximum(slope, _LEAST_CURVATURE)
         if self.strength:
             _, pull = distance_correlation_gradient(
                 score, self.protected, self.weights, self.labels, squared=True
             )
-            gradient += self.strength * self.weights.sum() * pull * slope
-        return gradient, curvature
+            strength = self.strength * min(1, score.var() / _FULL_STRENGTH_SPREAD**2)
+            gradient += strength * self.weights.sum() * pull * slope
+            self._adapt_damping(logits, gradient)
+        return gradient, self.weights * (
+            np.maximum(slope, _LEAST_CURVATURE) + (self._damping - 1) / 4
+        )
+
+    def _adapt_damping(self, logits: np.ndarray, gradient: np.ndarray) -> None:
+        """Stand in for the curvature of R², which is large in a few directions and else nil.
+
+        The gradients before and after the last tree show how far it went. If it overshot, the next
+        is shortened; otherwise the trees may lengthen again.
+        """
+        if self._last is not None:
+            step = logits - self._last[0]
+            before, after = self._last[1] @ step, gradient @ step
+            stride = 1 - after / before if before < 0 else 0
+            self._damping = max(1, self._damping * np.clip(stride / _BEST_STRIDE, 0.7, 4))
+        self._last = logits, gradient.copy()

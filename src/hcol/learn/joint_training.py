@@ -13,6 +13,9 @@ from hcol.learn.labelled import Labelled, Routing
 from hcol.learn.loss import DisCoLoss
 from hcol.learn.settings import NetworkSettings
 
+_RELAXATION = 0.01
+_RAMP_SHARE = 0.25
+
 
 def train_network(
     events: Labelled,
@@ -53,7 +56,10 @@ def train_network(
         loss = binary_cross_entropy_with_logits(logits, labels, weights)
         if settings.strength:
             dependence = decorrelation(torch.sigmoid(logits), protected, weights, labels > 0)
-            loss = loss + settings.strength * dependence
+            relaxed = torch.where(dependence < settings.relax_below, _RELAXATION, 1.0)
+            # R ignores the score's scale, so at full strength it would overrule an untrained network.
+            ramp = min(1, step / (_RAMP_SHARE * steps))
+            loss = loss + settings.strength * ramp * relaxed * dependence
         optimiser.param_groups[0]["lr"] = settings.learning_rate * _one_cycle(step, steps)
         optimiser.zero_grad()
         loss.backward()

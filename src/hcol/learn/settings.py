@@ -11,11 +11,12 @@ class NetworkSettings(Settings):
     hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field(
         (64, 64), max_length=20, description="Widths of the hidden layers"
     )
-    epochs: int = Field(30, ge=1, description="Passes over the training events")
-    batch_size: int = Field(8192, ge=16, description="Events per step, all of which enter the loss")
+    epochs: int = Field(20, ge=1, description="Passes over the training events")
+    batch_size: int = Field(4096, ge=16, description="Events per step, all of which enter the loss")
     learning_rate: float = Field(0.01, gt=0, description="The peak of a one-cycle schedule")
     weight_decay: float = Field(0.1, ge=0, description="AdamW's decoupled decay")
     strength: float = Field(0.8, ge=0, description="λ, the weight of the distance correlations")
+    relax_below: float = Field(0, ge=0, description="While their sum is below this, λ is 1/100")
 
 
 class TreeSettings(Settings):

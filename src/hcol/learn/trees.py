@@ -7,6 +7,7 @@ from typing import Any
 
 import lightgbm
 import numpy as np
+from scipy.special import expit
 
 from hcol.errors import InputError
 from hcol.files import read_json, write_json
@@ -26,14 +27,14 @@ class RoutedTrees:
     offsets: Sequence[float]
     ensembles: Sequence[lightgbm.Booster | None]
 
-    def logits(self, features: np.ndarray) -> np.ndarray:
+    def score(self, features: np.ndarray) -> np.ndarray:
         kinds = self.routing.kinds(features)
         pooled = np.asarray(self.offsets)[kinds]
         for kind, ensemble in enumerate(self.ensembles):
             if ensemble and (rows := np.flatnonzero(kinds == kind)).size:
                 inputs = features[np.ix_(rows, self.routing.inputs[kind])]
                 pooled[rows] += ensemble.predict(inputs, raw_score=True, num_threads=1)
-        return np.where(np.isfinite(features).all(axis=1), pooled, np.nan)
+        return np.where(np.isfinite(features).all(axis=1), expit(pooled), np.nan)
 
     def save(self, path: Path) -> None:
         """As JSON, which holds each ensemble in LightGBM's own text format."""

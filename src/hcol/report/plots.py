@@ -29,7 +29,12 @@ _STYLE = {
 }
 
 
-def figure(caption: str, draw: Callable[[Axes], object], **labels: Any) -> Figure:
+def figure(
+    caption: str,
+    draw: Callable[[Axes], object],
+    legend: Mapping[str, Any] | None = None,
+    **labels: Any,
+) -> Figure:
     """Draw on fresh axes, then apply `labels` (`xlabel=...`, `xlim=...`) and add the legend."""
     with matplotlib.style.context([mplhep.style.CMS, _STYLE]):
         canvas = matplotlib.figure.Figure(figsize=(6.4, 4.6), layout="constrained")
@@ -38,11 +43,11 @@ def figure(caption: str, draw: Callable[[Axes], object], **labels: Any) -> Figur
         axes.set(**labels)
         for axis in (axes.xaxis, axes.yaxis):
             if axis.get_scale() == "log":  # the default labels are written as mathematics
-                axis.set_major_formatter("{x:g}")
+                axis.set_major_formatter("{x:,.10g}")
                 axis.set_minor_formatter("")
         handles, names = axes.get_legend_handles_labels()
         if handles:
-            axes.legend(handles, names, ncols=1 + (len(names) > 5))
+            axes.legend(handles, names, **(legend or {}))
         image = io.BytesIO()
         canvas.savefig(image, format="png", dpi=130)
     return Figure(base64.b64encode(image.getvalue()).decode(), caption)

@@ -1,0 +1,30 @@
+# `make demo` and `make test` set up their own virtual environment.
+VENV ?= .venv
+PYTHON ?= $(VENV)/bin/python
+OUT ?= out/hmumu
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.sim
+	$(PYTHON) -m hcol run hmumu --out "$(OUT)"
+
+test: $(VENV)/.dev
+	$(PYTHON) -m pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
+
+lint: $(VENV)/.dev
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m mypy
+
+bench: $(VENV)/.dev
+	$(PYTHON) -m bench $(ROWS)
+
+$(VENV)/bin/python:
+	python3 -m venv $(VENV)
+
+# A stamp for each extra that has been installed.
+$(VENV)/.%: pyproject.toml constraints.txt | $(VENV)/bin/python
+	$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[$*]"
+	touch $@
+
+include gpu.mk

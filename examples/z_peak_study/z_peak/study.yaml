@@ -1,0 +1,3 @@
+study: z_peak
+files: []  # NanoAOD files
+muon_pt: 20

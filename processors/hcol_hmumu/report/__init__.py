@@ -1,0 +1,1 @@
+"""results.json and report.html of the H → μμ study."""

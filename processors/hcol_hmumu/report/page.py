@@ -1,0 +1,111 @@
+"""The last stage: results.json, and the report that shows it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from hcol.engine.stages import StageContext
+from hcol.engine.stored_outputs import load_output
+from hcol.files import write_json
+from hcol.report.page import Listing, Section, Table, write_page
+from hcol_hmumu.report import figures, paper, tables
+from hcol_hmumu.report.results import gather
+from hcol_hmumu.report.view import View, label, title
+from hcol_hmumu.settings import HmumuSettings
+from hcol_hmumu.stages.fill import MASS_HISTOGRAMS
+from hcol_hmumu.stages.fit import CURVES
+
+
+def report(context: StageContext) -> None:
+    out, settings = context.out, HmumuSettings.model_construct(**vars(context.settings))
+    results_path, page_path = context.outputs(["results.json", "report.html"])
+    view = View(gather(out, settings))
+    selected = sum(sample["events_selected"] for sample in view.results["samples"].values())
+    subtitle = f"{settings.luminosity_fb:g} fb⁻¹, from {selected:,} selected events."
+    if any(sample.is_generated for sample in settings.samples.values()):
+        interactions = "on" if settings.simulation.multiparton_interactions else "off"
+        subtitle += f" Generated with Pythia 8, multi-parton interactions {interactions}."
+    sections = list(_sections(view, load_output(out / MASS_HISTOGRAMS), load_output(out / CURVES)))
+    write_page(page_path, "H → μμ from gluon fusion", subtitle, sections)
+    write_json(results_path, view.results)
+
+
+def _sections(view: View, histograms: Any, curves: Any) -> Iterator[Section]:
+    if lost := view.results["failed_files"]:
+        rows = [[file["dataset"], file["path"], file["reason"]] for file in lost]
+        caption = "None of their events or weights count in anything below."
+        yield Section("Lost files", [Table([["Sample", "File", "Reason"], *rows], caption)])
+
+    best, inference = view.best, view.results["inference"]
+    unblinded = [tables.observed(view)] if best["observed"] else []
+    yield Section(
+        "Significance",
+        [
+            "S is the kinematic inputs, and J adds jet substructure. The paper has other samples, "
+            "and states neither its mass window nor its nuisances: what can be compared is the "
+            "gain from S to J.",
+            tables.significance(view),
+            "The spurious signal is what the floating fit finds in simulated background alone, in "
+            "units of its uncertainty. A significance is only as good as this is small, and the "
+            "error shows how far the size of the simulated sample lets one tell.",
+            *([tables.gains(view)] if view.results["gain_from_substructure"] else []),
+            *unblinded,
+            figures.roc(view),
+            figures.spectrum(view, best, histograms[label(best)], curves[label(best)]),
+        ],
+    )
+    yield Section(
+        "Cutflow",
+        [
+            tables.cutflow(
+                view, "yield", "Expected events: σ·L times the share of the weight left."
+            ),
+            tables.cutflow(view, "events", "Events in the samples."),
+        ],
+    )
+    scanned = [figures.strength_scan(view)] if view.results["strength_scan"] else []
+    yield Section("Independence", [tables.dependence(view), figures.independence(view), *scanned])
+    yield Section(
+        "Mass shapes",
+        [
+            "If a score is independent of the mass, all its categories have one shape.",
+            *(
+                figures.mass_shapes(view, r, histograms[label(r)], "background", 10)
+                for r in view.rows
+            ),
+            *(
+                figures.mass_shapes(view, r, histograms[label(r)], "signal", 40)
+                for r in view.featured
+            ),
+        ],
+    )
+    yield Section(
+        "Categories", [*(figures.yields(view, row) for row in view.featured), *_tables(view)]
+    )
+    data = "the observed data" if inference["data"] == "observed" else "Asimov data for μ = 1"
+    yield Section(
+        "Signal strength",
+        [
+            f"{title(best)}, with the background floating, on {data}.",
+            tables.strength(inference),
+            tables.impacts(inference),
+            tables.injections(inference),
+            figures.likelihood_scan(inference),
+        ],
+    )
+    notes = [f"{label(row)}: {note}" for row in view.rows for note in row["notes"]]
+    record = {name: view.results[name] for name in ("settings", "versions")}
+    listings = [
+        Listing(name.capitalize(), yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
+        for name, content in record.items()
+    ]
+    rules = [Listing("Rules that the fits applied", "\n".join(notes))] if notes else []
+    yield Section("Record", [*rules, *listings])
+
+
+def _tables(view: View) -> Iterator[Table]:
+    for row in [*view.featured, *(row for row in view.rows if row not in view.featured)]:
+        yield tables.categories(view, row)
+        if label(row) in paper.CATEGORIES:
+            yield tables.paper_categories(row)

@@ -1,0 +1,91 @@
+"""Gathering the stages' outputs into results.json."""
+
+from dataclasses import asdict
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hcol.engine.skim_folders import open_skim
+from hcol.engine.stages_skim import SKIM_FOLDER, skimmed_samples
+from hcol.files import read_json
+from hcol_hmumu.settings import HmumuSettings
+from hcol_hmumu.stages.categorise import BOUNDARIES
+from hcol_hmumu.stages.evaluate import EVALUATION
+from hcol_hmumu.stages.fit import FITS
+from hcol_hmumu.stages.infer import INFERENCE
+from hcol_hmumu.stages.models import Models
+from hcol_hmumu.stages.resample import REPLICAS
+from hcol_hmumu.stages.scan import STRENGTH_SCAN
+
+FORMAT_VERSION = 1
+
+
+def gather(out: Path, settings: HmumuSettings) -> dict[str, Any]:
+    summary = open_skim(out / SKIM_FOLDER).summary
+    evaluation, fits, replicas = (
+        read_json(out / name)["models"] for name in (EVALUATION, FITS, REPLICAS)
+    )
+    boundaries = read_json(out / BOUNDARIES)
+    samples = {}
+    for name, sample in skimmed_samples(out).items():
+        skimmed, scale = summary["datasets"][name], sample.scale(settings.luminosity_fb)
+        cutflow = {
+            cut: {"events": left["events"], "yield": left["weight"] * scale}
+            for cut, left in skimmed["cutflow"].items()
+        }
+        totals = {key: skimmed[key] for key in ("events_read", "sum_weights")}
+        samples[name] = {**asdict(sample), **totals, "cutflow": cutflow}
+    discriminators = [
+        {
+            "name": model.name,
+            "features": model.features,
+            **evaluation[model.label],
+            **fits[model.label],
+            "significance_error": _jackknife_error(replicas[model.label]),
+            "strengths": model.strengths,
+            "boundaries": [
+                [first / boundaries["score_bins"] for first in fold]
+                for fold in boundaries["first_bins"][model.label]
+            ],
+            "models": dict(zip(model.files, model.sha256, strict=True)),
+        }
+        for model in Models.load(out).models
+    ]
+    libraries = {name: metadata.version(name) for name in ("lightgbm", "pyhf", "torch")}
+    return {
+        "format_version": FORMAT_VERSION,
+        "study": "hmumu",
+        "discriminators": discriminators,
+        "gain_from_substructure": _gains(discriminators, replicas),
+        "strength_scan": read_json(out / STRENGTH_SCAN)["trials"],
+        "inference": read_json(out / INFERENCE)["inference"],
+        "samples": samples,
+        "failed_files": summary["failed_files"],
+        "inputs": summary["account"]["datasets"],
+        "selection": summary["processor"],
+        "settings": settings.model_dump(mode="json"),
+        "versions": summary["versions"] | libraries,
+    }
+
+
+def _gains(discriminators: list[dict[str, Any]], replicas: dict[str, list[float]]) -> list[Any]:
+    """What J adds to S, for each discriminator that was trained on both."""
+    plain = {row["name"]: row for row in discriminators if row["features"] == "S"}
+    return [
+        {
+            "name": name,
+            "auc": row["auc"] - plain[name]["auc"],
+            "significance": row["significance"] / plain[name]["significance"] - 1,
+            "significance_error": _jackknife_error(
+                np.divide(replicas[f"{name}_J"], replicas[f"{name}_S"])
+            ),
+        }
+        for row in discriminators
+        if row["features"] == "J" and (name := row["name"]) in plain
+    ]
+
+
+def _jackknife_error(replicas: Any) -> float:
+    return float(np.sqrt((len(replicas) - 1) * np.var(replicas)))

@@ -1,0 +1,48 @@
+"""What an experiment reports of μ, for the featured discriminator with the background floating."""
+
+from pathlib import Path
+from typing import Any
+
+from hcol.engine.stages import StageContext
+from hcol.engine.tasks import map_tasks
+from hcol.files import read_json, write_json
+from hcol.stats.combine import write_datacard
+from hcol.stats.intervals import impacts, interval, scan
+from hcol.stats.limits import upper_limit
+from hcol.stats.toys import inject
+from hcol_hmumu.stages.fit import FITS, workspace_name
+from hcol_hmumu.stages.models import Models
+
+INFERENCE = "inference.json"
+
+
+def _injection(task: tuple[Path, float, int, int]) -> dict[str, float]:
+    path, mu, toys, seed = task
+    result = inject(read_json(path), mu, toys=toys, seed=seed)
+    names = ("injected", "bias", "bias_error", "pull_mean", "pull_width")
+    return {"toys": toys, **{name: getattr(result, name) for name in names}}
+
+
+def infer(context: StageContext) -> None:
+    out, settings = context.out, context.settings.inference
+    label = Models.load(out).featured.label
+    data = "observed" if read_json(out / FITS)["models"][label]["observed"] else "expected"
+    workspace = read_json(out / workspace_name(label, f"{data}_floating"))
+    datacard, _ = context.outputs(f"combine/{label}_{data}{end}" for end in (".txt", ".root"))
+    write_datacard(workspace, datacard)
+
+    expected = out / workspace_name(label, "expected_floating")
+    tasks = [(expected, mu, settings.toys, seed) for seed, mu in enumerate(settings.injected)]
+    profile = scan(workspace)
+    content: dict[str, Any] = {
+        "model": label,
+        "data": data,
+        "interval": interval(workspace)._asdict(),
+        "scan": {"mu": profile.mu.tolist(), "q": profile.q.tolist()},
+        "upper_limit": upper_limit(workspace)._asdict(),
+        "impacts": [impact._asdict() for impact in impacts(workspace)],
+        "injections": map_tasks(
+            _injection, tasks, client=context.client(), progress=context.progress
+        ),
+    }
+    write_json(context.output(INFERENCE), {"format_version": 1, "inference": content})

@@ -1,0 +1,63 @@
+"""The simulation's uncertainty on each significance, by fitting again with a tenth left out."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import hist
+import numpy as np
+
+from hcol.columns.branches import Branches
+from hcol.engine.skim_folders import open_skim
+from hcol.engine.stages import StageContext
+from hcol.engine.tasks import map_tasks
+from hcol.files import read_json, write_json
+from hcol.stats.fitting import fit
+from hcol_hmumu.stages.categorise import BOUNDARIES
+from hcol_hmumu.stages.fill import FillProcessor, expected_yields
+from hcol_hmumu.stages.fit import Fitter
+from hcol_hmumu.stages.models import JACKKNIFE, Folds, Models
+from hcol_hmumu.stages.scores import FOLDER
+
+REPLICAS = "replicas.json"
+_BLOCKS = 10
+
+
+@dataclass
+class _ReplicaProcessor(FillProcessor):
+    """Every model leaves out the same events, so that their ratios can be resampled too."""
+
+    folds: Folds
+
+    def weights(self, branches: Branches) -> dict[str, np.ndarray]:
+        blocks = (self.folds.draw(branches.flat("event_hash"), JACKKNIFE) * _BLOCKS).astype(int)
+        scaled = branches.flat("weight") * (_BLOCKS / (_BLOCKS - 1))
+        return {str(block): scaled * (blocks != block) for block in range(_BLOCKS)}
+
+
+def _significances(fitter: Fitter, replicas: hist.Hist) -> list[float]:
+    process, _, category, mass = replicas.axes
+    nominal = hist.axis.StrCategory(["nominal"], name="variation")
+    histogram = hist.Hist(process, nominal, category, mass, storage=hist.storage.Weight())
+    significances = []
+    for block in range(_BLOCKS):
+        histogram.view()[:, 0] = replicas.view()[:, block]
+        significances.append(fit(fitter.search(histogram).expected.known).significance)
+    return significances
+
+
+def resample(context: StageContext) -> None:
+    out, fitter = context.out, Fitter.of(context.settings)
+    fitter = replace(fitter, roles={**fitter.roles, "data": []})
+    scored = open_skim(out / FOLDER).fileset()
+    fileset = {name: scored[name] for names in fitter.roles.values() for name in names}
+    first_bins = read_json(out / BOUNDARIES)["first_bins"]
+    processor = _ReplicaProcessor(first_bins, context.settings.selection, Models.load(out).folds)
+    histograms = expected_yields(context, processor, fileset)
+    significances = map_tasks(
+        partial(_significances, fitter),
+        histograms.values(),
+        client=context.client(),
+        progress=context.progress,
+    )
+    content = dict(zip(histograms, significances, strict=True))
+    write_json(context.output(REPLICAS), {"format_version": 1, "models": content})

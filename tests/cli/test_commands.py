@@ -1,0 +1,104 @@
+import json
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+from hcol.cli.main import main
+from hcol.errors import UnavailableError
+from hcol.kernels.device import require_device
+from hcol_hmumu.features import FEATURES
+
+WIDE = ["--set", "selection.mass_window=[50,200]"]
+
+
+def skim(path, out, *options):
+    return main(["skim", "hmumu", str(path), "--out", str(out), "--workers", "0", *options])
+
+
+def rows(out):
+    parts = sorted(out.glob("events/**/*.parquet"))
+    return pq.read_table(parts, partitioning=None).to_pydict()
+
+
+@pytest.mark.parametrize("name", ["nano_dy.root", "nano_dy_rntuple.root", "nano_dy.parquet"])
+def test_skim_gives_the_known_masses(data, tmp_path, capsys, name):
+    assert skim(data / "nanoaod" / name, tmp_path, *WIDE, "--chunk-size", "13") == 0
+    np.testing.assert_allclose(
+        sorted(rows(tmp_path)["mass"]), [87.968, 89.102, 90.375, 94.603], atol=1e-3
+    )
+    summary = json.loads((tmp_path / "summary.json").read_bytes())
+    assert (summary["events_read"], summary["events_selected"]) == (40, 4)
+    assert summary["sum_weights"] == pytest.approx(578_762.44)
+    assert "Selected 4 of 40 events" in capsys.readouterr().out
+
+
+def test_a_changed_cut_replaces_the_skim(data, tmp_path):
+    path = data / "nanoaod/nano_dimuon.root"
+    skim(path, tmp_path, *WIDE)
+    assert rows(tmp_path)["weight"] == [1, 1, 1, 1]
+    skim(path, tmp_path, *WIDE, "--set", "selection.muon_pt=45")
+    assert rows(tmp_path)["weight"] == []
+
+
+def test_delphes_feeds_the_substructure_on_a_local_cluster(data, tmp_path):
+    path = data / "delphes/cms_ggH_mumu.root"
+    assert main(["skim", "hmumu", str(path), "--out", str(tmp_path), "--workers", "1"]) == 0
+    skimmed = rows(tmp_path)
+    assert set(FEATURES["J"][2]) <= set(skimmed)
+    assert (np.array(skimmed["jet1_c1"]) > 0).sum() > 30
+    assert np.median(skimmed["mass"]) == pytest.approx(125, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "named"),
+    [
+        ("scouting_nano.root", [], ["scouting_nano.root", "Muon_pt"]),
+        ("absent.root", [], ["absent.root"]),
+        ("nano_dy.root", ["--set", "features=J"], ["nano_dy.root", "constituents"]),
+        ("nano_dy.root", ["--set", "selection.muon=3"], ["'muon'", "nearest valid key"]),
+        ("nanoAOD_2015_CMS_Open_Data_ttbar.root", [], ["btagDeepFlavB", "branches.b_tag"]),
+    ],
+)
+def test_bad_input_gets_one_line_and_no_output(data, tmp_path, capsys, name, options, named):
+    assert skim(data / "nanoaod" / name, tmp_path / "out", *options) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert all(word in line for word in named)
+    assert not list(tmp_path.glob("out/[!.]*"))
+
+
+def test_cuda_where_there_is_none_is_refused_at_once(tmp_path, capsys):
+    try:
+        require_device("cuda")
+    except UnavailableError:
+        assert main(["run", "hmumu", "--device", "cuda", "--out", str(tmp_path / "out")]) == 1
+        assert "hcol[cuda]" in capsys.readouterr().err
+        assert not (tmp_path / "out").exists()
+    else:
+        pytest.skip("this machine has a GPU")
+
+
+def test_inspect_says_what_a_file_can_feed(data, capsys):
+    assert main(["inspect", str(data / "nanoaod/nano_dy.root")]) == 0
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert {"Events 40", "Sum of weights 578,762.44 (genWeight)", "hmumu S features yes"} <= set(
+        lines
+    )
+    assert any(line.startswith("hmumu J features no: ") for line in lines)
+    assert any("850,098 events" in line for line in lines)
+
+
+def test_every_line_of_settings_can_be_set(capsys):
+    main(["settings", "hmumu"])
+    listing = capsys.readouterr().out
+    overrides = [f"--set={line.split('  # ')[0].strip()}" for line in listing.splitlines()]
+    assert "--set=selection.muon_pt=20.0" in overrides
+    assert main(["settings", "hmumu", "--preset", "full", *overrides]) == 0
+    assert capsys.readouterr().out == listing
+
+
+def test_init_prints_a_file_that_loads(tmp_path, capsysbinary):
+    main(["init", "hmumu"])
+    (tmp_path / "mine.yaml").write_bytes(capsysbinary.readouterr().out)
+    assert main(["settings", str(tmp_path / "mine.yaml")]) == 0
+    assert b"luminosity_fb=137" in capsysbinary.readouterr().out

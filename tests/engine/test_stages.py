@@ -1,0 +1,125 @@
+import sys
+from importlib import invalidate_caches
+from types import SimpleNamespace
+
+import pytest
+
+from hcol.engine.locks import lock_folder
+from hcol.engine.stages import Execution, run_study
+from hcol.engine.study import Stage, Study, StudySettings
+from hcol.errors import HcolError, InputError
+
+SOURCE = """
+def count(context):
+    size = context.settings.size
+    context.output(f"count-{size}.txt").write_text("x" * size)
+    context.output("count.txt").write_text(str(size))
+    if size == 13:
+        raise KeyboardInterrupt
+    context.incomplete = size == 7
+
+def greet(context):
+    context.output("greeting.txt").write_text(context.settings.word)
+
+def repeat(context):
+    size = int((context.out / "count.txt").read_text())
+    context.output("result.txt").write_text((context.out / "greeting.txt").read_text() * size)
+"""
+
+
+class ToySettings(StudySettings):
+    study: str = "toy"
+    size: int = 2
+    word: str = "a"
+
+
+@pytest.fixture
+def toy(tmp_path, monkeypatch, request):
+    """Runs a small study, and gives the stages that were not reused."""
+    name = f"toy_{abs(hash(request.node.name))}"
+    module = tmp_path / f"{name}.py"
+    module.write_text(SOURCE)
+    monkeypatch.syspath_prepend(tmp_path)
+    stages = (
+        Stage("count", f"{name}:count", ("size",)),
+        Stage("greet", f"{name}:greet", ("word",)),
+        Stage("repeat", f"{name}:repeat", after=("count", "greet")),
+        Stage("extra", f"{name}:count", ("word",), optional=True),
+    )
+
+    def run(until=None, **settings):
+        started = []
+        observer = SimpleNamespace(start=started.append, finish=lambda stage, reused: None)
+        study = Study(ToySettings, module, stages)
+        run_study(study, ToySettings(**settings), run.out, Execution(), observer, until)
+        return started
+
+    run.out, run.module = tmp_path / "out", module
+    yield run
+    sys.modules.pop(name, None)
+
+
+def test_only_what_a_change_reaches_is_repeated(toy):
+    assert toy() == ["count", "greet", "repeat"]
+    assert toy() == []
+    assert toy(size=3) == ["count", "repeat"]
+    assert toy(size=3, word="b") == ["greet", "repeat"]
+    assert (toy.out / "result.txt").read_text() == "bbb"
+    assert [path.name for path in toy.out.glob("count-*")] == ["count-3.txt"]
+
+
+def test_changed_code_is_run_again(toy):
+    toy()
+    toy.module.write_text(SOURCE.replace("* size)\n", "* size * 2)\n"))
+    sys.modules.pop(toy.module.stem)
+    invalidate_caches()
+    assert "repeat" in toy()
+    assert (toy.out / "result.txt").read_text() == "aaaa"
+
+
+def test_until_runs_only_what_that_stage_needs(toy):
+    assert toy("greet") == ["greet"]
+    with pytest.raises(InputError, match=r"no stage named 'great'.*greet"):
+        toy("great")
+
+
+def test_a_stage_sees_only_the_settings_that_it_declares(toy):
+    with pytest.raises(AttributeError, match="size"):
+        toy("extra")
+
+
+def test_a_lost_or_truncated_file_is_made_again(toy):
+    toy()
+    (toy.out / "greeting.txt").unlink()
+    (toy.out / "result.txt").write_text("a")
+    assert toy() == ["greet", "repeat"]
+    assert (toy.out / "result.txt").read_text() == "aa"
+
+
+def test_an_interrupted_stage_does_not_pass_for_the_one_before(toy):
+    toy()
+    with pytest.raises(KeyboardInterrupt):
+        toy(size=13)
+    assert (toy.out / "result.txt").read_text() == "aa"
+    assert toy() == ["count"]
+    assert (toy.out / "count.txt").read_text() == "2"
+    assert not (toy.out / "count-13.txt").exists()
+
+
+def test_an_incomplete_stage_is_tried_again(toy):
+    toy(size=7)
+    assert toy(size=7) == ["count"]
+
+
+def test_a_users_file_is_never_overwritten(toy):
+    toy.out.mkdir()
+    (toy.out / "result.txt").write_text("mine")
+    for _ in range(2):
+        with pytest.raises(InputError, match=r"result\.txt was not written by hcol"):
+            toy()
+    assert (toy.out / "result.txt").read_text() == "mine"
+
+
+def test_two_runs_cannot_share_a_folder(toy):
+    with lock_folder(toy.out), pytest.raises(HcolError, match="another run"):
+        toy()

@@ -1,0 +1,248 @@
+"""The whole study, from generated events to the report, checked against its own stored files."""
+
+import json
+import shutil
+
+import dcor
+import numpy as np
+import pyarrow.parquet as pq
+import pyhf
+import pytest
+import uproot
+import yaml
+
+from hcol.cli.main import main
+from hcol.engine.skim_folders import open_skim
+from hcol.engine.stored_outputs import load_output
+from hcol.learn.discriminators import load_discriminator
+from hcol_hmumu.settings import Categories
+from hcol_hmumu.stages.categorise import fold_boundaries
+from hcol_hmumu.stages.models import Models, input_columns
+
+pytest.importorskip("pythia8mc")
+pytestmark = pytest.mark.xdist_group("hmumu")
+
+
+def run(study, out, *options):
+    assert (
+        main(
+            ["run", str(study), "--preset", "smoke", "--out", str(out), "--workers", "0", *options]
+        )
+        == 0
+    )
+    return json.loads((out / "results.json").read_bytes())
+
+
+def columns(folder, sample):
+    table = pq.read_table(open_skim(folder).fileset()[sample], partitioning=None)
+    return {name: table[name].to_numpy() for name in table.column_names}
+
+
+@pytest.fixture(scope="module")
+def smoke(tmp_path_factory):
+    out = tmp_path_factory.mktemp("hmumu")
+    return out, run("hmumu", out, "--workers", "2")
+
+
+def test_every_discriminator_is_reported(smoke):
+    out, results = smoke
+    names = [(row["name"], row["features"]) for row in results["discriminators"]]
+    assert names == [(n, f) for n in ("bdt", "dnn", "disco_dnn", "disco_bdt") for f in "SJ"]
+    page = (out / "report.html").read_text(encoding="utf-8")
+    for row in results["discriminators"]:
+        assert 0.55 < row["auc"] < 0.85
+        assert 1 < row["significance_floating"] < row["significance"] < 4
+        assert f"{row['significance']:.2f} ±" in page
+    assert page.count("<img") == page.count('src="data:image/png') > 10
+
+
+def test_yields_are_cross_section_times_luminosity_times_efficiency(smoke):
+    out, results = smoke
+    selected = len(columns(out / "skim", "ggH")["mass"])
+    expected = 48.58e3 * 2.176e-4 * 137 * selected / 900
+    for row in results["discriminators"]:
+        assert sum(c["yields"]["ggH"] for c in row["categories"]) == pytest.approx(
+            expected, rel=1e-4
+        )
+
+
+def test_auc_and_dependence_follow_from_the_stored_scores(smoke):
+    out, results = smoke
+    row = results["discriminators"][5]
+    scores = {name: columns(out / "scores", name) for name in results["samples"]}
+    signal, background = (
+        np.concatenate(
+            [
+                [
+                    scores[n]["disco_dnn_J"],
+                    scores[n]["mass"],
+                    scores[n]["weight"] * results["samples"][n]["scale_per_fb"],
+                ]
+                for n in names
+            ],
+            axis=1,
+        )
+        for names in (["ggH", "VBF"], ["DY", "tt"])
+    )
+    wins = (np.sign(signal[0][:, None] - background[0]) + 1) / 2
+    assert row["auc"] == pytest.approx(
+        signal[2] @ wins @ background[2] / signal[2].sum() / background[2].sum()
+    )
+    repeats = np.rint(10 * signal[2] / signal[2].min()).astype(int)
+    reference = dcor.distance_correlation(
+        *(np.repeat(each, repeats) for each in signal[:2]), method="naive"
+    )
+    assert row["dcor_signal"] == pytest.approx(reference, rel=0.02)
+
+
+def test_each_event_is_scored_by_the_model_of_its_fold(smoke):
+    out, _ = smoke
+    skimmed, scored, models = (
+        columns(out / "skim", "DY"),
+        columns(out / "scores", "DY"),
+        Models.load(out),
+    )
+    folds = models.folds.of(skimmed["event_hash"])
+    for model in models.models:
+        inputs = np.stack([skimmed[name] for name in input_columns(model.features)], 1, dtype="f4")
+        by_fold = np.array([load_discriminator(out / file).score(inputs) for file in model.files])
+        np.testing.assert_allclose(
+            scored[model.label], by_fold[folds, np.arange(len(folds))], atol=1e-6
+        )
+
+
+def test_pyhf_gives_the_same_significance(smoke):
+    out, results = smoke
+    workspace = pyhf.Workspace(
+        json.loads((out / "workspaces/disco_dnn_J_expected_known.json").read_bytes())
+    )
+    assert set(workspace.channel_nbins.values()) == {800}
+    model = workspace.model()
+    arguments = (
+        model.config.suggested_init(),
+        model.config.suggested_bounds(),
+        model.config.suggested_fixed(),
+    )
+    q0 = pyhf.infer.test_statistics.q0(0, workspace.data(model), model, *arguments)
+    assert results["discriminators"][5]["significance"] == pytest.approx(np.sqrt(q0), rel=5e-3)
+
+
+def test_a_rerun_repeats_only_what_changed(smoke, tmp_path, capsys):
+    out, results = shutil.copytree(smoke[0], tmp_path / "moved"), smoke[1]
+    assert run("hmumu", out) == results
+    assert "done" not in capsys.readouterr().err
+    main(
+        [
+            "run",
+            "hmumu",
+            "--preset=smoke",
+            f"--out={out}",
+            "--workers=0",
+            "--until=fit",
+            "--set=luminosity_fb=548",
+        ]
+    )
+    repeated = [
+        line.split(":")[0] for line in capsys.readouterr().err.splitlines() if "done" in line
+    ]
+    assert repeated == ["fill", "fit"]
+    fitted = json.loads((out / "fits.json").read_bytes())["models"]["bdt_S"]
+    assert fitted["significance"] == pytest.approx(
+        2 * results["discriminators"][0]["significance"], rel=0.02
+    )
+
+
+def test_a_folds_boundaries_ignore_its_own_events():
+    rng = np.random.default_rng(0)
+    signal, background = rng.random((3, 50)) * np.arange(50), 100 + rng.random((3, 50))
+    settings = Categories(min_effective_events=1)
+    before = fold_boundaries(signal, background, background, settings)
+    signal[0, 20] += 30
+    assert fold_boundaries(signal, background, background, settings)[0] == before[0] != []
+
+
+def as_data(source, path):
+    """The same events with no generator weight."""
+    with uproot.open(source) as file, uproot.recreate(path) as copy:
+        branches = file["Events"].arrays(
+            filter_name=lambda name: name != "genWeight" and name[0] != "n", how=dict
+        )
+        copy.mktree("Events", branches)
+
+
+@pytest.fixture(scope="module")
+def own_study(smoke, tmp_path_factory):
+    """A user's study, with files, data and systematics."""
+    folder, samples = tmp_path_factory.mktemp("própria análise"), smoke[0] / "samples"
+    as_data(next(samples.glob("DY/*.root")), folder / "data.root")
+    study = {
+        "study": "hmumu",
+        "luminosity_fb": 0.08,
+        "samples": {
+            "<b>H $x_": {"role": "signal", "files": [str(samples / "ggH")], "cross_section_pb": 5},
+            "_DY": {
+                "role": "background",
+                "files": [f"{samples}/DY/*.root"],
+                "cross_section_pb": 15,
+            },
+            "Run 2018": {"role": "data", "files": "data.root"},
+        },
+        "corrections": {
+            "weight_variations": {"trigger": {"up": 1.02, "down": 0.97}},
+            "shifts": {
+                "jet_scale": {"objects": "jet", "size": 0.05},
+                "muon_scale": {"objects": "muon", "size": 0.003},
+            },
+        },
+        "features": "S",
+        "training": {"discriminators": "disco_bdt", "max_dcor": 0.5},
+        "fit": {"blind_window": [120, 130]},
+    }
+    (folder / "study.yaml").write_text(yaml.safe_dump(study))
+    return folder / "study.yaml", folder / "out", run(folder / "study.yaml", folder / "out")
+
+
+def test_systematics_arrive_as_modifiers(own_study):
+    _, out, _ = own_study
+    workspace = pyhf.Workspace(
+        json.loads((out / "workspaces/disco_bdt_S_expected_floating.json").read_bytes())
+    )
+    assert {("trigger", "normsys"), ("jet_scale", "normsys"), ("muon_scale", "histosys")} <= set(
+        workspace.modifiers
+    )
+    signal = load_output(out / "histograms/mass.hcol")["disco_bdt_S"]["<b>H $x_", :, ::sum, :]
+    assert signal["trigger_down", :].sum().value / signal[
+        "nominal", :
+    ].sum().value == pytest.approx(0.97)
+    up, nominal = (
+        np.average(signal.axes["mass"].centers, weights=signal[v, :].values())
+        for v in ("muon_scale_up", "nominal")
+    )
+    assert up / nominal == pytest.approx(1.003, abs=1e-3)
+    assert "<b>H" not in (out / "report.html").read_text(encoding="utf-8")
+
+
+def test_data_stay_blinded_until_the_study_file_says_otherwise(own_study):
+    study, out, results = own_study
+
+    def observed_events():
+        workspace = json.loads((out / "workspaces/disco_bdt_S_observed_floating.json").read_bytes())
+        return sum(sum(channel["data"]) for channel in workspace["observations"])
+
+    mass = columns(out / "skim", "Run 2018")["mass"]
+    assert results["discriminators"][0]["observed"] is None
+    assert results["inference"]["data"] == "expected"
+    assert observed_events() == ((mass < 120) | (mass >= 130)).sum()
+
+    unblinded = run(study, out, "--set", "fit.blinded=false")
+    assert observed_events() == len(mass)
+    fitted = unblinded["discriminators"][0]["observed"]
+    assert abs(fitted["mu"]) < 4 * fitted["mu_error"]
+    assert unblinded["inference"]["interval"]["mu"] == pytest.approx(fitted["mu"], abs=1e-3)
+
+
+def test_chunks_and_workers_do_not_change_the_result(own_study, tmp_path):
+    study, _, results = own_study
+    chunked = run(study, tmp_path, "--chunk-size", "170")["discriminators"][0]
+    for key in ("auc", "dcor_background", "significance", "significance_floating"):
+        assert chunked[key] == pytest.approx(results["discriminators"][0][key], rel=1e-6)

@@ -1,0 +1,72 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import hcol
+
+ROOT = Path(__file__).parents[1]
+LAYERS = ["kernels", "columns", "stats", "learn", "simulate", "engine", "report", "cli"]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def importers(library, folder="src"):
+    paths = (ROOT / folder).rglob("*.py")
+    found = (p for p in paths if any(f"{name}.".startswith(f"{library}.") for name in imports(p)))
+    return {path.relative_to(ROOT / folder).as_posix() for path in found}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_point_up_the_layers(layer):
+    allowed = [f"hcol/{later}/" for later in LAYERS[LAYERS.index(layer) :]]
+    assert [
+        p for p in importers(f"hcol.{layer}") if not p.startswith((*allowed, "hcol/__main__"))
+    ] == []
+
+
+def test_heavy_libraries_stay_in_their_layer():
+    outside = {path for path in importers("torch") if not path.startswith("hcol/learn/")}
+    assert outside == {"hcol/stats/distance_torch.py"}
+    assert all(path.startswith("hcol/stats/") for path in importers("pyhf"))
+    assert not any(
+        path.startswith("hcol/kernels/") for path in importers("awkward") | importers("coffea")
+    )
+    assert not importers("hcol_hmumu") | importers("hcol_holistic")
+
+
+@pytest.mark.parametrize(
+    ("code", "unwanted"),
+    [
+        ("import hcol", {"numpy", "numba", "torch", "coffea"}),
+        ("from hcol.cli.main import main; main(['--help'])", {"numpy", "torch", "coffea"}),
+        (
+            "from hcol.cli.main import main; main(['settings', 'hmumu'])",
+            {"numba", "torch", "coffea"},
+        ),
+        ("import hcol; hcol.distance_correlation, hcol.jet_substructure", {"torch", "coffea"}),
+    ],
+)
+def test_only_what_is_used_is_imported(code, unwanted):
+    script = f"import atexit, sys; atexit.register(lambda: print(*sys.modules)); {code}"
+    output = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    assert unwanted.isdisjoint(output.stdout.splitlines()[-1].split())
+
+
+def test_the_public_names():
+    promised = {
+        *("distance_correlation", "distance_covariance", "independence_test", "DisCoLoss"),
+        *("jet_substructure", "read_particles", "ParticleNet", "Scorer", "run", "fit"),
+    }
+    assert promised <= set(hcol.__all__)
+    assert all(callable(getattr(hcol, name)) for name in hcol.__all__)
