@@ -62,9 +62,6 @@ class PlainProcessor:
 
     def _events(self, branches: FileBranches) -> Any:
         source, origin = branches.source, branches.origin
-        if source not in self._layouts:
-            self._layouts[source] = _layout(source, self._schema or _usual_schema(source))
-        layout = self._layouts[source]
         metadata = {
             "dataset": origin.dataset,
             "filename": origin.path,
@@ -74,7 +71,13 @@ class PlainProcessor:
             "fileuuid": origin.file_id,
             **copy.deepcopy(origin.metadata),
         }
-        form = layout.form.copy(parameters={**layout.form.parameters, "metadata": metadata})
+        if source not in self._layouts:
+            schema = self._schema or _usual_schema(source)
+            self._layouts[source] = _layout(source, schema, dict(metadata))
+        layout = self._layouts[source]
+        # A schema adds metadata of its own.
+        metadata = layout.form.parameters.get("metadata", {}) | metadata
+        form = layout.form.copy(parameters=layout.form.parameters | {"metadata": metadata})
         key = (origin.file_id, metadata["treename"], f"{branches.start}-{branches.stop}")
         schema = SimpleNamespace(form=form, behavior=layout.behavior)
         mapping = _BranchMapping(branches, layout.handle)
@@ -135,15 +138,14 @@ def _usual_schema(source: Source) -> Any:
     return DelphesSchema if source.tree == "Delphes" else NanoAODSchema
 
 
-def _layout(source: Any, schema: Any) -> SimpleNamespace:
+def _layout(source: Any, schema: Any, metadata: dict[str, Any]) -> SimpleNamespace:
     """What coffea works out from a file's branches, which is the same for all its chunks."""
+    options = {"schemaclass": schema, "metadata": metadata}
     try:
         if source.format == "Parquet":
-            factory = NanoEventsFactory.from_parquet(source.file, schemaclass=schema)
+            factory = NanoEventsFactory.from_parquet(source.file, **options)
         else:
-            factory = NanoEventsFactory.from_root(
-                source.directory, treepath=source.tree, schemaclass=schema
-            )
+            factory = NanoEventsFactory.from_root(source.directory, treepath=source.tree, **options)
         built = factory.__getstate__()["schema"]
         form = ak.forms.from_dict(built.form)
     except Exception as error:

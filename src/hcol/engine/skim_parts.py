@@ -29,7 +29,7 @@ def safe_name(name: str) -> str:
     """One harmless path component for each name. Plain names stay as they are.
 
     >>> safe_name("ggH"), safe_name("../DY jets")
-    ('ggH', 'DY_jets.0000000000')
+    ('ggH', 'DY_jets.1eae29652a')
     """
     if _PLAIN_NAME.fullmatch(name):
         return name

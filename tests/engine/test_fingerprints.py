@@ -1,0 +1,92 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from hcol.engine.fingerprints import (
+    code_fingerprint,
+    fingerprint,
+    input_fingerprint,
+    processor_fingerprint,
+)
+from hcol.errors import InputError
+from hcol.settings import Settings
+
+
+class Cuts(Settings):
+    pt: float = 20.0
+
+
+def test_different_values_differ():
+    large = np.zeros(5000)
+    values = [None, 1, 1.0, True, "1", b"1", [1], [[1]], {1}, {1: 1}, ["a", "b"], ["ab"], Cuts()]
+    values += [Cuts(pt=45), large, large.astype("f4"), large.reshape(2, -1), np.eye(1, 5000, 2500)]
+    values += [np.eye(1, 5000, 2501), lambda x: x + 1, lambda x: x + 2]
+    assert len(set(map(fingerprint, values))) == len(values)
+    assert fingerprint(Cuts()) == fingerprint(Cuts(pt=20))
+
+
+def test_another_process_agrees_and_imports_nothing_heavy():
+    script = """
+import sys
+from hcol.engine import locks, skim_folders
+from hcol.engine.fingerprints import code_fingerprint, fingerprint
+print(fingerprint({"b", "a", "c"}, {"k": (1.5,)}), code_fingerprint("hcol.engine.skims"))
+assert not {"coffea", "torch", "uproot", "distributed", "numba"} & set(sys.modules)
+"""
+    environment = os.environ | {"PYTHONHASHSEED": "123"}
+    theirs = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    ours = [fingerprint({"a", "c", "b"}, {"k": (1.5,)}), code_fingerprint("hcol.engine.skims")]
+    assert theirs.split() == ours
+
+
+def test_a_path_counts_by_its_content(tmp_path):
+    seen = {fingerprint(tmp_path / "model")}
+    for content in ("one", "two", "one"):
+        (tmp_path / "model").write_text(content)
+        seen.add(fingerprint(tmp_path / "model"))
+    assert len(seen) == 3
+
+
+def test_code_counts_through_imports_inside_functions(tmp_path, monkeypatch):
+    package = tmp_path / "some_analysis"
+    package.mkdir()
+    (package / "__init__.py").write_text("raise SystemExit('imported')")
+    (package / "main.py").write_text("def f():\n    from . import cuts")
+    monkeypatch.syspath_prepend(tmp_path)
+    seen = []
+    for name, text in [("cuts", "PT = 20"), ("plots", "COLOUR = 1"), ("cuts", "PT = 45.0")]:
+        (package / f"{name}.py").write_text(text)
+        seen.append(code_fingerprint("some_analysis.main"))
+    assert seen[0] == seen[1] != seen[2]
+    with pytest.raises(InputError, match=r"some_analysis\.absent"):
+        code_fingerprint("some_analysis.absent")
+
+
+def test_a_notebooks_processor_counts_by_its_bytecode_and_the_globals_it_uses():
+    cell = """
+CUTS, pt = {"pt": 20}, "a plot"
+def passing(events): return events.pt > CUTS["pt"]
+class Mine:
+    _scale = 2
+    def process(self, events): return self._scale * passing(events)
+"""
+
+    def key(text):
+        namespace = {"__name__": "__main__"}
+        exec(text, namespace)
+        return processor_fingerprint(namespace["Mine"]())[0]
+
+    assert key(cell) == key("\n\n" + cell.replace("a plot", "another"))
+    edits = [("20", "45"), (">", "<"), ("= 2\n", "= 3\n"), ("*", "+")]
+    assert len({key(cell), *(key(cell.replace(*edit)) for edit in edits)}) == 5
+
+
+def test_input_counts_by_its_files(tmp_path):
+    seen = []
+    for name, content in [("a.root", "1"), ("notes.txt", ""), ("b.root", "1"), ("a.root", "22")]:
+        (tmp_path / name).write_text(content)
+        seen.append(input_fingerprint(tmp_path))
+    assert seen[0] == seen[1] and len(set(seen)) == 3

@@ -1,0 +1,66 @@
+from collections import Counter
+from functools import reduce
+from itertools import permutations
+
+import hist
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hcol.engine.merging import Stretch, Tally, add_into, merge
+from hcol.errors import InputError
+
+
+def total(outputs):
+    return reduce(add_into, outputs, None)
+
+
+def categories(weights):
+    axes = hist.axis.StrCategory([], growth=True), hist.axis.Regular(2, 0, 1)
+    histogram = hist.Hist(*axes, storage="weight")
+    for name, weight in weights.items():
+        histogram.fill([name], [0.7], weight=weight)
+    return histogram
+
+
+@pytest.mark.parametrize("order", permutations([{"a": 1, "b": 2}, {}, {"b": 3, "c": 4}]))
+def test_categories_add_by_name_in_any_order(order):
+    added = total(map(categories, order))
+    assert {name: added[name, 1].value for name in added.axes[0]} == {"a": 1, "b": 5, "c": 4}
+    assert total(order) == {"a": 1, "b": 5, "c": 4}
+
+
+def test_counters_keep_negative_sums():
+    for order in permutations([Counter(a=-3.0), Counter(a=1.0), Counter(a=5.0)]):
+        assert total(order) == {"a": 3.0}
+
+
+def test_one_object_under_two_keys_is_not_added_twice():
+    shared = {"array": np.ones(1, int), "list": [1]}
+    added = total([{"a": shared, "b": shared}, {"a": {"array": np.array([0.5]), "list": [2]}}])
+    assert added == {"a": {"array": [1.5], "list": [1, 2]}, "b": {"array": [1], "list": [1]}}
+    assert shared == {"array": [1], "list": [1]}
+
+
+def test_what_cannot_add_is_named():
+    with pytest.raises(InputError, match=r"output\['a'\]\['h'\] of two chunks"):
+        total({"a": {"h": hist.Hist.new.Reg(bins, 0, 1).Double()}} for bins in (2, 3))
+
+
+@given(st.lists(st.lists(st.sampled_from([True, True, False]), min_size=1, max_size=4)), st.data())
+def test_any_grouping_counts_whole_files_in_order(files, data):
+    tallies = []
+    for number, chunks in enumerate(files):
+        for index, is_read in enumerate(chunks):
+            tallies.append(Tally(failures={} if is_read else {number: "damaged"}))
+            tallies[-1].append(
+                Stretch([(number, index)] if is_read else None, number, 1, len(chunks))
+            )
+    while len(tallies) > 1:
+        at = data.draw(st.integers(0, len(tallies) - 2))
+        group = slice(at, at + data.draw(st.integers(2, 4)))
+        assert merge(*tallies[group]) == merge(*tallies[group])
+        tallies[group] = [merge(*tallies[group])]
+    whole = [(n, i) for n, chunks in enumerate(files) if all(chunks) for i in range(len(chunks))]
+    assert (merge(*tallies).output or []) == whole

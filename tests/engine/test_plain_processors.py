@@ -1,0 +1,97 @@
+import awkward as ak
+import hist
+import pytest
+from coffea import processor
+from coffea.nanoevents import BaseSchema, NanoAODSchema
+
+import hcol
+from hcol.errors import InputError
+from tests.engine.toys import toy_branches, toy_file
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:Found duplicate")
+
+
+class Analysis(processor.ProcessorABC):
+    """Uses behaviours, cross references and metadata, as analysts' processors do."""
+
+    def process(self, events):
+        pairs = ak.combinations(events.Muon, 2)
+        chosen = events[ak.num(events.Jet) > 1]
+        return {
+            "mass": hist.Hist.new.Reg(20, 0, 200)
+            .Double()
+            .fill(ak.flatten((pairs["0"] + pairs["1"]).mass)),
+            "parents": ak.flatten(chosen.Muon.matched_gen.parent.pdgId).tolist(),
+            "metadata": [dict(events.metadata)],
+        }
+
+    def postprocess(self, accumulator):
+        accumulator["finished"] = True
+
+
+def test_a_coffea_processor_gives_what_coffeas_runner_gives(data):
+    files = {str(data / "nanoaod/nano_dy.root"): "Events"}
+    fileset = {"dy": {"files": files, "metadata": {"year": 2018}}}
+    runner = processor.Runner(
+        processor.IterativeExecutor(status=False), schema=NanoAODSchema, chunksize=20
+    )
+    theirs = runner(fileset, Analysis())
+    assert hcol.run(Analysis(), fileset, chunk_size=20).output == theirs
+    columnar = hcol.run(Analysis(), data / "nanoaod/nano_dy.parquet", chunk_size=13).output
+    assert (columnar["mass"], columnar["parents"]) == (theirs["mass"], theirs["parents"])
+
+
+def test_delphes_files_get_their_schema(data):
+    result = hcol.run(lambda events: len(ak.flatten(events.Muon.pt)), data / "delphes/cms_*.root")
+    assert 400 < result.output <= 600
+    with pytest.raises(InputError, match=r"pp_eflow\.root does not fit coffea's DelphesSchema"):
+        hcol.run(len, data / "delphes/pp_eflow.root")
+
+
+def test_state_kept_on_self_counts_each_event_once(tmp_path):
+    class Accumulating(processor.ProcessorABC):
+        def __init__(self):
+            self.output = {"events": hist.Hist.new.Reg(1, 0, 1e9).Double()}
+
+        def process(self, events):
+            if events.metadata["entrystart"]:
+                self.output["events"].fill(events.event)
+            return self.output
+
+    mine = Accumulating()
+    assert hcol.run(mine, toy_file(tmp_path), chunk_size=50).output["events"].sum() == 150
+    assert mine.output["events"].sum() == 0
+
+
+def test_one_histogram_for_all_chunks_is_refused(tmp_path):
+    histogram = hist.Hist.new.Reg(1, 0, 1e9).Double()
+    with pytest.raises(InputError, match="same histogram"):
+        hcol.run(lambda events: histogram.fill(events.event), toy_file(tmp_path), chunk_size=50)
+
+
+def test_a_model_made_on_first_use_is_made_once(tmp_path):
+    class Lazy(processor.ProcessorABC):
+        def __init__(self):
+            self.model, self.others = None, {}
+
+        def process(self, events):
+            loads = self.model is None
+            if loads:
+                self.model = self.others["second"] = object()
+            return int(loads)
+
+    result = hcol.run(Lazy(), toy_file(tmp_path, events=500), chunk_size=1, schema=BaseSchema)
+    assert (result.output, result.account.chunks) == (1, 500)
+
+
+def test_columns_that_were_never_touched_outlive_the_file(tmp_path):
+    path = toy_file(tmp_path)
+    output = hcol.run(
+        lambda events: [events.Muon_pt], path, chunk_size=50, schema=BaseSchema
+    ).output
+    assert ak.concatenate(output).tolist() == toy_branches(200)["Muon"].pt.tolist()
+
+
+def test_a_processor_that_returns_nothing_is_told(tmp_path):
+    with pytest.raises(InputError, match="returned None"):
+        hcol.run(lambda events: None, toy_file(tmp_path))

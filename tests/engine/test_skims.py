@@ -1,0 +1,168 @@
+import json
+import shutil
+import signal
+from pathlib import Path
+
+import awkward as ak
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+import hcol
+from hcol.engine import survey
+from hcol.engine.locks import lock_folder
+from hcol.engine.normalisation import scale_factor
+from hcol.engine.skims import open_skim
+from hcol.errors import HcolError, InputError
+from tests.engine.toys import (
+    Leading,
+    assert_matches,
+    damage_last_basket,
+    expected,
+    toy_branches,
+    toy_file,
+    write_tree,
+)
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "my skim"
+
+
+def stored_events(out):
+    """As a user finds them, with no help from the summary."""
+    parts = out.glob("events/**/*.parquet")
+    return sorted(event for part in parts for event in pq.read_table(part)["event"].to_pylist())
+
+
+def test_yields_are_the_same_before_and_after_a_skim(tmp_path, out):
+    muons = ak.zip({"pt": ak.values_astype([[1], [1], [1], [1], [50]], np.float32)})
+    branches = {"event": np.arange(5), "genWeight": np.array([2.0, 2, 1, -1, 3]), "Muon": muons}
+    files = [
+        write_tree(tmp_path / f"{name}.root", {key: branches[key][rows] for key in branches})
+        for name, rows in [("a", slice(2)), ("b", slice(2, 5))]
+    ]
+    result = hcol.skim(Leading(), {"signal": files}, out)
+    skim = open_skim(out)
+    summary = skim.summary["datasets"]["signal"]
+    factor = scale_factor(summary, name="signal", cross_section_pb=0.07, luminosity_fb=1)
+    assert (skim.summary["sum_weights"], skim.summary["events_selected"]) == (7, 1)
+    assert factor * result.output["signal"]["cutflow"]["muon"]["weight"] == pytest.approx(30)
+    after = hcol.run(Leading(), skim.fileset()).output["signal"]
+    assert factor * after["cutflow"]["muon"]["weight"] == pytest.approx(30)
+
+
+def test_a_skim_can_be_skimmed_again(tmp_path, out):
+    hcol.skim(Leading(), [toy_file(tmp_path, seed) for seed in (1, 0)], out, chunk_size=2)
+    result = hcol.skim(Leading(cut=45.0), open_skim(out).fileset(), tmp_path / "tighter")
+    assert result.output["input"]["selected"] == expected(1, 0, cut=45.0)["selected"]
+    with pytest.raises(InputError, match="would be replaced"):
+        hcol.skim(Leading(), open_skim(out).fileset(), out)
+
+
+def test_parts_with_the_same_rows_are_not_duplicates(tmp_path, out):
+    files = [write_tree(tmp_path / f"{name}.root", toy_branches(5)) for name in "ab"]
+    selected = hcol.skim(Leading(), files, out).output["input"]["selected"]
+    assert hcol.run(Leading(), out / "events").output["input"]["selected"] == selected
+
+
+def test_a_rerun_replaces_only_what_hcol_wrote(tmp_path, out):
+    files = [toy_file(tmp_path, seed) for seed in (0, 1)]
+    hcol.skim(Leading(), {"a": files[:1], "b": files[1:]}, out, chunk_size=50)
+    part = Path(open_skim(out).fileset()["a"][0])
+    (out / "saved").mkdir()
+    mine = [Path(shutil.copy(part, out / "saved")), part.with_name("notes.txt")]
+    mine[1].write_text("mine")
+    hcol.skim(Leading(cut=45.0), {"a": files[:1]}, out)
+    assert stored_events(out) == expected(0, cut=45.0)["selected"]
+    assert all(path.exists() for path in mine)
+    assert not (out / "events/b").exists()
+    assert len(list((out / ".hcol").iterdir())) == 1
+
+
+def test_someone_elses_summary_is_not_overwritten(tmp_path):
+    (tmp_path / "summary.json").write_text("{}")
+    with pytest.raises(InputError, match=r"summary\.json is not hcol's"):
+        hcol.skim(Leading(), toy_file(tmp_path), tmp_path)
+    assert (tmp_path / "summary.json").read_text() == "{}"
+
+
+def test_a_lost_or_damaged_part_is_written_again(tmp_path, out):
+    path = toy_file(tmp_path)
+    hcol.skim(Leading(), path, out, chunk_size=50)
+    lost, damaged, *_ = map(Path, open_skim(out).fileset()["input"])
+    lost.unlink()
+    damaged.write_bytes(damaged.read_bytes()[::-1])
+    with pytest.raises(InputError, match=f"has lost .*{lost.name}"):
+        open_skim(out).fileset()
+    assert hcol.skim(Leading(), path, out, chunk_size=50).account.chunks_reused == 2
+    assert stored_events(out) == expected(0)["selected"]
+
+
+def test_a_skipped_file_leaves_no_rows_and_no_weight(tmp_path, out, monkeypatch):
+    monkeypatch.setattr(survey, "FIRST_EVENTS", 10)
+    files = [toy_file(tmp_path, seed) for seed in (0, 1)]
+    damage_last_basket(files[0])
+    with pytest.raises(InputError, match=r"toy0\.root"):
+        hcol.skim(Leading(), files, out, chunk_size=50)
+    assert stored_events(out) == []
+    with pytest.raises(InputError, match="no complete skim"):
+        open_skim(out)
+
+    hcol.skim(Leading(), files, out, chunk_size=50, skip_bad_files=True)
+    summary = json.loads((out / "summary.json").read_text())
+    assert_matches(summary | {"selected": stored_events(out)}, expected(1))
+    assert [file["path"] for file in summary["failed_files"]] == files[:1]
+    assert (summary["events_read"], list(summary["cutflow"])) == (200, ["all", "muon"])
+
+
+def test_a_full_disk_loses_no_finished_chunk(tmp_path, out):
+    resource = pytest.importorskip("resource")
+    path, limits = toy_file(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
+    hcol.skim(Leading(cut=45.0), path, out)
+
+    def fill_disk(done, total):
+        if done == 2:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    try:
+        with pytest.raises(HcolError, match=r"cannot write to .* the same command resumes"):
+            hcol.skim(Leading(), path, out, chunk_size=50, progress=fill_disk)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+    assert not (out / "summary.json").exists()
+    assert hcol.skim(Leading(), path, out, chunk_size=50).account.chunks_reused == 2
+    assert stored_events(out) == expected(0)["selected"]
+
+
+def test_dataset_names_cannot_steer_a_path(tmp_path, out):
+    names = ["../../up", "/abs", "..", "", "a/b", "a_b", "é", "x" * 300]
+    hcol.skim(Leading(), {n: [toy_file(tmp_path, i, 5)] for i, n in enumerate(names)}, out)
+    fileset = open_skim(out).fileset()
+    folders = {Path(paths[0]).resolve().parent for paths in fileset.values()}
+    assert list(fileset) == names and len(folders) == len(names)
+    assert {folder.parent for folder in folders} == {out.resolve() / "events"}
+
+
+def test_a_folder_in_use_is_refused(tmp_path, out):
+    with lock_folder(out), pytest.raises(HcolError, match="another run is writing"):
+        hcol.skim(Leading(), toy_file(tmp_path), out)
+
+
+def test_normalising_follows_the_runs_trees_only_when_all_files_have_them(tmp_path, out):
+    whole = write_tree(tmp_path / "whole.root", toy_branches(200), runs=(250.0, 200))
+    emptied = write_tree(tmp_path / "emptied.root", toy_branches(0), runs=(50.0, 40))
+    fileset = {"cut": [whole, emptied], "plain": [toy_file(tmp_path, 1)]}
+    hcol.skim(Leading(), fileset, out)
+    cut, plain = open_skim(out).summary["datasets"].values()
+    rate = {"name": "x", "cross_section_pb": 3, "luminosity_fb": 1}
+    assert scale_factor(cut, **rate, source="runs") == 10
+    with pytest.raises(InputError, match="count 240"):
+        scale_factor(cut, **rate)
+    with pytest.raises(InputError, match="not every file"):
+        scale_factor(plain, **rate, source="runs")
+    with pytest.raises(InputError, match="sum of weights is 0"):
+        scale_factor(plain | {"sum_weights": 0.0}, **rate)
