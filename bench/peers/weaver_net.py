@@ -17,7 +17,7 @@ SIZES = {
 
 
 def weaver_network(size, **options):
-    """Seeded, with norms that have seen data. It takes 7 features and gives 10 classes."""
+    """Seeded and untrained, with norms that have seen data: 7 features, 10 classes."""
     from weaver.nn.model.ParticleNet import ParticleNet as WeaverNet
 
     logging.getLogger("weaver").setLevel(logging.WARNING)
@@ -25,11 +25,19 @@ def weaver_network(size, **options):
     network = WeaverNet(7, 10, **(SIZES[size] | {"use_fusion": False} | options))
     for module in network.modules():
         if isinstance(module, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d):
-            module.weight.data.uniform_(0.5, 2.5)
+            module.weight.data.uniform_(0.5, 1.5)
             module.bias.data.normal_(std=0.2)
-            module.running_mean.normal_(std=0.2)
-            module.running_var.uniform_(0.5, 1.5)
+            module.momentum = 1.0
+    with torch.no_grad():
+        network(*padded(*jets([40] * 4), 40))
     return network.eval()
+
+
+def load_published(network, data):
+    """Give a full network the weights of the published kinematic model."""
+    state = torch.load(data / "models/ParticleNet_kin.pt", map_location="cpu")
+    network.load_state_dict({name.removeprefix("mod."): value for name, value in state.items()})
+    return network
 
 
 def converted(network, folder):
@@ -69,7 +77,8 @@ def padded(points, features, length):
 @torch.no_grad()
 def weaver_scores(network, tensors, batch_size):
     batches = zip(*(tensor.split(batch_size) for tensor in tensors), strict=True)
-    return torch.cat([network(*batch).softmax(dim=1) for batch in batches]).cpu().numpy()
+    outputs = torch.cat([network(*batch) for batch in batches])
+    return (outputs if network.for_inference else outputs.softmax(dim=1)).cpu().numpy()
 
 
 def export_weaver(network, path, *, length=None):

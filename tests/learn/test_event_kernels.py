@@ -1,11 +1,14 @@
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
+from hcol.kernels.neighbours import search_row
 from hcol.learn.event_kernels import nearest, nearest_by_rows
 
 
@@ -37,7 +40,7 @@ def test_both_searches_match_a_stable_sort(sizes, dimensions, k, seed):
     expected = by_sorting(points, offsets, k)
     arguments = torch.tensor(points), torch.tensor(offsets), k
     np.testing.assert_array_equal(nearest(*arguments), expected)
-    np.testing.assert_array_equal(nearest_by_rows(*arguments, torch.Tensor.numpy), expected)
+    np.testing.assert_array_equal(nearest_by_rows(*arguments), expected)
 
 
 def test_large_events_on_each_device(device):
@@ -49,3 +52,15 @@ def test_large_events_on_each_device(device):
 def test_points_that_are_not_finite_give_valid_rows():
     points = torch.tensor([[0.0], [np.nan], [1.0], [np.inf]])
     assert nearest(points, torch.tensor([0, 4]), 2).tolist() == [[2, 4], [4, 4], [0, 4], [4, 4]]
+
+
+def test_the_gpu_search_compiles_to_single_precision_ptx(monkeypatch):
+    pytest.importorskip("numba_cuda", reason="needs the `cuda` extra")
+    from numba import cuda
+
+    card = SimpleNamespace(compute_capability=(9, 0))
+    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: card)
+    floats, rows = np.zeros((2, 2), np.float32), np.zeros((2, 2), np.int64)
+    kernel, arguments = search_row.gpu_kernel, (2, (floats, rows[0], rows[0]), (floats, rows))
+    ptx, _ = cuda.compile_ptx(kernel.py_func, tuple(map(kernel.typeof_pyval, arguments)), cc=(9, 0))
+    assert "fma.rn.f32" in ptx and ".f64" not in ptx

@@ -29,8 +29,7 @@ def onnx():
 
 def test_the_published_model_matches_weaver(weaver, data, device):
     path = data / "models/ParticleNet_kin.pt"
-    theirs, state = weaver_network("full"), torch.load(path, map_location="cpu")
-    theirs.load_state_dict({name.removeprefix("mod."): value for name, value in state.items()})
+    theirs = weaver_net.load_published(weaver_network("full"), data)
     scores = Scorer(ParticleNet.from_weaver(path), device)(*JETS)
     np.testing.assert_allclose(scores, weaver_scores(theirs, padded(*JETS, 128), 8), atol=1e-5)
 

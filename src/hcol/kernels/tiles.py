@@ -20,9 +20,8 @@ Matrix = np.ndarray
 _SPARSE_FROM = 64
 
 # These steps allocate nothing, and without numba's runtime they do not count references either.
-step: Any = numba.njit(
-    _nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
-)
+_STEP_OPTIONS: Any = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+step: Any = numba.njit(error_model="numpy", **_STEP_OPTIONS)
 
 
 def _product_rows(height: int, transposed: bool) -> Callable[..., None]:

@@ -9,28 +9,36 @@ from hcol.settings import Settings
 
 class CloudTraining(Settings):
     network: Literal["lite", "full"] = Field(
-        "lite", description="ParticleNet-Lite, or the full one"
+        default="lite", description="ParticleNet-Lite, or the full one"
     )
-    epochs: int = Field(10, ge=1, description="Each draws as many events as there are to train on")
-    batch_size: int = Field(128, ge=2, description="Events per step")
-    learning_rate: float = Field(0.005, gt=0, description="The peak of a one-cycle schedule")
-    weight_decay: float = Field(0.01, ge=0, description="AdamW's decoupled decay")
-    dropout: float = Field(0.1, ge=0, lt=1, description="Dropout in the head")
-    seed: int = Field(0, ge=0, lt=2**63, description="Of the first weights, the order and dropout")
+    epochs: int = Field(
+        default=10, ge=1, description="Each draws as many events as there are to train on"
+    )
+    batch_size: int = Field(default=128, ge=2, description="Events per step")
+    learning_rate: float = Field(
+        default=0.005, gt=0, description="The peak of a one-cycle schedule"
+    )
+    weight_decay: float = Field(default=0.01, ge=0, description="AdamW's decoupled decay")
+    dropout: float = Field(default=0.1, ge=0, lt=1, description="Dropout in the head")
+    seed: int = Field(
+        default=0, ge=0, lt=2**63, description="Of the first weights, the order and dropout"
+    )
     validation_fraction: float = Field(
-        0.1, gt=0, lt=1, description="The share of events that choose the best epoch"
+        default=0.1, gt=0, lt=1, description="The share of events that choose the best epoch"
     )
     test_fraction: float = Field(
-        0.4, ge=0, lt=1, description="The share of events that training never sees"
+        default=0.4, ge=0, lt=1, description="The share of events that training never sees"
     )
     events_per_class: int | None = Field(
-        None, ge=1, description="The most training events of one class; null for all"
+        default=None, ge=1, description="The most training events of one class; null for all"
     )
     validation_events_per_class: int = Field(
-        20_000, ge=1, description="The most validation events of one class"
+        default=20_000, ge=1, description="The most validation events of one class"
     )
     buffer_events: int = Field(
-        16_384, ge=2, description="Events shuffled together between checkpoints; sets the memory"
+        default=16_384,
+        ge=2,
+        description="Events shuffled together between checkpoints; sets the memory",
     )
 
     @model_validator(mode="after")

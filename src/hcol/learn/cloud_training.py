@@ -97,8 +97,14 @@ def train_particle_net(
                 state.end_epoch(Epoch(mean_loss, *_validate(Scorer(network, device), validation)))
             if checkpoint:
                 state.save(Path(checkpoint))
-    sizes = ([events.size for events in part] for part in (training, validation))
-    return Trained(state.best, state.history, state.best_epoch, *sizes, state.skipped_draws)
+    return Trained(
+        state.best,
+        state.history,
+        state.best_epoch,
+        [events.size for events in training],
+        [events.size for events in validation],
+        state.skipped_draws,
+    )
 
 
 def _split(

@@ -52,7 +52,7 @@ class _BatchStatistics:
     """One batch norm over `count` edges, which fills `coefficients` as the kernels read them."""
 
     def __init__(self, norm: Any, moments: Any, count: int, coefficients: np.ndarray) -> None:
-        self.mean, square = sum(moments) / count
+        self.mean, square = np.sum(moments, axis=0) / count
         variance = np.maximum(square - self.mean**2, 0)
         self.precision = 1 / np.sqrt(variance + norm.eps)
         self.count, self.coefficients = count, coefficients
@@ -65,7 +65,7 @@ class _BatchStatistics:
 
     def backward(self, sums: Any) -> list[np.ndarray]:
         """From Σdy and Σ dy·z, the gradients of the norm's weight and bias."""
-        d_bias, with_z = sum(sums)
+        d_bias, with_z = np.sum(sums, axis=0)
         d_weight = (with_z - self.mean * d_bias) * self.precision
         share = self.coefficients[0] / self.count
         slope = -share * self.precision * d_weight
@@ -127,6 +127,6 @@ class _TrainingPass(torch.autograd.Function):
         d_norm1 = statistics[0].backward(sums)
         run(edges.first_layer_backward, graph, coefficients[0], d_graph)
 
-        d_weights = [sum(d_w)[:, : len(w2)].T for d_w in (d_w2, d_w3)]
+        d_weights = [np.sum(d_w, axis=0)[:, : len(w2)].T for d_w in (d_w2, d_w3)]
         results = *d_graph[:2], *d_weights, *d_norm1, *d_norm2, *d_norm3
         return None, None, None, *(torch.from_numpy(result).float() for result in results)

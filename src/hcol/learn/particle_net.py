@@ -77,7 +77,7 @@ class ParticleNet(nn.Module):
     @classmethod
     def lite(cls, n_features: int, n_classes: int, **options: Any) -> Self:
         """ParticleNet-Lite: k = 7, blocks of 3 × 32 and 3 × 64, and a head of 128."""
-        sizes = {"k": 7, "blocks": ((32,) * 3, (64,) * 3), "head": (128,)}
+        sizes: dict[str, Any] = {"k": 7, "blocks": ((32,) * 3, (64,) * 3), "head": (128,)}
         return cls(n_features, n_classes, **(sizes | options))
 
     @classmethod

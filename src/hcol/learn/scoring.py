@@ -109,9 +109,12 @@ class Scorer:
 
     def _loaded(self) -> Runner:
         with _LOADING:
-            if self._runner is None and isinstance(self._model, Path):
+            if self._runner:
+                return self._runner
+            if isinstance(self._model, Path):
                 self._runner = _load(self._model, self._hash, self.device)
-            elif self._runner is None:
+            else:
+                # The module that travels in a pickle stays on the CPU.
                 module = self._model if self.device == "cpu" else copy.deepcopy(self._model)
                 self._runner = torch_runner(module, self.device)
             return self._runner
