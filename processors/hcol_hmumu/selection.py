@@ -68,21 +68,24 @@ def apply_cuts(events: Events, settings: SelectionSettings) -> Candidates:
     xp, count = array_module(events.muons.pt), len(events.muons.offsets) - 1
     if max(len(events.muons.pt), len(events.jets.pt)) >= 2**32:
         raise InputError("a chunk holds 2³² muons or jets, or more: use smaller chunks")
-    passed, picks = xp.empty(count, np.uint8), xp.empty((count, len(Picks._fields)), np.uint32)
+    # Most events of a real sample have no pair of muons, and need no more than this.
+    rows = xp.flatnonzero(xp.diff(events.muons.offsets) >= 2)
+    steps, mass = xp.empty(len(rows), np.uint8), xp.empty(len(rows))
+    picks = xp.zeros((len(Picks._fields), len(rows)), np.uint32)
     counted_jets = xp.zeros(len(events.jets.pt), np.bool_)
     thresholds = Thresholds(*(getattr(settings, name) for name in Thresholds._fields))
-    _cut(count, (events, thresholds), (passed, picks, counted_jets))
+    _cut(len(rows), (events, thresholds, rows), (steps, Picks(*picks), counted_jets))
+    _weigh(len(rows), (events.muons, Picks(*picks)), (mass,))
 
-    rows = xp.flatnonzero(passed == len(CUTS) - 1)
-    mass = xp.empty(len(rows))
-    _weigh(len(rows), (events.muons, picks, rows), (mass,))
     low, high = settings.mass_window
     # A NaN passes here and in `_overlap`, to be counted later with all else that is not finite.
-    inside = xp.flatnonzero(~((mass < low) | (mass >= high)))
-    rows = rows[inside]
-    passed[rows] = len(CUTS)
-    picks = xp.ascontiguousarray(picks.take(rows, axis=0).T)
-    return Candidates(passed, rows, Picks(*picks), mass[inside], counted_jets)
+    inside = (steps == len(CUTS) - 1) & ~((mass < low) | (mass >= high))
+    passed = xp.zeros(count, np.uint8)
+    passed[rows] = steps + inside
+    kept = xp.flatnonzero(inside)
+    return Candidates(
+        passed, rows[kept], Picks(*picks.take(kept, axis=1)), mass[kept], counted_jets
+    )
 
 
 def kinematic_features(events: Events, picks: Picks) -> Buffer:
@@ -97,19 +100,17 @@ def kinematic_features(events: Events, picks: Picks) -> Buffer:
 
 
 @RowKernel
-def _cut(event: int, inputs: tuple[Events, Thresholds], outputs: tuple) -> None:
-    passed, picks, counted_jets = outputs
-    passed[event] = _cuts_passed(event, inputs[0], inputs[1], picks, counted_jets)
+def _cut(row: int, inputs: tuple[Events, Thresholds, Buffer], outputs: tuple) -> None:
+    outputs[0][row] = _cuts_passed(row, inputs, outputs[1], outputs[2])
 
 
 @formula
 def _cuts_passed(
-    event: int, events: Events, cuts: Thresholds, picks: Buffer, counted_jets: Buffer
+    row: int, inputs: tuple[Events, Thresholds, Buffer], picks: Picks, counted_jets: Buffer
 ) -> int:
-    """All but the mass window. An event that passes them gets its row of `Picks`."""
-    muons, electrons, jets = events
-    if muons.offsets[event + 1] - muons.offsets[event] < 2:
-        return 0
+    """All but the mass window. An event that passes them gets its `picks`."""
+    (muons, electrons, jets), cuts, rows = inputs
+    event = rows[row]
     n_muons, muon1, muon2 = 0, _FIRST, _FIRST
     for muon in span(muons.offsets, event):
         if muons.identified[muon] & _accepted(muons, muon, cuts.muon_pt, cuts.muon_eta):
@@ -149,16 +150,15 @@ def _cuts_passed(
         if invariant_mass(added(one, other)) > cuts.vbf_mass:
             return 4
 
-    picks[event, 0], picks[event, 1], picks[event, 2], picks[event, 3] = muon1, muon2, jet1, jet2
-    picks[event, 4] = n_jets
+    picks.muon1[row], picks.muon2[row] = muon1, muon2
+    picks.jet1[row], picks.jet2[row], picks.n_jets[row] = jet1, jet2, n_jets
     return 5
 
 
 @RowKernel
-def _weigh(row: int, inputs: tuple[Muons, Buffer, Buffer], outputs: tuple) -> None:
-    muons, picks, rows = inputs
-    event = np.uint64(rows[row])
-    one, other = pair_momenta(_muon(muons, picks[event, 0]), _muon(muons, picks[event, 1]))
+def _weigh(row: int, inputs: tuple[Muons, Picks], outputs: tuple) -> None:
+    muons, picks = inputs
+    one, other = pair_momenta(_muon(muons, picks.muon1[row]), _muon(muons, picks.muon2[row]))
     outputs[0][row] = invariant_mass(added(one, other))
 
 
