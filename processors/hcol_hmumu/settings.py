@@ -95,6 +95,7 @@ class HmumuSettings(StudySettings, ProcessorSettings):
     categories: Categories = Categories()
     independence: Independence = Independence()
     fit: PeakSettings = PeakSettings()
+    jackknife_blocks: int = Field(10, ge=2, le=100, description="For the errors on significances")
     inference: Inference = Inference()
 
     @model_validator(mode="after")

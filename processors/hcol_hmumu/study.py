@@ -48,7 +48,7 @@ STUDY = Study(
             f"{_STAGES}.skim:skim",
             settings=("samples", "selection", "branches", "corrections", "features"),
             after=("simulate",),
-            inputs="hcol.engine.stages_skim:given_files",
+            inputs=f"{_STAGES}.inputs:checked_inputs",
         ),
         Stage(
             "train", f"{_STAGES}.train:train", settings=("features", "training"), after=("skim",)
@@ -81,7 +81,14 @@ STUDY = Study(
         Stage(
             "resample",
             f"{_STAGES}.resample:resample",
-            settings=("samples", "selection", "luminosity_fb", "luminosity_uncertainty", "fit"),
+            settings=(
+                "samples",
+                "selection",
+                "luminosity_fb",
+                "luminosity_uncertainty",
+                "fit",
+                "jackknife_blocks",
+            ),
             after=("skim", "train", "score", "categorise"),
         ),
         Stage("infer", f"{_STAGES}.infer:infer", settings=("inference",), after=("train", "fit")),

@@ -114,6 +114,7 @@ presets:
       strength_scan: [1]
     categories: {min_effective_events: 30}
     independence: {permutations: 9, samples: 3}
+    jackknife_blocks: 2
     inference: {toys: 5}
   quick: {}
   full:  # the paper's sizes, for a cluster

@@ -78,6 +78,12 @@ def test_cuda_where_there_is_none_is_refused_at_once(tmp_path, capsys):
         pytest.skip("this machine has a GPU")
 
 
+def test_a_selection_wider_than_what_is_generated_is_refused(tmp_path, capsys):
+    assert main(["run", "hmumu", "--out", str(tmp_path / "out"), *WIDE]) == 1
+    assert "samples.DY.generator.lepton_filter" in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
 def test_inspect_says_what_a_file_can_feed(data, capsys):
     assert main(["inspect", str(data / "nanoaod/nano_dy.root")]) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]

@@ -164,9 +164,8 @@ def test_a_folds_boundaries_ignore_its_own_events():
 def as_data(source, path):
     """The same events with no generator weight."""
     with uproot.open(source) as file, uproot.recreate(path) as copy:
-        branches = file["Events"].arrays(
-            filter_name=lambda name: name != "genWeight" and name[0] != "n", how=dict
-        )
+        names = [name for name in file["Events"].keys() if name != "genWeight" and name[0] != "n"]  # noqa: SIM118
+        branches = file["Events"].arrays(names, how=dict)
         copy.mktree("Events", branches)
 
 

@@ -1,6 +1,7 @@
 """The results as the report's tables and figures look at them."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -64,4 +65,4 @@ def efficiency_edges(signal: np.ndarray) -> np.ndarray:
 
 
 def category_names(edges: np.ndarray) -> list[str]:
-    return [f"{low:.0f}–{high:.0f}%" for low, high in zip(edges[:-1], edges[1:], strict=True)]
+    return [f"{low:.0f}–{high:.0f}%" for low, high in pairwise(edges)]

@@ -1,4 +1,4 @@
-"""The simulation's uncertainty on each significance, by fitting again with a tenth left out."""
+"""The simulation's uncertainty on each significance, by fitting again with blocks left out."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,7 +19,6 @@ from hcol_hmumu.stages.models import JACKKNIFE, Folds, Models
 from hcol_hmumu.stages.scores import FOLDER
 
 REPLICAS = "replicas.json"
-_BLOCKS = 10
 
 
 @dataclass
@@ -27,19 +26,21 @@ class _ReplicaProcessor(FillProcessor):
     """Every model leaves out the same events, so that their ratios can be resampled too."""
 
     folds: Folds
+    blocks: int
 
     def weights(self, branches: Branches) -> dict[str, np.ndarray]:
-        blocks = (self.folds.draw(branches.flat("event_hash"), JACKKNIFE) * _BLOCKS).astype(int)
-        scaled = branches.flat("weight") * (_BLOCKS / (_BLOCKS - 1))
-        return {str(block): scaled * (blocks != block) for block in range(_BLOCKS)}
+        draws = self.folds.draw(branches.flat("event_hash"), JACKKNIFE)
+        own = (draws * self.blocks).astype(int)
+        scaled = branches.flat("weight") * (self.blocks / (self.blocks - 1))
+        return {str(block): scaled * (own != block) for block in range(self.blocks)}
 
 
 def _significances(fitter: Fitter, replicas: hist.Hist) -> list[float]:
-    process, _, category, mass = replicas.axes
+    process, blocks, category, mass = replicas.axes
     nominal = hist.axis.StrCategory(["nominal"], name="variation")
     histogram = hist.Hist(process, nominal, category, mass, storage=hist.storage.Weight())
     significances = []
-    for block in range(_BLOCKS):
+    for block in range(len(blocks)):
         histogram.view()[:, 0] = replicas.view()[:, block]
         significances.append(fit(fitter.search(histogram).expected.known).significance)
     return significances
@@ -51,7 +52,12 @@ def resample(context: StageContext) -> None:
     scored = open_skim(out / FOLDER).fileset()
     fileset = {name: scored[name] for names in fitter.roles.values() for name in names}
     first_bins = read_json(out / BOUNDARIES)["first_bins"]
-    processor = _ReplicaProcessor(first_bins, context.settings.selection, Models.load(out).folds)
+    processor = _ReplicaProcessor(
+        first_bins,
+        context.settings.selection,
+        Models.load(out).folds,
+        context.settings.jackknife_blocks,
+    )
     histograms = expected_yields(context, processor, fileset)
     significances = map_tasks(
         partial(_significances, fitter),

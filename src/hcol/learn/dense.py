@@ -1,7 +1,7 @@
 """Dense networks over flat features, one for each kind of event."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import torch
 from torch import nn
@@ -21,6 +21,7 @@ class RoutedNetwork(nn.Module):
     centres: torch.Tensor
     scales: torch.Tensor
     offsets: torch.Tensor
+    columns: torch.Tensor
 
     def __init__(
         self, n_columns: int, route: int, inputs: Sequence[Sequence[int]], hidden: Sequence[int]
@@ -38,13 +39,15 @@ class RoutedNetwork(nn.Module):
         self.register_buffer("centres", torch.zeros(len(inputs), n_columns))
         self.register_buffer("scales", torch.ones(len(inputs), n_columns))
         self.register_buffer("offsets", torch.zeros(len(inputs)))
+        self.register_buffer("columns", torch.tensor(list(chain(*inputs))), persistent=False)
 
     def kinds(self, features: torch.Tensor) -> torch.Tensor:
         return features[:, self.route].clamp(0, len(self.inputs) - 1).long()
 
     def standardise(self, kind: int, features: torch.Tensor) -> torch.Tensor:
         """The inputs of network `kind`, for events of that kind."""
-        scaled = ((features - self.centres[kind]) / self.scales[kind])[:, self.inputs[kind]]
+        columns = self.columns.split([len(own) for own in self.inputs])[kind]
+        scaled = ((features - self.centres[kind]) / self.scales[kind]).index_select(1, columns)
         return _TAIL_SCALE * torch.asinh(scaled / _TAIL_SCALE)
 
     def logits(self, kind: int, standardised: torch.Tensor) -> torch.Tensor:
@@ -54,8 +57,10 @@ class RoutedNetwork(nn.Module):
         kinds = self.kinds(features)
         pooled = torch.zeros_like(features[:, 0])
         for kind in range(len(self.inputs)):
-            (rows,) = torch.nonzero(kinds == kind, as_tuple=True)
-            pooled[rows] = self.logits(kind, self.standardise(kind, features[rows]))
+            # Picking rows would make the host wait for a GPU, which is quicker to take them all.
+            rows = slice(None) if features.is_cuda else torch.nonzero(kinds == kind)[:, 0]
+            logits = self.logits(kind, self.standardise(kind, features[rows]))
+            pooled[rows] = torch.where(kinds[rows] == kind, logits, pooled[rows])
         return pooled
 
 

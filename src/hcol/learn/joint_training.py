@@ -57,7 +57,7 @@ def train_network(
         if settings.strength:
             dependence = decorrelation(torch.sigmoid(logits), protected, weights, labels > 0)
             relaxed = torch.where(dependence < settings.relax_below, _RELAXATION, 1.0)
-            # R ignores the score's scale, so at full strength it would overrule an untrained network.
+            # R ignores the score's scale, so it would overrule a network that is still untrained.
             ramp = min(1, step / (_RAMP_SHARE * steps))
             loss = loss + settings.strength * ramp * relaxed * dependence
         optimiser.param_groups[0]["lr"] = settings.learning_rate * _one_cycle(step, steps)
