@@ -1,6 +1,7 @@
 """The command line's grammar. It imports nothing heavy, so that `--help` is instant."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,8 @@ _STUDY_HELP = "an installed study, such as hmumu, or a YAML study file"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal can show μ
     options = _parser().parse_args(arguments)
     try:
         resolve_name(f"hcol.cli.{options.command}")(options)
