@@ -19,7 +19,9 @@ DiscriminatorName = Literal["bdt", "dnn", "disco_dnn", "disco_bdt"]
 
 class HmumuSample(Sample):
     role: Role = Field(description="What the sample is in the training and the fit")
-    rate_uncertainty: float = Field(0, ge=0, lt=1, description="Relative, on the cross section")
+    rate_uncertainty: float = Field(
+        default=0, ge=0, lt=1, description="Relative, on the cross section"
+    )
 
     @model_validator(mode="after")
     def _can_be_normalised(self) -> Self:
@@ -31,32 +33,40 @@ class HmumuSample(Sample):
 
 
 class PlainTrees(TreeSettings):
-    strength: float = Field(0, ge=0, le=0, description="Plain trees are not decorrelated")
+    strength: float = Field(default=0, ge=0, le=0, description="Plain trees are not decorrelated")
 
 
 class PlainNetwork(NetworkSettings):
-    strength: float = Field(0, ge=0, le=0, description="The plain network is not decorrelated")
+    strength: float = Field(
+        default=0, ge=0, le=0, description="The plain network is not decorrelated"
+    )
 
 
 class Training(Settings):
     discriminators: Annotated[tuple[DiscriminatorName, ...], OneOrMore] = Field(
-        get_args(DiscriminatorName),
+        default=get_args(DiscriminatorName),
         min_length=1,
         description="Which to train; disco_ ones are decorrelated",
     )
-    folds: int = Field(3, ge=2, le=20, description="Each is scored by models trained on the others")
-    max_events: int = Field(
-        2_000_000, ge=100, description="Of each class in one training, which bounds its memory"
+    folds: int = Field(
+        default=3, ge=2, le=20, description="Each is scored by models trained on the others"
     )
-    seed: int = Field(0, ge=0, lt=2**31, description="Of the folds, the weights and the batches")
+    max_events: int = Field(
+        default=2_000_000,
+        ge=100,
+        description="Of each class in one training, which bounds its memory",
+    )
+    seed: int = Field(
+        default=0, ge=0, lt=2**31, description="Of the folds, the weights and the batches"
+    )
     max_dcor: float | None = Field(
-        None,
+        default=None,
         gt=0,
         le=1,
         description="If set, each disco_ model takes the least λ that gives this R",
     )
     strength_scan: tuple[NonNegativeFloat, ...] = Field(
-        (0, 0.25, 1, 4), description="Multiples of λ at which AUC and R are compared"
+        default=(0, 0.25, 1, 4), description="Multiples of λ at which AUC and R are compared"
     )
     bdt: PlainTrees = PlainTrees()
     dnn: PlainNetwork = PlainNetwork()
@@ -65,37 +75,46 @@ class Training(Settings):
 
 
 class Categories(Settings):
-    min_gain: float = Field(0.01, gt=0, description="Least relative gain in S/√B from a boundary")
+    min_gain: float = Field(
+        default=0.01, gt=0, description="Least relative gain in S/√B from a boundary"
+    )
     min_effective_events: float = Field(
-        100, ge=1, description="Least (Σw)²/Σw² of the background in a category"
+        default=100, ge=1, description="Least (Σw)²/Σw² of the background in a category"
     )
 
 
 class Independence(Settings):
-    permutations: int = Field(99, ge=1, le=10**5, description="For the p-value of R")
-    sample_size: int = Field(10_000, ge=10, description="Events in each sample of the √V test")
-    samples: int = Field(100, ge=2, le=10**5, description="How many such samples are drawn")
+    permutations: int = Field(default=99, ge=1, le=10**5, description="For the p-value of R")
+    sample_size: int = Field(
+        default=10_000, ge=10, description="Events in each sample of the √V test"
+    )
+    samples: int = Field(default=100, ge=2, le=10**5, description="How many such samples are drawn")
 
 
 class Inference(Settings):
-    injected: tuple[NonNegativeFloat, ...] = Field((0, 1, 3), description="The μ put into toys")
-    toys: int = Field(100, ge=2, le=10**6, description="For each injected μ")
+    injected: tuple[NonNegativeFloat, ...] = Field(
+        default=(0, 1, 3), description="The μ put into toys"
+    )
+    toys: int = Field(default=100, ge=2, le=10**6, description="For each injected μ")
 
 
 class HmumuSettings(StudySettings, ProcessorSettings):
     samples: Annotated[dict[SampleName, HmumuSample], BeforeValidator(without_removed)]
-    luminosity_fb: float = Field(137, gt=0, description="Integrated luminosity, in fb⁻¹")
-    luminosity_uncertainty: float = Field(0.016, ge=0, lt=1, description="Relative")
+    luminosity_fb: float = Field(default=137, gt=0, description="Integrated luminosity, in fb⁻¹")
+    luminosity_uncertainty: float = Field(default=0.016, ge=0, lt=1, description="Relative")
     simulation: Simulation = Simulation()
     detector: Detector = Detector()
     features: Annotated[tuple[FeatureSet, ...], OneOrMore] = Field(
-        (), description="S, J or both; if empty, S, and J too if every sample has constituents"
+        default=(),
+        description="S, J or both; if empty, S, and J too if every sample has constituents",
     )
     training: Training = Training()
     categories: Categories = Categories()
     independence: Independence = Independence()
     fit: PeakSettings = PeakSettings()
-    jackknife_blocks: int = Field(10, ge=2, le=100, description="For the errors on significances")
+    jackknife_blocks: int = Field(
+        default=10, ge=2, le=100, description="For the errors on significances"
+    )
     inference: Inference = Inference()
 
     @model_validator(mode="after")

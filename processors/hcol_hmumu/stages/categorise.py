@@ -1,6 +1,7 @@
 """Choose each fold's category boundaries on the events of the other folds."""
 
 from statistics import median_low
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +18,11 @@ BOUNDARIES = "categories.json"
 
 def categorise(context: StageContext) -> None:
     histograms, samples = load_output(context.out / HISTOGRAMS), skimmed_samples(context.out)
-    signal, background = (
-        sum(histograms[name] * each.scale() for name, each in samples.items() if each.role == role)
-        for role in ("signal", "background")
-    )
+
+    def total(role: str) -> Any:
+        return sum(histograms[name] * s.scale() for name, s in samples.items() if s.role == role)
+
+    signal, background = total("signal"), total("background")
     boundaries = {
         label: fold_boundaries(
             signal[label, :, :].values(),

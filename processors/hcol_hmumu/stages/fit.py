@@ -67,7 +67,7 @@ class Fitter:
         return row, {"edges": search.edges, "curves": search.curves, "data": search.data}
 
     def _categories(self, histogram: hist.Hist) -> list[dict[str, Any]]:
-        totals = histogram[:, "nominal", :, :: hist.sum]
+        totals: Any = histogram[:, "nominal", :, :: hist.sum]
         simulated = self.roles["signal"] + self.roles["background"]
         return [
             {

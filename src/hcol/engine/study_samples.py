@@ -23,20 +23,32 @@ def without_removed(entries: Any) -> Any:
 
 class Sample(Settings):
     files: Annotated[tuple[Location, ...], OneOrMore] = Field(
-        (), description="Paths, globs, folders, URLs or filesets; if given, nothing is generated"
+        default=(),
+        description="Paths, globs, folders, URLs or filesets; if given, nothing is generated",
     )
-    generator: Generator | None = Field(None, description="What to generate")
-    events: int = Field(10_000, ge=1, le=10**9, description="Times `simulation.scale`, to generate")
+    generator: Generator | None = Field(default=None, description="What to generate")
+    events: int = Field(
+        default=10_000, ge=1, le=10**9, description="Times `simulation.scale`, to generate"
+    )
+    shard_events: int | None = Field(
+        default=None, ge=1, le=10**7, description="In place of `simulation.shard_events`"
+    )
     cross_section_pb: float | None = Field(
-        None, gt=0, description="σ times branching ratios; if null, the generator's"
+        default=None, gt=0, description="σ times branching ratios; if null, the generator's"
     )
     sum_weights: Literal["auto", "events", "runs"] = Field(
-        "auto", description="Normalise to the events' own weights, or to the `Runs` tree's sum"
+        default="auto",
+        description="Normalise to the events' own weights, or to the `Runs` tree's sum",
     )
 
     @property
     def is_generated(self) -> bool:
         return not self.files
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """What the study's processor is told about the sample, as its dataset's metadata."""
+        return {}
 
     @model_validator(mode="after")
     def _has_a_source(self) -> Self:
@@ -46,13 +58,17 @@ class Sample(Settings):
 
 
 class Simulation(Settings):
-    seed: int = Field(1, ge=0, description="Another seed gives independent events")
-    scale: float = Field(1.0, gt=0, le=10_000, description="Multiplies every sample's `events`")
-    shard_events: int = Field(10_000, ge=1, le=10**6, description="Events in each file and task")
-    pythia: Annotated[tuple[str, ...], OneOrMore] = Field(
-        (), description="Pythia commands that follow every sample's own"
+    seed: int = Field(default=1, ge=0, description="Another seed gives independent events")
+    scale: float = Field(
+        default=1.0, gt=0, le=10_000, description="Multiplies every sample's `events`"
     )
-    multiparton_interactions: bool = Field(True, description="Pythia's; off is much faster")
+    shard_events: int = Field(
+        default=10_000, ge=1, le=10**6, description="Events in each file and task"
+    )
+    pythia: Annotated[tuple[str, ...], OneOrMore] = Field(
+        default=(), description="Pythia commands that follow every sample's own"
+    )
+    multiparton_interactions: bool = Field(default=True, description="Pythia's; off is much faster")
 
     @property
     def commands(self) -> tuple[str, ...]:

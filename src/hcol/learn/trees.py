@@ -32,7 +32,7 @@ class RoutedTrees:
         pooled = np.asarray(self.offsets)[kinds]
         for kind, ensemble in enumerate(self.ensembles):
             if ensemble and (rows := np.flatnonzero(kinds == kind)).size:
-                inputs = features[np.ix_(rows, self.routing.inputs[kind])]
+                inputs = features[rows[:, None], self.routing.inputs[kind]]
                 pooled[rows] += ensemble.predict(inputs, raw_score=True, num_threads=1)
         return np.where(np.isfinite(features).all(axis=1), expit(pooled), np.nan)
 
@@ -69,7 +69,7 @@ def train_trees(
     )
     members = [np.flatnonzero(kinds == kind) for kind in range(len(routing.inputs))]
     ensembles = [
-        _empty_ensemble(events.features[np.ix_(rows, columns)], settings, seed)
+        _empty_ensemble(events.features[rows[:, None], columns], settings, seed)
         for rows, columns in zip(members, routing.inputs, strict=True)
     ]
     logits = offsets[kinds]
