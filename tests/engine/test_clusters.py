@@ -256,6 +256,8 @@ def test_a_local_cluster_stays_on_loopback_and_gives_each_gpu_one_owner(monkeypa
         processes = [psutil.Process(pid) for pid in (None, *client.run(os.getpid).values())]
         sockets = [one for process in processes for one in process.net_connections()]
         assert {one.laddr.ip for one in sockets if one.status == "LISTEN"} == {"127.0.0.1"}
+        processes[1].send_signal(signal.SIGINT)
+        assert set(client.run(os.getpid).values()) == {process.pid for process in processes[1:]}
         client.retire_workers([key for key in workers if visible[key]])
         with pytest.raises(HcolError, match="no worker owns a GPU"):
             map_tasks(abs, [1], client=client, device="cuda")

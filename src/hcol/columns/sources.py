@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import awkward as ak
 import numpy as np
@@ -14,7 +14,7 @@ from hcol.columns.locations import ReadError, read_error
 from hcol.errors import HcolError, InputError
 
 #: A branch over some events: one number each, a list of numbers each, or anything else.
-Column = np.ndarray | Jagged | ak.Array
+Column: TypeAlias = np.ndarray | Jagged | ak.Array
 
 
 class Lists(NamedTuple):
@@ -26,7 +26,7 @@ class Lists(NamedTuple):
 
 
 #: What a format decompresses in one piece: a basket, or a column of a cluster or row group.
-Block = np.ndarray | Lists | ak.Array
+Block: TypeAlias = np.ndarray | Lists | ak.Array
 
 
 class RunsTotals(NamedTuple):

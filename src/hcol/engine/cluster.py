@@ -2,8 +2,10 @@
 
 import logging
 import os
+import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from multiprocessing import resource_tracker
 from typing import TYPE_CHECKING, Any
 
 from hcol.errors import HcolError, InputError, import_extra
@@ -16,9 +18,11 @@ GPU_RESOURCE = "GPU"
 CONNECT_SECONDS = 10
 
 _LOCAL_CONFIG = {
-    # Sampling profilers cost a few percent, and nobody looks at them without a dashboard.
+    # Profilers and monitors cost a few percent, and nobody looks at them without a dashboard.
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.admin.tick.interval": "1s",
     # A nanny sees its worker die; one that is silent is in a long call that holds the GIL.
     "distributed.scheduler.worker-ttl": None,
     # The scheduler lives in this process, and its logs would grow with the number of tasks.
@@ -97,28 +101,41 @@ def _local_client(workers: int, gpus: list[str] | None) -> Iterator["Client"]:
     class GpuNanny(Nanny):
         """Worker number `name` owns GPU number `name`; any further workers see no GPU."""
 
-        def __init__(self, *arguments: Any, name: int, **options: Any) -> None:
-            own = (gpus or [])[name : name + 1]
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            own = (gpus or [])[options["name"] :][:1]
             options["env"] = {"CUDA_VISIBLE_DEVICES": "".join(own)}
             options["resources"] = {GPU_RESOURCE: 1} if own else {}
-            super().__init__(*arguments, name=name, **options)
+            super().__init__(*arguments, **options)
 
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(_LOCAL_CONFIG))
         stack.enter_context(_environment_restored())
-        cluster = LocalCluster(
-            n_workers=workers,
-            worker_class=Nanny if gpus is None else GpuNanny,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            # One task may rightly need most of the machine, and Dask would kill it at its share.
-            memory_limit=0,
-            silence_logs=logging.CRITICAL,
-        )
-        stack.enter_context(cluster)
+        with _interrupts_held():
+            cluster = LocalCluster(
+                n_workers=workers,
+                worker_class=Nanny if gpus is None else GpuNanny,
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+                # One task may rightly need most of the machine; Dask would kill it at its share.
+                memory_limit=0,
+                silence_logs=logging.CRITICAL,
+            )
+            stack.enter_context(cluster)
         yield stack.enter_context(Client(cluster, set_as_default=False))
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """Workers inherit this, so that Ctrl-C reaches only the client, which ends them in order."""
+    # Starting the tracker lifts the hold, so it must already be running.
+    resource_tracker.ensure_running()
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextmanager

@@ -44,7 +44,7 @@ class OnCluster:
         batches = enumerate(self._batches(items, len(items)))
         tasks = (((index, batch[0]), (method, batch)) for index, batch in batches)
         results = {
-            index: result_of(future, f"opening {first.path} or a file listed after it")
+            index: result_of(future, f"the task that starts by opening {first.path}")
             for (index, first), future in self._window.completed(tasks)
         }
         return [result for index in sorted(results) for result in results[index]]

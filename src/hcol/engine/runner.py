@@ -98,7 +98,7 @@ def describe(processor: Any) -> tuple[dict[str, Any], list[str]]:
     if isinstance(processor, type) or not callable(getattr(processor, "process", processor)):
         raise InputError(f"{processor!r} is not a processor: pass an instance, or a function")
     named = processor if hasattr(processor, "__qualname__") else type(processor)
-    settings = getattr(processor, "settings", None)
+    settings: Any = getattr(processor, "settings", None)
     digest, watched = processor_fingerprint(processor)
     own = getattr(processor, "fingerprint", None)
     description = {
@@ -196,7 +196,8 @@ def _account(
     sections = [None] * len(findings)
     if any(finding.unreadable for finding in findings):
         sections = executor.each("luminosity_sections", [finding.file for finding in findings])
-    files, failed, sections_read = [], [], []
+    files, failed = [], []
+    sections_read: list[np.ndarray] = []
     for finding, pairs in zip(findings, sections, strict=True):
         file = finding.file
         if finding.unreadable:
@@ -205,10 +206,17 @@ def _account(
                 FailedFile(file.dataset, file.path, finding.unreadable, file.events, lost)
             )
             continue
-        generated = file.runs or (None, None)
-        counts = (file.chunks, tally.reused[file.number])
         files.append(
-            FileAccount(file.path, file.file_id, file.tree, file.events or 0, *generated, *counts)
+            FileAccount(
+                path=file.path,
+                file_id=file.file_id,
+                tree=file.tree,
+                events_read=file.events or 0,
+                runs_sum_weights=file.runs.sum_weights if file.runs else None,
+                runs_event_count=file.runs.events if file.runs else None,
+                chunks=file.chunks,
+                chunks_reused=tally.reused[file.number],
+            )
         )
         sections_read += [] if pairs is None else [pairs]
     read = as_sections(np.concatenate(sections_read)) if sections_read else None

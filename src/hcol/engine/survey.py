@@ -98,7 +98,10 @@ def examine(processor: Any, source: Source, origin: Origin) -> tuple[Collection[
         columns = list(dict.fromkeys(processor.columns(source.names, origin)))
         if missing := [name for name in columns if name not in source.names]:
             kind = "branches" if len(missing) > 1 else "branch"
-            raise InputError(f"{source.path} lacks the {kind} {', '.join(missing)}")
+            raise InputError(
+                f"{source.path} lacks the {kind} {', '.join(missing)}: leave the file out, or "
+                "change the settings that name what is read"
+            )
         processor.check(FileBranches(source, origin, 0, min(source.num_entries, FIRST_EVENTS)))
     except InputError as error:
         if source.failure:
