@@ -24,7 +24,7 @@ def categories(weights):
     return histogram
 
 
-@pytest.mark.parametrize("order", permutations([{"a": 1, "b": 2}, {}, {"b": 3, "c": 4}]))
+@pytest.mark.parametrize("order", [*permutations([{"a": 1, "b": 2}, {}, {"b": 3, "c": 4}])])
 def test_categories_add_by_name_in_any_order(order):
     added = total(map(categories, order))
     assert {name: added[name, 1].value for name in added.axes[0]} == {"a": 1, "b": 5, "c": 4}

@@ -1,6 +1,7 @@
 import awkward as ak
 import hist
 import pytest
+import torch
 from coffea import processor
 from coffea.nanoevents import BaseSchema, NanoAODSchema
 
@@ -82,6 +83,20 @@ def test_a_model_made_on_first_use_is_made_once(tmp_path):
 
     result = hcol.run(Lazy(), toy_file(tmp_path, events=500), chunk_size=1, schema=BaseSchema)
     assert (result.output, result.account.chunks) == (1, 500)
+
+
+def test_a_scorer_is_not_copied_again_for_each_chunk(tmp_path):
+    class Scoring(processor.ProcessorABC):
+        def __init__(self):
+            self.scorer = hcol.Scorer(torch.nn.Linear(1, 2), outputs="logits")
+
+        def process(self, events):
+            used.append(self.scorer)
+            return len(self.scorer(events.genWeight.to_numpy()[:, None]))
+
+    used = []
+    result = hcol.run(Scoring(), toy_file(tmp_path), chunk_size=50, schema=BaseSchema)
+    assert (result.output, len(used), len(set(map(id, used)))) == (200, 4, 1)
 
 
 def test_columns_that_were_never_touched_outlive_the_file(tmp_path):

@@ -1,64 +1,33 @@
 """Running any coffea processor on real NanoEvents, with the file parsed once."""
 
 import copy
-import hashlib
-import pickle
-from collections.abc import Collection, Iterator, Mapping, MutableMapping
+from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import awkward as ak
-import boost_histogram as bh
-import cloudpickle
 from coffea.nanoevents import BaseSchema, DelphesSchema, NanoAODSchema, NanoEventsFactory
 from coffea.nanoevents.mapping.base import BaseSourceMapping
 from coffea.nanoevents.util import tuple_to_key
-from coffea.processor import column_accumulator
 
 from hcol.columns.sources import FileBranches, Source
+from hcol.engine.processor_copies import WorkingCopy
 from hcol.errors import InputError
 
 
 class PlainProcessor:
-    """Feeds a processor as coffea's `Runner` would.
-
-    That gives each chunk a fresh copy, and processors that fill histograms kept on `self` rely on
-    it. Here a copy serves for as long as chunks leave it unchanged, so a model is loaded once.
-    """
+    """Feeds a processor the events that coffea's `Runner` would."""
 
     def __init__(self, processor: Any, schema: Any) -> None:
-        self._pristine, self._schema = processor, schema
-        self._working: Any = None
-        self._state: dict[Any, bytes] = {}
-        self._returned: list[Any] = []
+        self._process, self._schema = WorkingCopy(processor), schema
         self._layouts: WeakKeyDictionary[Source, SimpleNamespace] = WeakKeyDictionary()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PlainProcessor, (self._pristine, self._schema)
+        return PlainProcessor, (self._process.pristine, self._schema)
 
     def __call__(self, branches: FileBranches) -> Any:
-        events = self._events(branches)
-        # Taken out, so that a chunk that fails leaves no half-filled copy behind.
-        working, self._working = self._working, None
-        if working is None:
-            working = copy.deepcopy(self._pristine)
-            self._state = {name: _digest(value) for name, value in _attributes(working)}
-        output = getattr(working, "process", working)(events)
-        if output is None:
-            raise InputError(f"{type(working).__name__} returned None, and not things that add")
-        returned = [
-            histogram for histogram in _histograms(output) if not histogram.empty(flow=True)
-        ]
-        if not set(map(id, returned)).isdisjoint(map(id, self._returned)):
-            raise InputError(
-                "the processor returns one and the same histogram for each chunk, so its events "
-                "would count many times: make the histogram inside `process`"
-            )
-        self._returned = returned
-        if _is_unchanged(working, self._state):
-            self._working = working
-        return _detached(output)
+        return self._process(self._events(branches))
 
     def _events(self, branches: FileBranches) -> Any:
         source, origin = branches.source, branches.origin
@@ -82,54 +51,6 @@ class PlainProcessor:
         schema = SimpleNamespace(form=form, behavior=layout.behavior)
         mapping = _BranchMapping(branches, layout.handle)
         return NanoEventsFactory(schema, mapping, tuple_to_key(key), mode="virtual").events()
-
-
-def _attributes(processor: Any) -> Iterator[tuple[Any, Any]]:
-    """A processor's state, with each entry of a dict on its own, since those cache models too."""
-    state = processor.__getstate__() if hasattr(processor, "process") else processor
-    for name, value in (state if isinstance(state, dict) else {"": state}).items():
-        if type(value) is dict:
-            yield from (((name, key), entry) for key, entry in value.items())
-        elif value is not None:
-            yield name, value
-
-
-def _digest(value: Any) -> bytes:
-    try:
-        return hashlib.sha1(cloudpickle.dumps(value)).digest()
-    except (TypeError, pickle.PicklingError):
-        return b""
-
-
-def _is_unchanged(processor: Any, before: dict[Any, bytes]) -> bool:
-    """Whether all is as `before`, but for new things that do not add, such as a loaded model."""
-    return before == {
-        name: _digest(value)
-        for name, value in _attributes(processor)
-        if name in before or hasattr(value, "__add__") or isinstance(value, Collection)
-    }
-
-
-def _detached(output: Any) -> Any:
-    """A copy that later chunks cannot change, with nothing left to read from the file."""
-    if isinstance(output, ak.Array):
-        return ak.Array(ak.to_packed(ak.materialize(output)).layout, behavior=output.behavior)
-    if isinstance(output, column_accumulator):
-        return column_accumulator(_detached(output.value))
-    if type(output) in (list, tuple):
-        return type(output)(map(_detached, output))
-    if not isinstance(output, MutableMapping):
-        return copy.deepcopy(output)
-    duplicate = copy.copy(output)
-    for key, value in output.items():
-        duplicate[key] = _detached(value)
-    return duplicate
-
-
-def _histograms(output: Any) -> list[Any]:
-    if isinstance(output, Mapping):
-        return [histogram for value in output.values() for histogram in _histograms(value)]
-    return [output] if isinstance(output, bh.Histogram) else []
 
 
 def _usual_schema(source: Source) -> Any:
