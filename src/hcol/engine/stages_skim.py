@@ -35,14 +35,22 @@ def given_files(settings: Any) -> Any:
     return input_fingerprint(given) if given else None
 
 
-def skim_samples(context: StageContext, processor: Any) -> None:
-    """Skim `settings.samples` into `skim/`. A sample's `role` may be "data"."""
+def skim_samples(
+    context: StageContext,
+    processor: Any,
+    samples: Mapping[str, Any] | None = None,
+    *,
+    within: str = "",
+) -> None:
+    """Skim `samples`, by default `settings.samples`, into `skim/`. A sample's `role` may be "data".
+
+    `within` is the subfolder in which they were generated, and in which the skim goes.
+    """
     from hcol.engine.skims import open_skim, skim
 
-    samples, out = context.settings.samples, context.out
+    samples, out = samples or context.settings.samples, context.out / within
     generated = read_json(out / MANIFEST)["samples"]
-    made = {name: [out / file for file in sample["files"]] for name, sample in generated.items()}
-    fileset = _fileset(samples, made)
+    fileset = sample_fileset(samples, out)
     options = context.execution.options()
     folder = out / SKIM_FOLDER
     skim(processor, fileset, folder, client=context.client(), progress=context.progress, **options)
@@ -53,7 +61,15 @@ def skim_samples(context: StageContext, processor: Any) -> None:
         name: asdict(_normalise(name, sample, summary["datasets"][name], generated.get(name, {})))
         for name, sample in samples.items()
     }
-    write_json(context.output(_NORMALISATION), {"format_version": 1, "samples": described})
+    normalisation = context.output(str(Path(within, _NORMALISATION)))
+    write_json(normalisation, {"format_version": 1, "samples": described})
+
+
+def sample_fileset(samples: Mapping[str, Any], out: Path) -> Fileset:
+    """Each sample's files: those given, or those that were generated in `out`."""
+    generated = read_json(out / MANIFEST)["samples"]
+    made = {name: [out / file for file in sample["files"]] for name, sample in generated.items()}
+    return _fileset(samples, made)
 
 
 def skimmed_samples(out: Path) -> dict[str, SkimmedSample]:
@@ -66,7 +82,8 @@ def _fileset(samples: Mapping[str, Any], generated: Mapping[str, list[Path]]) ->
     for name, sample in samples.items():
         if listed := sample.files or generated.get(name):
             files = [file for dataset in load_fileset(listed).values() for file in dataset.files]
-            fileset[name] = Dataset(tuple(files), {"is_data": sample.role == "data"})
+            metadata = {"is_data": sample.role == "data", **sample.metadata}
+            fileset[name] = Dataset(tuple(files), metadata)
     return fileset
 
 
@@ -83,6 +100,7 @@ def _normalise(name: str, sample: Any, summary: Any, generated: Any) -> SkimmedS
         name=name,
         cross_section_pb=cross_section,
         luminosity_fb=1.0,
-        source=sample.sum_weights,
+        # Events that failed a preselection were not written, but the Runs tree counts them.
+        source="runs" if generated.get("cutflow") else sample.sum_weights,
     )
     return SkimmedSample(sample.role, cross_section, scale, summary["events_selected"])
