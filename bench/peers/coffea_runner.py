@@ -10,12 +10,14 @@ from coffea.nanoevents import NanoAODSchema
 
 # Importing hcol's reader makes uproot inflate with libdeflate, for this peer too.
 import hcol.columns.root_sources  # noqa: F401
-from bench.peers.awkward_selection import select
 
 
 class AwkwardProcessor(processor.ProcessorABC):
+    def __init__(self, select):
+        self.select = select
+
     def process(self, events):
-        columns, cutflow = select(events)
+        columns, cutflow = self.select(events)
         mass = hist.Hist.new.Reg(800, 110, 150, name="mass").Weight()
         return {"mass": mass.fill(columns["mass"], weight=columns["weight"]), "cutflow": cutflow}
 
@@ -23,7 +25,7 @@ class AwkwardProcessor(processor.ProcessorABC):
         return accumulator
 
 
-def run_coffea(path, chunk_size):
+def run_coffea(path, chunk_size, select):
     """As in a new process: the file's entries are not yet known."""
     runner = processor.Runner(
         processor.IterativeExecutor(status=False),
@@ -32,4 +34,4 @@ def run_coffea(path, chunk_size):
         metadata_cache={},
     )
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
-        return runner({"input": {"files": {str(path): "Events"}}}, AwkwardProcessor())
+        return runner({"input": {"files": {str(path): "Events"}}}, AwkwardProcessor(select))

@@ -7,7 +7,7 @@ import uproot
 
 import hcol
 from bench.event_files import EVENTS, FOLDER, event_file
-from bench.peers import rdataframe
+from bench.peers import awkward_selection, rdataframe, vector_selection
 from bench.peers.coffea_runner import run_coffea
 from bench.timing import Comparison, Figure, compare, seconds_per_call
 from hcol.columns.branches import Origin
@@ -25,7 +25,7 @@ def same_bins(summary, bins):
     np.testing.assert_allclose(summary["mass"]["nominal", :].values(), bins, atol=1e-6)
 
 
-def against_coffea(work, path, chunk_size, target, note=""):
+def against_coffea(work, path, chunk_size, target, note="", peer=awkward_selection):
     def agree(summary, theirs):
         same_bins(summary, theirs["mass"].values())
         for cut, counts in theirs["cutflow"].items():
@@ -35,7 +35,7 @@ def against_coffea(work, path, chunk_size, target, note=""):
         work,
         lambda: ours(path),
         f"coffea in chunks of {chunk_size:,}",
-        lambda: run_coffea(path, chunk_size),
+        lambda: run_coffea(path, chunk_size, peer.select),
         agree=agree,
         target=target,
         rounds=ROUNDS,
@@ -47,7 +47,10 @@ def coffea_rows(work, path, default_target, best_target):
     yield against_coffea(work, path, COFFEA_DEFAULT, default_target, "its default")
     sizes = [max(EVENTS // parts, 1) for parts in (1, 2, 4)]
     best = min(
-        sizes, key=lambda n: seconds_per_call(lambda: run_coffea(path, n), time.process_time)
+        sizes,
+        key=lambda n: seconds_per_call(
+            lambda: run_coffea(path, n, awkward_selection.select), time.process_time
+        ),
     )
     yield against_coffea(work, path, best, best_target, "its best")
 
@@ -95,6 +98,8 @@ def rows():
     yield from coffea_rows(wide, event_file(wide=True), 8, 2.5)
     narrow = f"File to histograms, ZLIB, 30 branches, {EVENTS:,} events"
     yield from coffea_rows(narrow, event_file(), 3, None)
+    usual = "its default, with the selection in awkward and vector, not hand-tuned NumPy"
+    yield against_coffea(narrow, event_file(), COFFEA_DEFAULT, 3, usual, vector_selection)
     yield against_rdataframe(narrow, event_file(), 2)
     lzma = f"File to histograms, LZMA, 30 branches, {EVENTS // 4:,} events"
     yield against_decompression(lzma, event_file(EVENTS // 4, compression="lzma"))

@@ -8,6 +8,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -223,10 +224,11 @@ def _held(cell: Any) -> Any:
         return None
 
 
-def _names_in(code: CodeType) -> set[str]:
+@lru_cache(maxsize=4096)
+def _names_in(code: CodeType) -> frozenset[str]:
     inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
     loads = (step for step in dis.get_instructions(code) if step.opname in _GLOBAL_LOADS)
-    return {step.argval for step in loads}.union(*inner)
+    return frozenset(step.argval for step in loads).union(*inner)
 
 
 def _reduced(value: Any) -> Any:
