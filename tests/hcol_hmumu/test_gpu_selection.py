@@ -27,6 +27,7 @@ def layouts():
 def cuda_backend():
     if getattr(pytest.importorskip("cupy"), "simulated", False):
         pytest.skip("awkward's CUDA back end cannot be simulated")
+    pytest.importorskip("cuda.compute", reason="awkward's CUDA kernels need cuda-cccl")
 
 
 def assert_selected(rows, events):
