@@ -1,5 +1,4 @@
 from itertools import pairwise
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ from scipy.spatial.distance import cdist
 
 from hcol.kernels.neighbours import search_row
 from hcol.learn.event_kernels import nearest, nearest_by_rows
+from tests.kernels.driverless import launch_without_driver
 
 
 def by_sorting(points, offsets, k):
@@ -54,13 +54,8 @@ def test_points_that_are_not_finite_give_valid_rows():
     assert nearest(points, torch.tensor([0, 4]), 2).tolist() == [[2, 4], [4, 4], [0, 4], [4, 4]]
 
 
-def test_the_gpu_search_compiles_to_single_precision_ptx(monkeypatch):
+def test_the_gpu_search_compiles_to_single_precision_ptx():
     pytest.importorskip("numba_cuda", reason="needs the `cuda` extra")
-    from numba import cuda
-
-    card = SimpleNamespace(compute_capability=(9, 0))
-    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: card)
     floats, rows = np.zeros((2, 2), np.float32), np.zeros((2, 2), np.int64)
-    kernel, arguments = search_row.gpu_kernel, (2, (floats, rows[0], rows[0]), (floats, rows))
-    ptx, _ = cuda.compile_ptx(kernel.py_func, tuple(map(kernel.typeof_pyval, arguments)), cc=(9, 0))
+    ptx = launch_without_driver(search_row, 2, (floats, rows[0], rows[0]), (floats, rows))
     assert "fma.rn.f32" in ptx and ".f64" not in ptx

@@ -5,19 +5,18 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numba import cuda
 
 from hcol.errors import InputError, import_extra
 from hcol.kernels.device import on_gpu
 from hcol.kernels.rows import map_leaves
-
-import_extra("numba_cuda", "cuda")
-from numba import cuda  # noqa: E402
 
 THREADS_PER_BLOCK = 128
 
 
 def row_kernel(body: Callable[[int, Any, Any], None]) -> Any:
     """A kernel in which each thread runs `body` on one row."""
+    import_extra("numba_cuda", "cuda")
 
     def kernel(rows: int, inputs: tuple, outputs: tuple) -> None:
         row: int = cuda.grid(1)  # type: ignore[call-arg]
