@@ -36,9 +36,11 @@ def test_read_only_input_needs_no_second_compilation():
 
 @pytest.mark.gpu
 def test_arrays_on_two_devices_are_refused():
-    sums = pytest.importorskip("cupy").zeros(1)
-    with pytest.raises(InputError, match="both the CPU and the GPU"):
-        scaled_sums(1, ((np.array([0, 1]), np.ones(1)), 2.0), (sums,))
+    cupy = pytest.importorskip("cupy")
+    lists = np.array([0, 1]), np.ones(1)
+    for given, sums in [(lists, cupy.zeros(1)), (map_leaves(cupy.asarray, lists), np.zeros(1))]:
+        with pytest.raises(InputError, match="both the CPU and the GPU"):
+            scaled_sums(1, (given, 2.0), (sums,))
 
 
 def test_a_second_process_compiles_nothing_until_a_formula_changes(tmp_path):

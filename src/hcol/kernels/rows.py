@@ -55,7 +55,7 @@ class RowKernel:
     def __call__(self, rows: int, inputs: tuple, outputs: tuple) -> None:
         if rows == 0:
             return
-        if any(map(on_gpu, outputs)):
+        if _any_on_gpu((outputs, inputs)):
             from hcol.kernels.cuda import launch
 
             launch(self.gpu_kernel, rows, inputs, outputs)
@@ -96,6 +96,10 @@ def map_leaves(convert: Callable[[Any], Any], tree: Any) -> Any:
     if not isinstance(tree, tuple):
         return convert(tree)
     return getattr(tree, "_make", tuple)(map_leaves(convert, item) for item in tree)
+
+
+def _any_on_gpu(tree: Any) -> bool:
+    return any(map(_any_on_gpu, tree)) if isinstance(tree, tuple) else on_gpu(tree)
 
 
 def read_only(value: Any) -> Any:
