@@ -2,13 +2,24 @@
 # with NumPy, numba, CuPy, torch and pytest, as in `make gpu-check PYTHON=python3`.
 SANITIZER ?= compute-sanitizer
 GPU_ROWS = $(basename $(notdir $(wildcard bench/rows/gpu_*.py)))
+GPU_PARTS = gpu-tests gpu-memcheck gpu-racecheck gpu-bench
 
-.PHONY: gpu-check
+.PHONY: gpu-check $(GPU_PARTS)
 
-gpu-check: export PYTHONPATH := $(CURDIR)/src:$(CURDIR)/processors$(if $(PYTHONPATH),:$(PYTHONPATH))
+gpu-check $(GPU_PARTS): export PYTHONPATH := $(CURDIR)/src:$(CURDIR)/processors$(if $(PYTHONPATH),:$(PYTHONPATH))
+
+# Time on a GPU is scarce, so a part that fails does not stop the others.
 gpu-check:
 	$(PYTHON) -m tests.require_gpu
-	$(PYTHON) -m pytest -m gpu
-	$(SANITIZER) --tool memcheck --error-exitcode 1 $(PYTHON) -m tests.kernels.distance.launch_all
-	$(SANITIZER) --tool racecheck --error-exitcode 1 $(PYTHON) -m tests.kernels.distance.launch_all
+	$(MAKE) --keep-going --jobs=1 $(GPU_PARTS)
+
+gpu-tests:
+	$(PYTHON) -m pytest -m gpu tests
+
+# CUDA's Python libraries probe the driver with calls that may fail. A real failure raises.
+gpu-memcheck gpu-racecheck: gpu-%:
+	$(SANITIZER) --tool $* --report-api-errors no --error-exitcode 1 \
+		$(PYTHON) -m tests.kernels.distance.launch_all
+
+gpu-bench:
 	$(PYTHON) -m bench $(GPU_ROWS)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import bench.rows
 from bench.timing import Comparison, Figure
+from hcol.errors import UnavailableError
 
 
 def describe(row: Comparison | Figure) -> str:
@@ -34,6 +35,8 @@ def rows_of(name: str) -> Iterator[Comparison | Figure]:
         if (error.name or "hcol").startswith(("hcol", "bench")):
             raise
         yield Figure(name, f"not run: {error.name} is not installed")
+    except UnavailableError as error:
+        yield Figure(name, f"not run: {error}")
 
 
 def main() -> None:

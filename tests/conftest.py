@@ -59,6 +59,17 @@ def pytest_make_collect_report(collector):
     return report
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """So is a `gpu` test that reaches such a library only when it runs."""
+    try:
+        return (yield)
+    except UnavailableError as error:
+        if item.get_closest_marker("gpu") and isinstance(error.__cause__, ModuleNotFoundError):
+            pytest.skip(str(error))
+        raise
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         try:

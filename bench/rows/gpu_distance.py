@@ -8,7 +8,6 @@ import hcol
 from bench.peers.dense_distance import dense_correlation
 from bench.peers.distance_work import steps_agree, training_step
 from bench.timing import Figure, compare, seconds_per_call
-from hcol.errors import UnavailableError
 from hcol.learn.devices import torch_device
 
 
@@ -24,11 +23,7 @@ def finished_step(loss, n):
 
 
 def rows():
-    try:
-        torch_device("cuda")
-    except UnavailableError as error:
-        yield Figure("Pairwise loss and gradient on a GPU", f"not run: {error}")
-        return
+    torch_device("cuda")
     card = torch.cuda.get_device_name()
 
     step = finished_step(hcol.DisCoLoss(), 10**6)

@@ -6,19 +6,14 @@ import torch
 
 from bench.peers import particle_net_work as work
 from bench.peers import weaver_net
-from bench.timing import Figure
 from hcol.errors import UnavailableError
 from hcol.learn.devices import torch_device
 
 
 def rows():
-    try:
-        torch_device("cuda")
-        if not find_spec("weaver"):
-            raise UnavailableError(weaver_net.ABSENT)
-    except UnavailableError as error:
-        yield Figure("ParticleNet scoring and training on a GPU", f"not run: {error}")
-        return
+    torch_device("cuda")
+    if not find_spec("weaver"):
+        raise UnavailableError(weaver_net.ABSENT)
     jets = work.typical_jets(20_000)
     # weaver's convolutions would otherwise round to TF32, and hcol's products do not.
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
