@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hcol.kernels.links import offsets_of
+from hcol.kernels.offsets import offsets_of
 from hcol.kernels.substructure import Constituents, JetAxes
 
 

@@ -1,14 +1,13 @@
-"""Jet substructure on a GPU beside one CPU core. Needs only NumPy, numba and CuPy."""
+"""Jet substructure on a GPU beside one CPU core."""
 
 import time
 
 import numpy as np
 
 from bench.peers.toy_jets import toy_buffers
-from bench.timing import Figure, compare
-from hcol.errors import UnavailableError
+from bench.timing import compare
 from hcol.kernels.device import require_device
-from hcol.kernels.links import offsets_of
+from hcol.kernels.offsets import offsets_of
 from hcol.kernels.rows import map_leaves
 from hcol.kernels.substructure import substructure
 
@@ -18,11 +17,7 @@ WORK = f"Substructure, {JETS * COPIES:,} jets of 25"
 
 
 def rows():
-    try:
-        require_device("cuda")
-    except UnavailableError as error:
-        yield Figure(f"{WORK} on a GPU", f"not run: {error}")
-        return
+    require_device("cuda")
     import cupy
     import cupyx
 

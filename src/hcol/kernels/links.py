@@ -6,6 +6,7 @@ import numpy as np
 
 from hcol.kernels.device import Buffer, array_module
 from hcol.kernels.kinematics import delta_r_squared
+from hcol.kernels.offsets import offsets_of
 from hcol.kernels.rows import RowKernel, span
 
 #: Stands for the position of a candidate that is not there.
@@ -22,13 +23,6 @@ class LinkTable(NamedTuple):
     offsets: Buffer
     jet: Buffer
     candidate: Buffer
-
-
-def offsets_of(counts: Buffer) -> Buffer:
-    xp = array_module(counts)
-    offsets = xp.zeros(len(counts) + 1, np.int64)
-    offsets[1:] = xp.cumsum(counts)
-    return offsets
 
 
 def follow_table(

@@ -7,6 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from hcol.errors import InputError
+from hcol.kernels.device import on_gpu
+from hcol.kernels.offsets import offsets_of
 
 #: Neighbour search takes time in the square of this.
 MAX_PARTICLES = 20_000
@@ -69,14 +71,14 @@ class Clouds:
         per_event = _matrix(event_features, "event_features", "events x features")
         if len(per_event) != len(sizes):
             raise InputError(f"event_features has {len(per_event)} rows for {len(sizes)} events")
-        return cls(flat_points, flat_features, _offsets(sizes), per_event)
+        return cls(flat_points, flat_features, offsets_of(sizes), per_event)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         return cls(
             np.concatenate([part.points for part in parts]),
             np.concatenate([part.features for part in parts]),
-            _offsets(np.concatenate([part.sizes for part in parts])),
+            offsets_of(np.concatenate([part.sizes for part in parts])),
             np.concatenate([part.event_features for part in parts]),
         )
 
@@ -97,7 +99,7 @@ class Clouds:
     def take(self, events: np.ndarray) -> Self:
         starts = self.offsets[events]
         sizes = self.offsets[events + 1] - starts
-        offsets = _offsets(sizes)
+        offsets = offsets_of(sizes)
         particles = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], sizes)
         return type(self)(
             self.points.take(particles, axis=0),
@@ -127,17 +129,13 @@ class Clouds:
 
 def runs_within(costs: np.ndarray, budget: float) -> list[slice]:
     """Cut a sequence into runs that each cost at most `budget`, or hold one item."""
-    spent = _offsets(costs)
+    spent = offsets_of(costs)
     runs, start = [], 0
     while start < len(costs):
         stop = max(start + 1, int(spent.searchsorted(spent[start] + int(budget), "right")) - 1)
         runs.append(slice(start, stop))
         start = stop
     return runs
-
-
-def _offsets(sizes: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
 
 
 def _zero_row(matrix: np.ndarray) -> np.ndarray:
@@ -159,6 +157,8 @@ def _matrix(values: Any, name: str, shape: str) -> np.ndarray:
             import awkward as ak
 
             values = ak.to_numpy(ak.to_backend(values, "cpu"))
+        elif on_gpu(values):
+            values = values.get()
         with np.errstate(over="ignore"):
             matrix = np.ma.filled(np.ma.asarray(values, dtype=np.float32), np.nan)
     except (TypeError, ValueError) as error:
