@@ -13,6 +13,7 @@ from hcol.learn import scoring
 from hcol.learn.dense import RoutedNetwork
 from hcol.learn.inputs import MAX_PARTICLES
 from hcol.learn.model_files import save_network
+from tests.kernels.simulated_gpu import DeviceArray
 
 FEATURES = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32)
 
@@ -106,8 +107,8 @@ def test_chunks_follow_the_budget(watched):
 @pytest.mark.parametrize(
     "error", [torch.OutOfMemoryError(), MemoryError(), RuntimeError("DefaultCPUAllocator: can't")]
 )
-def test_out_of_memory_halves_the_chunk(watched, monkeypatch, error):
-    scorer = Scorer(watched, outputs="logits")
+def test_out_of_memory_halves_the_chunk(watched, monkeypatch, error, device):
+    scorer = Scorer(watched, device, outputs="logits")
     expected = scorer(FEATURES)
     watched.sizes.clear()
     monkeypatch.setattr(Watched, "error", error)
@@ -117,6 +118,18 @@ def test_out_of_memory_halves_the_chunk(watched, monkeypatch, error):
     monkeypatch.setattr(Watched, "limit", 0)
     with pytest.raises(HcolError, match="one event alone"):
         scorer(FEATURES)
+
+
+def test_a_missing_library_is_not_blamed_on_the_inputs(watched, monkeypatch):
+    monkeypatch.setattr(Watched, "error", UnavailableError("numba_cuda is not installed"))
+    monkeypatch.setattr(Watched, "limit", 0)
+    with pytest.raises(UnavailableError):
+        Scorer(watched)(FEATURES)
+
+
+def test_features_may_be_an_array_on_a_gpu():
+    scorer = Scorer(linear(2)[0])
+    np.testing.assert_array_equal(scorer(DeviceArray(FEATURES)), scorer(FEATURES))
 
 
 def test_a_file_is_loaded_once_however_often_its_scorer_travels(model_file, monkeypatch):

@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
-from hcol.errors import InputError
+from hcol.errors import InputError, UnavailableError
 from hcol.learn.dense import RoutedNetwork
 from hcol.learn.devices import torch_device
 from hcol.learn.inputs import Clouds, Rows, runs_within
@@ -83,6 +84,8 @@ class TorchRunner(Runner):
         tensors = [t.to(self.dtype) if t.is_floating_point() else t for t in tensors]
         try:
             output = self.module(*tensors)
+        except UnavailableError:
+            raise
         except (RuntimeError, TypeError, IndexError) as error:
             # torch's CPU allocator raises a plain RuntimeError.
             if isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
@@ -93,9 +96,14 @@ class TorchRunner(Runner):
             raise InputError(f"the model must return one tensor, not a {type(output).__name__}")
         return output.detach().to(torch.promote_types(output.dtype, torch.float32))
 
+    @cached_property
+    def _upload_stream(self) -> torch.cuda.Stream:
+        # One for all calls: torch reuses memory only on the stream that first asked for it.
+        return torch.cuda.Stream()
+
     def _run_overlapped(self, chunks: Iterator[list[torch.Tensor]]) -> Iterator[np.ndarray]:
         """Upload each chunk on a second stream while the one before is computed."""
-        upload, compute = torch.cuda.Stream(), torch.cuda.current_stream()
+        upload, compute = self._upload_stream, torch.cuda.current_stream()
         in_flight: deque[tuple[torch.cuda.Event, torch.Tensor]] = deque()
 
         def oldest() -> np.ndarray:
