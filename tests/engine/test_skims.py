@@ -166,3 +166,11 @@ def test_normalising_follows_the_runs_trees_only_when_all_files_have_them(tmp_pa
         scale_factor(plain, **rate, source="runs")
     with pytest.raises(InputError, match="sum of weights is 0"):
         scale_factor(plain | {"sum_weights": 0.0}, **rate)
+
+
+@pytest.mark.parametrize("inside", [".", "skim"])
+def test_a_skim_inside_its_input_is_not_read_back(tmp_path, inside):
+    toy_file(tmp_path)
+    for _ in range(2):
+        assert hcol.skim(Leading(), tmp_path, tmp_path / inside).account.events_read == 200
+    assert stored_events(tmp_path / inside) == expected(0)["selected"]

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -63,7 +63,8 @@ def skim(
     job.out = folder
     summary_path = folder / SUMMARY_NAME
     with lock_folder(folder):
-        _refuse_overwriting(folder, datasets)
+        _refuse_overwriting(summary_path)
+        datasets = _without_own_parts(datasets, folder)
         total, account = execute(
             job, datasets, description, client, progress, lambda: summary_path.unlink(True)
         )
@@ -100,19 +101,29 @@ class _SkimJob(Job):
         return all(skim_parts.has_part(self.out, *entry) for entry in record["checksums"].items())
 
 
-def _refuse_overwriting(folder: Path, fileset: Fileset) -> None:
-    summary = folder / SUMMARY_NAME
+def _refuse_overwriting(summary: Path) -> None:
     if summary.exists() and not is_summary(summary):
         raise InputError(
             f"{summary} is not hcol's, and would be overwritten: choose another folder"
         )
-    paths = (Path(file.path).resolve() for dataset in fileset.values() for file in dataset.files)
-    if inside := {path for path in paths if path.is_relative_to(folder.resolve())}:
-        for part in inside.intersection(skim_parts.own_parts(folder.resolve())):
+
+
+def _without_own_parts(fileset: Fileset, folder: Path) -> Fileset:
+    """A skim inside its input's folder must not be read back. One that is the input is refused."""
+    folder = folder.resolve()
+    places = {file: Path(file.path).resolve() for own in fileset.values() for file in own.files}
+    if not any(place.is_relative_to(folder) for place in places.values()):
+        return fileset
+    parts, kept = set(skim_parts.own_parts(folder)), {}
+    for name, dataset in fileset.items():
+        files = tuple(file for file in dataset.files if places[file] not in parts)
+        if dataset.files and not files:
             raise InputError(
-                f"the input {part} is part of the skim in {folder}, which would be replaced: "
-                "choose another folder"
+                f"the input {dataset.files[0].path} is part of the skim in {folder}, which would "
+                "be replaced: choose another folder"
             )
+        kept[name] = replace(dataset, files=files)
+    return kept
 
 
 def _tidy(work: Path, chunks: set[str]) -> None:
