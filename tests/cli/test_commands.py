@@ -108,3 +108,10 @@ def test_init_prints_a_file_that_loads(tmp_path, capsysbinary):
     (tmp_path / "mine.yaml").write_bytes(capsysbinary.readouterr().out)
     assert main(["settings", str(tmp_path / "mine.yaml")]) == 0
     assert b"luminosity_fb=137" in capsysbinary.readouterr().out
+
+
+def test_each_preset_has_its_own_default_folder(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for preset in ("quick", "smoke"):
+        main(["skim", "hmumu", f"{data}/nanoaod/nano_dy.root", "--workers=0", "--preset", preset])
+    assert sorted(path.name for path in tmp_path.glob("out/*")) == ["hmumu", "hmumu-smoke"]

@@ -8,6 +8,7 @@ from hcol.engine.locks import lock_folder
 from hcol.engine.stages import Execution, run_study
 from hcol.engine.study import Stage, Study, StudySettings
 from hcol.errors import HcolError, InputError
+from hcol.settings import Location
 
 SOURCE = """
 def count(context):
@@ -16,10 +17,13 @@ def count(context):
     context.output("count.txt").write_text(str(size))
     if size == 13:
         raise KeyboardInterrupt
-    context.incomplete = size == 7
+    context.skipped += ["one"] * (size == 7)
 
 def greet(context):
     context.output("greeting.txt").write_text(context.settings.word)
+
+def draw(context):
+    context.output("greeting.txt").write_text((context.out.parent / "luck.txt").read_text())
 
 def repeat(context):
     size = int((context.out / "count.txt").read_text())
@@ -31,6 +35,7 @@ class ToySettings(StudySettings):
     study: str = "toy"
     size: int = 2
     word: str = "a"
+    files: dict[str, tuple[Location, ...]] = {}  # noqa: RUF012
 
 
 @pytest.fixture
@@ -40,14 +45,14 @@ def toy(tmp_path, monkeypatch, request):
     module = tmp_path / f"{name}.py"
     module.write_text(SOURCE)
     monkeypatch.syspath_prepend(tmp_path)
-    stages = (
-        Stage("count", f"{name}:count", ("size",)),
-        Stage("greet", f"{name}:greet", ("word",)),
-        Stage("repeat", f"{name}:repeat", after=("count", "greet")),
-        Stage("extra", f"{name}:count", ("word",), optional=True),
-    )
 
-    def run(until=None, **settings):
+    def run(until=None, greet="greet", **settings):
+        stages = (
+            Stage("count", f"{name}:count", ("size",)),
+            Stage("greet", f"{name}:{greet}", ("word",)),
+            Stage("repeat", f"{name}:repeat", after=("count", "greet")),
+            Stage("extra", f"{name}:count", ("word",), optional=True),
+        )
         started = []
         observer = SimpleNamespace(start=started.append, finish=lambda stage, reused: None)
         study = Study(ToySettings, module, stages)
@@ -123,3 +128,29 @@ def test_a_users_file_is_never_overwritten(toy):
 def test_two_runs_cannot_share_a_folder(toy):
     with lock_folder(toy.out), pytest.raises(HcolError, match="another run"):
         toy()
+
+
+def test_a_file_that_comes_out_differently_reaches_the_later_stages(toy, tmp_path):
+    (tmp_path / "luck.txt").write_text("a")
+    toy(greet="draw")
+    (tmp_path / "luck.txt").write_text("b")
+    (toy.out / "greeting.txt").unlink()
+    toy(greet="draw")
+    assert (toy.out / "result.txt").read_text() == "bb"
+
+
+def test_another_study_cannot_take_over_a_folder(toy):
+    toy()
+    with pytest.raises(InputError, match="holds the study 'toy', not 'other'"):
+        toy(study="other", size=3)
+    assert (toy.out / "count-2.txt").exists()
+
+
+@pytest.mark.parametrize("location", ["out/count-2.txt", "out/count-*", "link", "."])
+def test_an_output_that_became_an_input_is_not_removed(toy, tmp_path, location):
+    toy()
+    (tmp_path / "link").symlink_to(toy.out / "count-2.txt")
+    with pytest.raises(InputError, match=r"input .* use another --out"):
+        toy(size=3, files={"own": [str(tmp_path / location)]})
+    assert (toy.out / "count-2.txt").exists()
+    assert toy(size=3, files={"own": [str(toy.out / "mine.root")]}) == ["count", "repeat"]

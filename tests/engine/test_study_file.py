@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from hcol.engine.filesets import load_fileset
+from hcol.engine.stages_skim import given_files
 from hcol.engine.study import find_study, study_names
 from hcol.engine.study_file import load_study
 from hcol.engine.study_yaml import MAX_BYTES, parse_yaml
@@ -137,3 +139,20 @@ def test_other_faults_are_named(tmp_path):
 def test_a_document_beyond_the_limits_is_refused(text):
     with pytest.raises(InputError, match="limit"):
         parse_yaml(text, "study.yaml")
+
+
+def test_a_glob_works_from_a_folder_with_brackets_in_its_name(tmp_path):
+    folder = tmp_path / "run [2018]"
+    folder.mkdir()
+    (folder / "a.root").touch()
+    _, settings = load_study(saved(folder, OWN.replace("résumé 1", "*")))
+    (file,) = load_fileset(settings.samples["2018"].files)["input"].files
+    assert file.path == str(folder / "a.root")
+
+
+def test_only_data_may_join_the_datasets_of_a_fileset(tmp_path):
+    (tmp_path / "all.json").write_text('{"DY": ["a.root"], "tt": ["b.root"]}')
+    own = f"samples.own={{files: '{tmp_path}/all.json', role: "
+    assert given_files(load_study("hmumu", overrides=[own + "data}"])[1])
+    with pytest.raises(InputError, match=r"samples\.own\.files holds the datasets DY, tt"):
+        given_files(load_study("hmumu", overrides=[own + "signal, cross_section_pb: 1}"])[1])

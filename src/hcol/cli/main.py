@@ -90,7 +90,7 @@ def _add_setting_options(parser: argparse.ArgumentParser) -> None:
 def _add_study_options(parser: argparse.ArgumentParser) -> None:
     _add_setting_options(parser)
     parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="the output folder (default: out/STUDY)"
+        "--out", type=Path, metavar="DIR", help="default: out/STUDY, or out/STUDY-PRESET"
     )
     where = parser.add_mutually_exclusive_group()
     where.add_argument(

@@ -13,7 +13,7 @@ from hcol.engine.filesets import load_fileset
 from hcol.engine.skim_folders import open_skim
 from hcol.engine.stages import Execution, run_study
 from hcol.engine.study import Study, StudySettings, find_study
-from hcol.engine.study_file import load_study
+from hcol.engine.study_file import DEFAULT_PRESET, load_study
 from hcol.errors import InputError
 from hcol.files import read_json
 from hcol.kernels.device import require_device
@@ -22,7 +22,8 @@ from hcol.kernels.device import require_device
 def run(options: Namespace) -> None:
     study, settings, out, execution = _prepare(options)
     with stage_bars() as bars:
-        run_study(study, settings, out, execution, bars, options.until)
+        skipped = run_study(study, settings, out, execution, bars, options.until)
+    _print_skipped(skipped)
     if options.until not in (None, study.stages[-1].name):
         print(f"Output: {out}")
         return
@@ -46,12 +47,12 @@ def skim(options: Namespace) -> None:
         progress = bars.start("skim")
         hcol.skim(processor, fileset, out, client=client, progress=progress, **execution.options())
         bars.finish("skim", reused=False)
-    summary = open_skim(out).summary
+    skimmed = open_skim(out)
+    summary = skimmed.summary
     cuts = summary["cutflow"].items()
     rows = [[cut, f"{left['events']:,}", f"{left['weight']:.6g}"] for cut, left in cuts]
     print_table([["Cut", "Events", "Sum of weights"], *rows])
-    for lost in summary["failed_files"]:
-        print(f"hcol: skipped {lost['path']}: {lost['reason']}", file=sys.stderr)
+    _print_skipped(skimmed.losses())
     print(
         f"Selected {summary['events_selected']:,} of {summary['events_read']:,} events into {out}"
     )
@@ -73,5 +74,12 @@ def _prepare(options: Namespace) -> tuple[Study, StudySettings, Path, Execution]
         options.chunk_size,
         options.skip_bad_files,
     )
-    out = options.out or Path("out") / Path(options.study).stem
+    # A folder keeps one set of samples, so a smoke test must not land on those of a long run.
+    ending = "" if options.preset == DEFAULT_PRESET else f"-{options.preset}"
+    out = options.out or Path("out", Path(options.study).stem + ending)
     return study, settings, out.absolute(), execution
+
+
+def _print_skipped(lines: list[str]) -> None:
+    for line in lines:
+        print(f"hcol: skipped {line}", file=sys.stderr)

@@ -1,5 +1,6 @@
 """Reading a finished skim."""
 
+import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,14 @@ class Skim:
     @property
     def tables(self) -> list[str]:
         return list(self.summary["tables"])
+
+    def losses(self) -> list[str]:
+        """A line for each file that was skipped, with the events and luminosity that it held."""
+        return [
+            f"{lost['path']}: {lost['reason']}; {extent_of_loss(lost, account)}"
+            for account in self.summary["account"]["datasets"].values()
+            for lost in account["failed_files"]
+        ]
 
     def fileset(self, table: str = "events") -> dict[str, list[str]]:
         """The parts of a table, in the order of the input, for each dataset that has it."""
@@ -51,6 +60,16 @@ def open_skim(out: str | os.PathLike[str]) -> Skim:
             "which this hcol cannot read: run the skim again"
         )
     return Skim(folder, summary)
+
+
+def extent_of_loss(lost: dict[str, Any], dataset_account: dict[str, Any]) -> str:
+    """In words, what one of a dataset's `failed_files` held."""
+    count = "an unknown number of" if lost["events_lost"] is None else f"{lost['events_lost']:,}"
+    if sections := lost["luminosity_sections_lost"]:
+        return f"{count} events are lost, in the luminosity sections {json.dumps(sections)}"
+    if dataset_account["luminosity_sections_read"]:
+        return f"{count} events are lost; {SUMMARY_NAME} lists the luminosity sections that remain"
+    return f"{count} events are lost"
 
 
 def is_summary(path: Path) -> bool:

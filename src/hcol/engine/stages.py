@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from hcol.engine.cluster import connect
 from hcol.engine.fingerprints import code_fingerprint, fingerprint
 from hcol.engine.locks import lock_folder
+from hcol.engine.stages_folder import claim_folder, refuse_own_output
 from hcol.engine.stages_store import StageRecord
 from hcol.engine.study import Stage, Study, StudySettings
 from hcol.engine.tasks import Progress
@@ -20,7 +21,7 @@ from hcol.errors import InputError
 
 @dataclass(frozen=True)
 class Execution:
-    """How to run, as opposed to what: nothing here changes a result beyond rounding."""
+    """How to run, as opposed to what: no stage is repeated because one of these changed."""
 
     workers: int = 0
     scheduler: str | None = None
@@ -59,8 +60,8 @@ class StageContext:
     #: A fingerprint of the earlier stages' files that it reads.
     upstream: str
     _record: StageRecord
-    #: Set it to have the stage tried again by the next run, as after skipping a file.
-    incomplete: bool = False
+    #: A line for each thing left out, such as a skipped file. The next run then tries again.
+    skipped: list[str] = field(default_factory=list)
 
     def outputs(self, names: Iterable[str]) -> list[Path]:
         """Claim the files, relative to `out`, that this stage is about to write.
@@ -85,13 +86,16 @@ def run_study(
     execution: Execution,
     observer: Observer,
     until: str | None = None,
-) -> None:
-    """Bring `out` up to date, as far as the stage `until` and no further than it needs."""
+) -> list[str]:
+    """Bring `out` up to date, as far as the stage `until` needs, and give what was skipped."""
     out = out.absolute()
     stages = _needed(study, until)
+    refuse_own_output(settings, out)
+    skipped: list[str] = []
     inputs = {stage.name: _outside_inputs(stage, settings) for stage in stages}
     with ExitStack() as stack:
         stack.enter_context(lock_folder(out))
+        claim_folder(out, settings.study)
         client = cache(lambda: stack.enter_context(execution.connect()))
         results: dict[str, Any] = {}
         for stage in stages:
@@ -108,9 +112,11 @@ def run_study(
                 )
                 record.begin()
                 resolve_name(stage.function)(context)
-                record.finish(None if context.incomplete else key)
+                record.finish(None if context.skipped else key)
+                skipped += context.skipped
             observer.finish(stage.name, reused=reused)
-            results[stage.name] = [key, record.sizes]
+            results[stage.name] = [key, record.digest]
+    return skipped
 
 
 def _needed(study: Study, until: str | None) -> list[Stage]:

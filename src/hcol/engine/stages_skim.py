@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from hcol.engine.filesets import Dataset, Fileset, load_fileset
+from hcol.engine.filesets import DEFAULT_DATASET, Dataset, Fileset, load_fileset
 from hcol.engine.fingerprints import input_fingerprint
 from hcol.engine.stages import StageContext
 from hcol.engine.study_samples import MANIFEST
@@ -54,9 +54,10 @@ def skim_samples(
     options = context.execution.options()
     folder = out / SKIM_FOLDER
     skim(processor, fileset, folder, client=context.client(), progress=context.progress, **options)
-    summary = open_skim(folder).summary
+    skimmed = open_skim(folder)
+    summary = skimmed.summary
     context.watch([folder / "summary.json", *folder.glob("**/*.parquet")])
-    context.incomplete = bool(summary["failed_files"])
+    context.skipped += skimmed.losses()
     described = {
         name: asdict(_normalise(name, sample, summary["datasets"][name], generated.get(name, {})))
         for name, sample in samples.items()
@@ -81,7 +82,13 @@ def _fileset(samples: Mapping[str, Any], generated: Mapping[str, list[Path]]) ->
     fileset = {}
     for name, sample in samples.items():
         if listed := sample.files or generated.get(name):
-            files = [file for dataset in load_fileset(listed).values() for file in dataset.files]
+            datasets = load_fileset(listed)
+            if sample.role != "data" and len(datasets.keys() - {DEFAULT_DATASET}) > 1:
+                raise InputError(
+                    f"samples.{name}.files holds the datasets {', '.join(datasets)}, which would "
+                    "share one cross section: make each a sample, or list them as one dataset"
+                )
+            files = [file for dataset in datasets.values() for file in dataset.files]
             metadata = {"is_data": sample.role == "data", **sample.metadata}
             fileset[name] = Dataset(tuple(files), metadata)
     return fileset
@@ -90,6 +97,11 @@ def _fileset(samples: Mapping[str, Any], generated: Mapping[str, list[Path]]) ->
 def _normalise(name: str, sample: Any, summary: Any, generated: Any) -> SkimmedSample:
     from hcol.engine.normalisation import scale_factor
 
+    if (lost := summary["failed_files"]) and not summary["events_read"]:
+        raise InputError(
+            f"nothing is left of the sample {name!r} ({lost[0]['path']}: {lost[0]['reason']}): "
+            "restore its files, or remove the sample"
+        )
     if sample.role == "data":
         return SkimmedSample(sample.role, None, None, summary["events_selected"])
     cross_section = sample.cross_section_pb or generated.get("cross_section_pb")

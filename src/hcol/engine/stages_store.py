@@ -1,12 +1,17 @@
 """The record, in an output folder, of which stages are complete and which files are hcol's."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from hcol.engine.fingerprints import fingerprint
 from hcol.errors import InputError
 from hcol.files import read_json, write_json
 
 FORMAT_VERSION = 1
+RECORDS = Path(".hcol", "stages")
+#: Larger files count by their size. Manifests are smaller, and name or hash the rest.
+_HASHED_BYTES = 1 << 20
 
 
 class StageRecord:
@@ -14,7 +19,7 @@ class StageRecord:
 
     def __init__(self, out: Path, stage: str) -> None:
         self._out = out
-        self._path = out / ".hcol" / "stages" / f"{stage}.json"
+        self._path = out / RECORDS / f"{stage}.json"
         stored = read_json(self._path) if self._path.exists() else {}
         if stored.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
             raise InputError(f"{out} was written by a later hcol: upgrade, or use another folder")
@@ -23,14 +28,20 @@ class StageRecord:
         self._claimed: set[str] = set()
         #: Of every file that the completed stage consists of.
         self.sizes: dict[str, int] = stored.get("sizes", {})
+        #: Of what it wrote, which the same settings need not give again, as on another device.
+        self.digest: str | None = stored.get("digest")
 
-    def is_current(self, fingerprint: str) -> bool:
-        return self._fingerprint == fingerprint and not self._damaged()
+    @property
+    def files(self) -> set[str]:
+        return self._owned.union(self.sizes)
+
+    def is_current(self, key: str) -> bool:
+        return self._fingerprint == key and not self._damaged()
 
     def begin(self) -> None:
         for name in self._owned.intersection(self._damaged()):
             (self._out / name).unlink(missing_ok=True)
-        self._fingerprint, self.sizes = None, {}
+        self._fingerprint, self.digest, self.sizes = None, None, {}
         self._save()
 
     def claim(self, names: list[str]) -> list[Path]:
@@ -46,13 +57,15 @@ class StageRecord:
     def watch(self, paths: list[Path]) -> None:
         self.sizes |= {str(path.relative_to(self._out)): path.stat().st_size for path in paths}
 
-    def finish(self, fingerprint: str | None) -> None:
+    def finish(self, key: str | None) -> None:
         """Drop the files of earlier settings, and mark the stage complete."""
         for name in self._owned - self._claimed:
             (self._out / name).unlink(missing_ok=True)
         self._owned = self._claimed
         self.watch([self._out / name for name in sorted(self._claimed)])
-        self._fingerprint = fingerprint
+        small = [name for name in sorted(self._claimed) if self.sizes[name] <= _HASHED_BYTES]
+        self.digest = fingerprint(sorted(self.sizes.items()), [self._out / name for name in small])
+        self._fingerprint = key
         self._save()
 
     def _damaged(self) -> list[str]:
@@ -68,5 +81,12 @@ class StageRecord:
             "fingerprint": self._fingerprint,
             "owned": sorted(self._owned),
             "sizes": self.sizes,
+            "digest": self.digest,
         }
         write_json(self._path, content)
+
+
+def recorded_files(out: Path) -> Iterator[Path]:
+    """Every file that a stage wrote to `out`."""
+    for path in (out / RECORDS).glob("*.json"):
+        yield from (out / name for name in StageRecord(out, path.stem).files)

@@ -1,11 +1,13 @@
 """From a study's name or file, a preset and `--set`, to checked settings."""
 
+import glob
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
+from hcol.columns.locations import is_url
 from hcol.engine.study import Study, StudySettings, find_study
 from hcol.engine.study_yaml import MAX_BYTES, parse_yaml
 from hcol.errors import InputError
@@ -88,6 +90,10 @@ def _anchor(value: Any, keys: tuple[str, ...], folder: Path, typed: list[tuple[s
         return type(value)(_anchor(item, keys, folder, typed) for item in value)
     if isinstance(value, Path):
         return (folder / value.expanduser()).absolute()
-    if isinstance(value, RelativeLocation) and "://" not in value:
-        return str(_anchor(Path(value), keys, folder, typed))
+    if isinstance(value, RelativeLocation) and not is_url(value):
+        path = _anchor(Path(value), keys, folder, typed)
+        if glob.has_magic(value) and not path.exists():
+            # The folder's name is no part of the pattern, even if it has brackets.
+            path = Path(glob.escape(str(folder.absolute()))) / Path(value).expanduser()
+        return RelativeLocation(path)
     return value
