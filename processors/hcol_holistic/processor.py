@@ -1,0 +1,104 @@
+"""The holistic study's selection as a coffea processor."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, get_args
+
+import hist
+import numpy as np
+
+from hcol.columns.branches import Branches, Origin
+from hcol.columns.particle_model import FIELDS, Particles
+from hcol.columns.particles import identity_of, particle_columns, particles_of, weights_of
+from hcol.columns.records import Records, row_of_each
+from hcol.engine.processor import ColumnProcessor, Processed
+from hcol.errors import InputError
+from hcol.kernels.cutflow import cutflow
+from hcol_holistic import vectors
+from hcol_holistic.event_features import event_features
+from hcol_holistic.events import Events
+from hcol_holistic.selection import NeutrinoCuts, z_muons
+from hcol_holistic.selection_settings import Channel, SelectionSettings
+
+_MASS_BINS = 480
+
+
+class HolisticProcessor(ColumnProcessor):
+    """Selects ZH candidates from Delphes, EDM4hep or `hcol simulate` events, and keeps them whole.
+
+    The μμ channel asks for two muons of opposite charge, and the νν channel for its preselection.
+    A dataset's `channel` metadata takes the place of `selection.channel`. The output for each
+    dataset holds `sum_weights` before cuts, the `cutflow`, and the histogram of `mass`: that of
+    all particles but the Z's muons, in GeV. docs/holistic.md lists a skim's columns.
+
+    >>> HolisticProcessor(selection={"channel": "nunu"}).selection.preselection.min_pt
+    10.0
+    """
+
+    def __init__(self, selection: SelectionSettings | Mapping[str, Any] | None = None) -> None:
+        self.selection = SelectionSettings.checked(selection or {}, "selection")
+
+    def fingerprint(self) -> dict[str, Any]:
+        """All that decides the result, apart from the code."""
+        return {"selection": self.selection.model_dump(mode="json")}
+
+    def columns(self, available: Collection[str], origin: Origin) -> list[str]:
+        self._channel(origin)
+        return particle_columns(available, self.selection.reading, origin.path)
+
+    def process_branches(self, branches: Branches, *, keep_rows: bool = False) -> Processed:
+        particles, weights = particles_of(branches, self.selection.reading), weights_of(branches)
+        is_z_muon, cuts = self._cuts(particles, self._channel(branches.origin))
+        passed = np.logical_and.accumulate(list(cuts.values()))
+        counted = cutflow(list(cuts), passed.sum(axis=0), weights)
+        rows = np.flatnonzero(passed[-1])
+        events = self._events(particles, is_z_muon, rows)
+
+        axis = hist.axis.Regular(
+            _MASS_BINS, 0, self.selection.energy, name="mass", label="Mass [GeV]"
+        )
+        mass = hist.Hist(axis, storage=hist.storage.Weight())
+        mass.fill(vectors.mass(events.candidates.total), weight=weights[rows])
+        summary = {"sum_weights": counted["all"]["weight"], "cutflow": counted, "mass": mass}
+        if not keep_rows:
+            return Processed(summary)
+        flat = identity_of(branches) | {"event_hash": particles.event_hash, "weight": weights}
+        table = {
+            **{name: column[rows] for name, column in flat.items()},
+            **event_features(events, self.selection.energy),
+            **events.skim_columns(),
+        }
+        return Processed(summary, {"events": table})
+
+    def _channel(self, origin: Origin) -> str:
+        channel = origin.metadata.get("channel", self.selection.channel)
+        if channel not in get_args(Channel):
+            raise InputError(
+                f"dataset {origin.dataset!r} has the channel {channel!r}: use mumu or nunu"
+            )
+        return channel
+
+    def _cuts(self, particles: Particles, channel: str) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """Which particles are the Z's muons, and which events pass each cut."""
+        event, size = row_of_each(particles.offsets), len(particles.event_hash)
+        finite = np.all([np.isfinite(getattr(particles, name)) for name in FIELDS], axis=0)
+        cuts = {
+            "has_particles": np.diff(particles.offsets) > 0,
+            "finite": vectors.sum_by(event, size, ~(finite & (particles.energy >= 0))) == 0,
+        }
+        is_z_muon = np.zeros(len(event), bool)
+        if channel == "mumu":
+            is_z_muon = z_muons(particles)
+            cuts["muon_pair"] = vectors.sum_by(event, size, is_z_muon) > 0
+        elif self.selection.preselection:
+            with np.errstate(invalid="ignore"):
+                cuts |= NeutrinoCuts(self.selection.preselection, self.selection.energy)(particles)
+        return is_z_muon, cuts
+
+    def _events(self, particles: Particles, is_z_muon: np.ndarray, rows: np.ndarray) -> Events:
+        everything = particles.records().columns | {"is_z_muon": is_z_muon}
+        offsets, columns = Records(particles.offsets, everything).rows(rows)
+        pt = np.maximum(np.hypot(columns["px"], columns["py"]), np.float32(1e-3))
+        p, impact = np.hypot(pt, columns["pz"]), self.selection.impact
+        scattering = impact.scattering / (p * (pt / p) ** 1.5)
+        columns["impact_error"] = np.hypot(impact.constant, scattering)
+        return Events(offsets, columns)

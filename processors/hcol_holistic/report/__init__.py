@@ -1,0 +1,1 @@
+"""The holistic study's results.json and report."""

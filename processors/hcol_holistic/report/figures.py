@@ -1,0 +1,147 @@
+"""The report's figures."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy.special import logit
+
+from hcol.report.page import Figure
+from hcol.report.performance_plots import draw_matrix, draw_precision
+from hcol.report.plots import draw_shapes, draw_stack, figure
+from hcol.stats.precision_cuts import THRESHOLDS, precision_curve
+from hcol_holistic.report import paper
+from hcol_holistic.report.wording import CHANNELS, process_label
+from hcol_holistic.stages.scored import Scored
+
+#: Scores are drawn as ln(s / (1 - s)), which spreads out those near 0 and 1.
+_EDGES = np.linspace(-10, 10, 41)
+_PEAK_BINS = 120
+
+
+def migration(name: str, channel: Any) -> Figure:
+    matrix, names = channel["migration"]["matrix"], channel["migration"]["classes"]
+    return figure(
+        f"{CHANNELS[name]}: the class of the highest score. Each row sums to 100%.",
+        lambda axes: draw_matrix(axes, matrix, [process_label(own) for own in names]),
+        xlabel="Taken for",
+        ylabel="True",
+    )
+
+
+def correlation(caption: str, measured: Any) -> Iterator[Figure]:
+    if own := measured["correlation"]:
+        names = [process_label(mode) for mode in own["modes"]]
+        yield figure(caption, lambda axes: draw_matrix(axes, own["matrix"], names, "{:.2f}", True))
+
+
+def scores(name: str, scored: Scored, mode: str, channel: Any, min_effective: float) -> Figure:
+    events, signal = scored.events, scored.signals[mode]
+    own, true_class = _logit(events.scores[:, signal]), events.true_class
+    histograms = {
+        process_label(process): np.histogram(
+            own, _EDGES, weights=events.weights * (true_class == i)
+        )[0]
+        for i, process in enumerate(scored.processes)
+    }
+    chosen = [half["cuts"][0] for half in channel["cuts"][mode]["cut"]["halves"]]
+    top = max(sum(histograms.values(), np.zeros(1)).max(), 1)
+
+    def draw(axes: Any) -> None:
+        axes.stairs(
+            histograms.pop(process_label(mode)),
+            _EDGES,
+            color="black",
+            lw=2,
+            zorder=3,
+            label=process_label(mode),
+        )
+        draw_stack(axes, _EDGES, histograms, histtype="fill")
+        curve = precision_curve(events, signal, min_effective)
+        draw_precision(
+            axes, _logit(THRESHOLDS), curve, [*_logit([c for c in chosen if c is not None])]
+        )
+
+    return figure(
+        f"{CHANNELS[name]}: the {process_label(mode)} score of the signal (line) and the stacked "
+        "backgrounds, with the precision (red) and each half's optimal cut (dashed).",
+        draw,
+        {"ncols": 4, "loc": "lower center", "bbox_to_anchor": (0.5, 1), "columnspacing": 1},
+        xlabel="ln(score / (1 − score))",
+        ylabel="Events",
+        yscale="log",
+        xlim=_EDGES[[0, -1]],
+        ylim=(1, 3 * top),
+    )
+
+
+def rivals(name: str, scored: Scored, mode: str, channel: Any) -> Iterator[Figure]:
+    """Where the four regions divide the signal."""
+    chosen = channel["cuts"][mode]["binned"]["halves"][0]
+    if not chosen["rivals"]:
+        return
+    own = scored.events.take(np.flatnonzero(scored.events.true_class == scored.signals[mode]))
+    x, y = (_logit(own.scores[:, scored.processes.index(rival)]) for rival in chosen["rivals"])
+
+    def draw(axes: Any) -> None:
+        *_, image = axes.hist2d(x, y, _EDGES, weights=own.weights, cmap="Blues")
+        axes.figure.colorbar(image, label="Events")
+        for line, edge in zip(
+            (axes.axvline, axes.axhline), _logit(chosen["boundaries"]), strict=True
+        ):
+            line(edge, color="crimson", ls="--")
+
+    xlabel, ylabel = (f"Logit of the {process_label(rival)} score" for rival in chosen["rivals"])
+    yield figure(
+        f"{CHANNELS[name]}: {process_label(mode)} events by the scores of their two largest "
+        "backgrounds, with the first half's four regions.",
+        draw,
+        xlabel=xlabel,
+        ylabel=ylabel,
+    )
+
+
+def combined(measured: Any, papers: str) -> Figure:
+    modes = list(measured["precision"])
+    methods = {"binned": "Four regions", "fit": "Fit, all modes free", "limit": "Statistical limit"}
+    series = {
+        label: [
+            [measured[key][mode][method] for mode in modes]
+            for key in ("precision", "simulation_error")
+        ]
+        for method, label in methods.items()
+    }
+    if theirs := paper.precision(papers, "binned"):
+        series["The paper, four regions"] = [[theirs[m] / 100 for m in modes], [0] * len(modes)]
+
+    def draw(axes: Any) -> None:
+        for index, (label, own) in enumerate(series.items()):
+            values, errors = 100 * np.array(own, float)
+            axes.bar(
+                np.arange(len(modes)) + 0.2 * index - 0.3, values, 0.2, yerr=errors, label=label
+            )
+        axes.set_xticks(range(len(modes)), map(process_label, modes))
+        axes.tick_params(axis="x", which="both", length=0)
+
+    return figure(
+        "The channels together.", draw, {"loc": "upper left"}, ylabel="Precision [%]", yscale="log"
+    )
+
+
+def peaks(stored: Any) -> Figure:
+    edges, histograms = np.linspace(*stored["range"], _PEAK_BINS + 1), {}
+    for boson, peak in stored["peaks"].items():
+        values = np.reshape(peak["histogram"], (_PEAK_BINS, -1)).sum(axis=1)
+        histograms[f"{boson} ({peak['sample']})"] = values, np.zeros(_PEAK_BINS)
+    return figure(
+        "The mass of the hadronic system, before any preselection.",
+        lambda axes: draw_shapes(axes, edges, histograms),
+        {"loc": "upper left"},
+        xlabel="Mass [GeV]",
+        ylabel="Share per GeV",
+        xlim=stored["range"],
+    )
+
+
+def _logit(scores: Any) -> np.ndarray:
+    return logit(np.asarray(scores, float)).clip(_EDGES[0], _EDGES[-1])

@@ -1,0 +1,96 @@
+"""A network's scores, weighted to the luminosity."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from hcol.engine.skim_folders import open_skim
+from hcol.engine.stages_skim import SKIM_FOLDER, skimmed_samples
+from hcol.engine.stored_outputs import load_output
+from hcol.stats.precision import ScoredEvents
+from hcol_holistic.stages.skimmed import Skimmed
+from hcol_holistic.training_settings import MODES
+
+_FB_PER_PB = 1e3
+
+
+@dataclass(frozen=True)
+class Scored:
+    events: ScoredEvents
+    #: What the network's file says of its training.
+    notes: dict[str, Any]
+    #: By class: the network's outputs, then any process that had too few events to train on.
+    processes: list[str]
+    #: σ L of each process, before any cut.
+    produced: dict[str, float]
+    test_events: dict[str, int]
+
+    @property
+    def signals(self) -> dict[str, int]:
+        """The class of each Higgs decay that has a score."""
+        return {name: index for index, name in enumerate(self.notes["classes"]) if name in MODES}
+
+    @classmethod
+    def load(
+        cls,
+        path: Path,
+        skimmed: Skimmed,
+        settings: Any,
+        *,
+        fusion: bool = True,
+        at_most: Mapping[str, int] | None = None,
+    ) -> Self:
+        """With `fusion`, νν signals have their fusion samples or else the assumed gain.
+
+        `at_most` caps the test events of each sample.
+        """
+        stored, normalised = load_output(path), skimmed_samples(skimmed.folder)
+        summaries = open_skim(skimmed.folder / SKIM_FOLDER).summary["datasets"]
+        samples = {name: own for name, own in skimmed.samples.items() if fusion or not own.fusion}
+        processes = list(dict.fromkeys([*stored["notes"]["classes"], *skimmed.processes]))
+        simulated = {own.process for own in samples.values() if own.fusion}
+        produced, parts, units = dict.fromkeys(processes, 0.0), [], []
+        for name, sample in samples.items():
+            luminosity, norm = settings.luminosity_fb, normalised[name]
+            if fusion and skimmed.channel == "nunu" and sample.process in set(MODES) - simulated:
+                luminosity *= 1 + settings.assumptions.fusion_gain
+            expected = (norm.cross_section_pb or 0) * _FB_PER_PB * luminosity
+            produced[sample.process] += expected
+            own = _joined(stored, name, at_most[name] if at_most else None)
+            if count := len(own["weight"]):
+                own["weight"] = own["weight"] * (
+                    norm.scale(luminosity) * norm.events_selected / count
+                )
+                units.append(abs(own["weight"]).mean())
+            else:
+                tried = max(
+                    summaries[name]["events_read"], summaries[name]["runs_event_count"] or 0
+                )
+                units.append(expected / max(tried * stored["fraction"], 1))
+            parts.append(own)
+        counts = [len(own["weight"]) for own in parts]
+        events = ScoredEvents(
+            np.concatenate([own["scores"] for own in parts]),
+            np.concatenate([own["weight"] for own in parts]),
+            np.repeat(np.arange(len(parts)), counts),
+            np.concatenate([own["half"] for own in parts]),
+            np.array([processes.index(sample.process) for sample in samples.values()]),
+            np.array(units),
+        )
+        return cls(
+            events, stored["notes"], processes, produced, dict(zip(samples, counts, strict=True))
+        )
+
+
+def _joined(stored: Any, sample: str, at_most: int | None) -> dict[str, np.ndarray]:
+    # An empty start sets the types, and stands for a sample that has no part.
+    start = {
+        "scores": np.empty((0, len(stored["notes"]["classes"])), np.float32),
+        "weight": np.empty(0),
+        "half": np.empty(0, np.int8),
+    }
+    parts = [start, *stored["samples"][sample]]
+    return {name: np.concatenate([part[name] for part in parts])[:at_most] for name in start}

@@ -1,0 +1,16 @@
+"""Select events from every sample."""
+
+from typing import Any
+
+from hcol.engine.stages import StageContext
+from hcol.engine.stages_skim import skim_samples
+from hcol_holistic.processor import HolisticProcessor
+
+
+def make_processor(settings: Any, device: str) -> HolisticProcessor:
+    """The same for every device: only the networks run on a GPU."""
+    return HolisticProcessor(settings.selection)
+
+
+def skim(context: StageContext) -> None:
+    skim_samples(context, HolisticProcessor(context.settings.selection))

@@ -1,0 +1,89 @@
+"""The holistic study's stages. Light to import: each stage's module loads only if it has to run."""
+
+from pathlib import Path
+from typing import Any
+
+from hcol.engine.study import Stage, Study
+from hcol_holistic.settings import HolisticSettings
+
+_STAGES = "hcol_holistic.stages"
+_GENERATING = ("samples", "simulation", "detector", "selection")
+_TRAINING = ("samples", "channels", "training")
+_MEASURING = (*_TRAINING, "luminosity_fb", "measurement", "assumptions")
+
+
+def headline(results: dict[str, Any]) -> list[list[str]]:
+    """The table that ends a run."""
+    methods = ("cut", "binned", "fit", "limit")
+    rows = [["Channel", "Accuracy", "Decay", "Cut", "Four regions", "Fit", "Limit"]]
+    for name, channel in results["channels"].items():
+        lead = [name, "too few" if channel["accuracy"] is None else f"{channel['accuracy']:.1%}"]
+        for mode, precision in channel["precision"].items():
+            values = (precision[method] for method in methods)
+            rows.append([*lead, mode, *("too few" if v is None else f"{v:.2%}" for v in values)])
+            lead = ["", ""]
+    return rows
+
+
+STUDY = Study(
+    settings=HolisticSettings,
+    defaults=Path(__file__).with_name("study.yaml"),
+    processor=f"{_STAGES}.skim:make_processor",
+    headline=headline,
+    stages=(
+        Stage("simulate", f"{_STAGES}.simulate:simulate", settings=_GENERATING),
+        Stage(
+            "skim",
+            f"{_STAGES}.skim:skim",
+            settings=("samples", "selection"),
+            after=("simulate",),
+            inputs="hcol.engine.stages_skim:given_files",
+        ),
+        Stage("train", f"{_STAGES}.train:train", settings=_TRAINING, after=("skim",)),
+        Stage("score", f"{_STAGES}.score:score", settings=_TRAINING, after=("skim", "train")),
+        Stage(
+            "measure", f"{_STAGES}.measure:measure", settings=_MEASURING, after=("skim", "score")
+        ),
+        Stage(
+            "peaks",
+            f"{_STAGES}.peaks:peaks",
+            settings=(*_GENERATING, "peaks"),
+            inputs="hcol.engine.stages_skim:given_files",
+        ),
+        Stage(
+            "scaling",
+            f"{_STAGES}.scaling:scaling",
+            settings=(*_MEASURING, "scaling"),
+            after=("skim", "train", "score"),
+            optional=True,
+        ),
+        Stage(
+            "herwig",
+            f"{_STAGES}.herwig:herwig",
+            settings=(*_GENERATING, *_MEASURING, "scaling", "herwig"),
+            after=("skim", "scaling"),
+            inputs=f"{_STAGES}.herwig_files:given_files",
+            optional=True,
+        ),
+        Stage(
+            "inputs",
+            f"{_STAGES}.inputs_comparison:compare",
+            settings=(*_MEASURING, "scaling", "inputs_comparison"),
+            after=("skim", "scaling"),
+            optional=True,
+        ),
+        Stage(
+            "preselection",
+            f"{_STAGES}.preselection_comparison:compare",
+            settings=(*_GENERATING, *_MEASURING, "preselection_comparison"),
+            after=("skim",),
+            optional=True,
+        ),
+        Stage(
+            "report",
+            "hcol_holistic.report.page:report",
+            settings=tuple(HolisticSettings.model_fields),
+            after=("simulate", "skim", "train", "score", "measure", "peaks"),
+        ),
+    ),
+)

@@ -1,0 +1,67 @@
+"""Training one network. A model's name depends on this code and on no other of the study's."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+
+from hcol.learn.cloud_settings import CloudTraining
+from hcol.learn.cloud_training import train_particle_net
+from hcol.learn.model_files import save_network
+from hcol.learn.particle_net import ParticleNet
+from hcol_holistic.inputs import INPUTS
+from hcol_holistic.training_settings import Training
+
+#: Event features reach only the head, which needs the depth to combine them.
+_EXTENDED_HEAD = (256, 128)
+
+
+@dataclass(frozen=True)
+class TrainingTask:
+    #: Each class's parts of a skim, in the order of the network's outputs.
+    classes: dict[str, list[str]]
+    settings: Training
+    path: Path
+    checkpoint: Path
+    device: str
+
+
+def train_network(task: TrainingTask) -> None:
+    """Write the best epoch's network, with its classes and its history among the notes."""
+    settings = task.settings
+    labels = {Path(part): i for i, parts in enumerate(task.classes.values()) for part in parts}
+    trained = train_particle_net(
+        labels,
+        INPUTS[settings.inputs],
+        CloudTraining(**settings.model_dump(exclude={"inputs"})),
+        network=_new_network(settings, next(iter(labels)), len(task.classes)),
+        checkpoint=task.checkpoint,
+        device=task.device,
+    )
+    notes = {
+        "inputs": settings.inputs,
+        "classes": list(task.classes),
+        "training_events": trained.training_events,
+        "best_epoch": trained.best_epoch + 1,
+        "history": [asdict(epoch) for epoch in trained.history],
+    }
+    save_network(trained.network, task.path, notes)
+    task.checkpoint.unlink()
+
+
+def _new_network(settings: Training, part: Path, classes: int) -> ParticleNet:
+    no_rows = pa.RecordBatch.from_pylist([], schema=pq.read_schema(part))
+    shapes = INPUTS[settings.inputs](no_rows)
+    head: dict[str, Any] = {"head": _EXTENDED_HEAD} if settings.inputs == "extended" else {}
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(settings.seed)
+        return (ParticleNet.lite if settings.network == "lite" else ParticleNet)(
+            shapes.features.shape[1],
+            classes,
+            dropout=settings.dropout,
+            n_event_features=shapes.event_features.shape[1],
+            **head,
+        )
