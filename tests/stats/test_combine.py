@@ -7,6 +7,7 @@ from hcol.stats.combine import write_datacard
 from tests.stats.random_workspaces import counting
 
 CARD = """\
+# Written by hcol, as are its shapes.
 imax 1
 jmax *
 kmax *
@@ -72,3 +73,13 @@ def test_refuses_what_combine_would_get_wrong(tmp_path, modifiers, message):
     with pytest.raises(InputError, match=message):
         write_datacard(counting([5], [50], None, *modifiers), tmp_path / "card.txt")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["DY.txt", "DY.root"])
+def test_only_an_earlier_export_is_overwritten(tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match=f"{name} would be overwritten"):
+        write_datacard(counting([5], [50]), tmp_path / "DY.txt")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+    for _ in range(2):
+        write_datacard(counting([5], [50]), tmp_path / "card.txt")

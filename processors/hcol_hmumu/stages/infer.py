@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hcol.engine.stages import StageContext
 from hcol.engine.tasks import map_tasks
 from hcol.files import read_json, write_json
@@ -28,17 +30,20 @@ def infer(context: StageContext) -> None:
     label = Models.load(out).featured.label
     data = "observed" if read_json(out / FITS)["models"][label]["observed"] else "expected"
     workspace = read_json(out / workspace_name(label, f"{data}_floating"))
-    datacard, _ = context.outputs(f"combine/{label}_{data}{end}" for end in (".txt", ".root"))
+    datacard, shapes = context.outputs(f"combine/{label}_{data}{end}" for end in (".txt", ".root"))
+    for claimed in (datacard, shapes):
+        claimed.unlink(missing_ok=True)
     write_datacard(workspace, datacard)
 
     expected = out / workspace_name(label, "expected_floating")
     tasks = [(expected, mu, settings.toys, seed) for seed, mu in enumerate(settings.injected)]
     profile = scan(workspace)
+    possible = np.isfinite(profile.q)  # with few events, a negative μ soon empties a bin
     content: dict[str, Any] = {
         "model": label,
         "data": data,
         "interval": interval(workspace)._asdict(),
-        "scan": {"mu": profile.mu.tolist(), "q": profile.q.tolist()},
+        "scan": {"mu": profile.mu[possible].tolist(), "q": profile.q[possible].tolist()},
         "upper_limit": upper_limit(workspace)._asdict(),
         "impacts": [impact._asdict() for impact in impacts(workspace)],
         "injections": map_tasks(

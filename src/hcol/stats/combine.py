@@ -15,6 +15,7 @@ from hcol.stats.likelihood import Likelihood
 from hcol.stats.rates import numpy_backend
 
 Sample = tuple[str, dict[str, Any]]
+_FIRST_LINE = "# Written by hcol, as are its shapes."
 
 
 @numpy_backend()
@@ -23,12 +24,13 @@ def write_datacard(workspace: Mapping[str, Any], path: str | Path) -> None:
 
     The parameter of interest becomes Combine's `r`; `normsys` and `lumi` become lnN, `histosys`
     shape, `normfactor` rateParam, and `staterror` autoMCStats. Combine has nothing that matches
-    `shapesys` or `shapefactor`, so those are refused.
+    `shapesys` or `shapefactor`, so those are refused. Only an earlier export is overwritten.
     """
     path, likelihood = Path(path), Likelihood(workspace)
     shapes_path = path.with_name(_word(path.stem) + ".root")
     if path.suffix == ".root":
         raise InputError(f"{path}: name the datacard, such as {path.stem}.txt, not its shapes")
+    _refuse_overwriting(path, shapes_path)
     samples = [(each["name"], sample) for each in likelihood.specs for sample in each["samples"]]
     kinds: dict[str, set[str]] = {}
     for modifier in (each for _, sample in samples for each in sample["modifiers"]):
@@ -51,6 +53,7 @@ def write_datacard(workspace: Mapping[str, Any], path: str | Path) -> None:
     for channel, sample in samples:
         histograms |= _histograms(channel, sample, kinds)
     lines = [
+        _FIRST_LINE,
         f"imax {len(likelihood.channels)}\njmax *\nkmax *",
         f"shapes * * {shapes_path.name} $CHANNEL/$PROCESS $CHANNEL/$PROCESS__$SYSTEMATIC",
         _row("bin", (_word(channel.name) for channel in likelihood.channels)),
@@ -65,6 +68,16 @@ def write_datacard(workspace: Mapping[str, Any], path: str | Path) -> None:
     with atomic_path(shapes_path) as partial, partial.open("w+b") as handle:
         uproot.recreate(handle).update(histograms)
     write_text(path, "\n".join(lines) + "\n")
+
+
+def _refuse_overwriting(card: Path, shapes: Path) -> None:
+    if card.is_file():
+        with card.open("rb") as stream:
+            if stream.read(len(_FIRST_LINE)) == _FIRST_LINE.encode():
+                return
+    for path in (card, shapes):
+        if path.exists():
+            raise InputError(f"{path} would be overwritten: move it, or name the card otherwise")
 
 
 def _processes(samples: list[Sample], poi: str) -> dict[str, int]:
