@@ -123,3 +123,13 @@ class HmumuSettings(StudySettings, ProcessorSettings):
             if not any(sample.role == role for sample in self.samples.values()):
                 raise ValueError(f"samples: none has the role {role}")
         return self
+
+    @model_validator(mode="after")
+    def _sums_the_weight_that_is_read(self) -> Self:
+        for name, sample in self.samples.items():
+            if sample.sum_weights == "runs" and self.branches.weight != "genWeight":
+                raise ValueError(
+                    f"samples.{name}.sum_weights is 'runs', which sums genWeight, but "
+                    f"branches.weight is {self.branches.weight}: change one of them"
+                )
+        return self

@@ -156,3 +156,8 @@ def test_only_data_may_join_the_datasets_of_a_fileset(tmp_path):
     assert given_files(load_study("hmumu", overrides=[own + "data}"])[1])
     with pytest.raises(InputError, match=r"samples\.own\.files holds the datasets DY, tt"):
         given_files(load_study("hmumu", overrides=[own + "signal, cross_section_pb: 1}"])[1])
+
+
+def test_the_runs_tree_cannot_normalise_another_weight():
+    with pytest.raises(InputError, match=r"sums genWeight, but branches\.weight is LHEWeight"):
+        load_study("hmumu", overrides=["samples.DY.sum_weights=runs", "branches.weight=LHEWeight"])

@@ -98,10 +98,6 @@ class CorrectionSettings(Settings):
         return (*varied, *self.weight_variations)
 
     @property
-    def shift_names(self) -> tuple[str, ...]:
-        return tuple(self.shifts)
-
-    @property
     def files(self) -> list[Path]:
         """Every file whose contents change the result."""
         lookups = [*self.scale_factors.values(), *(shift.lookup for shift in self.shifts.values())]
