@@ -69,7 +69,7 @@ STUDY = Study(
         Stage(
             "fill",
             f"{_STAGES}.fill:fill",
-            settings=("selection", "luminosity_fb"),
+            settings=("selection", "luminosity_fb", "fit"),
             after=("skim", "score", "categorise"),
         ),
         Stage(

@@ -174,3 +174,12 @@ def test_a_skim_inside_its_input_is_not_read_back(tmp_path, inside):
     for _ in range(2):
         assert hcol.skim(Leading(), tmp_path, tmp_path / inside).account.events_read == 200
     assert stored_events(tmp_path / inside) == expected(0)["selected"]
+
+
+def test_a_loss_is_put_in_words(tmp_path, out):
+    files = [toy_file(tmp_path, seed, data=True) for seed in (0, 1)]
+    damage_last_basket(files[1])
+    hcol.skim(Leading(), [*files, tmp_path / "absent.root"], out, skip_bad_files=True)
+    damaged, absent = open_skim(out).losses()
+    assert damaged.endswith('200 events are lost, in the luminosity sections {"7": [[101, 104]]}')
+    assert absent.endswith("lists the luminosity sections that remain")

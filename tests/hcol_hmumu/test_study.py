@@ -161,19 +161,19 @@ def test_a_folds_boundaries_ignore_its_own_events():
     assert fold_boundaries(signal, background, background, settings)[0] == before[0] != []
 
 
-def as_data(source, path):
-    """The same events with no generator weight."""
+def rewrite(source, path, without, rows=slice(None), **replaced):
+    """A copy of some events, less the branches whose names begin as `without` says."""
     with uproot.open(source) as file, uproot.recreate(path) as copy:
-        names = [name for name in file["Events"].keys() if name != "genWeight" and name[0] != "n"]  # noqa: SIM118
-        branches = file["Events"].arrays(names, how=dict)
-        copy.mktree("Events", branches)
+        names = [name for name in file["Events"].keys() if not name.startswith(("n", *without))]  # noqa: SIM118
+        branches = file["Events"].arrays(names, how=dict) | replaced
+        copy.mktree("Events", {name: values[rows] for name, values in branches.items()})
 
 
 @pytest.fixture(scope="module")
 def own_study(smoke, tmp_path_factory):
     """A user's study, with files, data and systematics."""
     folder, samples = tmp_path_factory.mktemp("própria análise"), smoke[0] / "samples"
-    as_data(next(samples.glob("DY/*.root")), folder / "data.root")
+    rewrite(next(samples.glob("DY/*.root")), folder / "data.root", ["genWeight"])
     study = {
         "study": "hmumu",
         "luminosity_fb": 0.08,
@@ -231,10 +231,16 @@ def test_data_stay_blinded_until_the_study_file_says_otherwise(own_study):
     mass = columns(out / "skim", "Run 2018")["mass"]
     assert results["discriminators"][0]["observed"] is None
     assert results["inference"]["data"] == "expected"
-    assert observed_events() == ((mass < 120) | (mass >= 130)).sum()
+    sidebands = ((mass < 120) | (mass >= 130)).sum()
+    assert observed_events() == results["samples"]["Run 2018"]["events_selected"] == sidebands
+    counts = [left["events"] for left in results["samples"]["Run 2018"]["cutflow"].values()]
+    assert len(mass) not in counts
+    stored = load_output(out / "histograms/mass.hcol")["disco_bdt_S"]["Run 2018", :, :, :].sum()
+    assert stored.value == stored.variance == sidebands
+    assert "Run 2018" not in load_output(out / "histograms/scores.hcol")
 
     unblinded = run(study, out, "--set", "fit.blinded=false")
-    assert observed_events() == len(mass)
+    assert observed_events() == unblinded["samples"]["Run 2018"]["events_selected"] == len(mass)
     fitted = unblinded["discriminators"][0]["observed"]
     assert abs(fitted["mu"]) < 4 * fitted["mu_error"]
     assert unblinded["inference"]["interval"]["mu"] == pytest.approx(fitted["mu"], abs=1e-3)
@@ -245,3 +251,44 @@ def test_chunks_and_workers_do_not_change_the_result(own_study, tmp_path):
     chunked = run(study, tmp_path, "--chunk-size", "170")["discriminators"][0]
     for key in ("auc", "dcor_background", "significance", "significance_floating"):
         assert chunked[key] == pytest.approx(results["discriminators"][0][key], rel=1e-6)
+
+
+def test_an_untidy_study(smoke, tmp_path, capsys):
+    """Mixed layouts, negative weights, empty selections, a lost file and hardly any luminosity."""
+    samples = smoke[0] / "samples"
+    source, weights = next(samples.glob("DY/*.root")), np.tile(np.float32([-1, 1, 1, 1]), 300)
+    rewrite(source, tmp_path / "plain.root", ["PFCands", "JetPFCands"], genWeight=weights)
+    selected = columns(smoke[0] / "skim", "DY")["event"]
+    failing = ~np.isin(np.arange(1, 1201), selected)
+    rewrite(source, tmp_path / "failing.root", [], failing)
+    rewrite(source, tmp_path / "data.root", ["genWeight"], failing)
+    (tmp_path / "broken.root").write_bytes(source.read_bytes()[:5000])
+    study = {
+        "study": "hmumu",
+        "luminosity_fb": 0.001,
+        "samples": {
+            "H": {"role": "signal", "files": str(samples / "ggH"), "cross_section_pb": 0.01},
+            "DY": {"role": "background", "files": "plain.root", "cross_section_pb": 15},
+            "none": {"role": "background", "files": "failing.root", "cross_section_pb": 15},
+            "data": {"role": "data", "files": ["data.root", "broken.root"]},
+        },
+        "selection": {"mass_bin_width": 0.5},
+        "training": {"discriminators": "bdt"},
+    }
+    (path := tmp_path / "study.yaml").write_text(yaml.safe_dump(study))
+    out = tmp_path / "out"
+    (row,) = run(path, out, "--skip-bad-files")["discriminators"]
+    assert f"skipped {tmp_path / 'broken.root'}" in capsys.readouterr().err
+    assert "lower luminosity_fb" in (out / "report.html").read_text(encoding="utf-8")
+    assert (row["features"], row["observed"]) == ("S", None)
+
+    signal, background = (columns(out / "scores", name) for name in ("H", "DY"))
+    wins = (np.sign(signal["bdt_S"][:, None] - background["bdt_S"]) + 1) / 2
+    assert row["auc"] == pytest.approx(np.average(wins.mean(axis=0), weights=background["weight"]))
+    expected = 15 * weights[selected - 1].sum() / weights.sum()
+    assert sum(each["yields"]["DY"] for each in row["categories"]) == pytest.approx(expected)
+
+    command = ["run", str(path), "--preset=smoke", f"--out={out}", "--workers=0"]
+    assert main(command) == 1
+    assert main([*command, "--skip-bad-files", f"--set=samples.none.files={tmp_path}/no.root"]) == 1
+    assert "nothing is left of the sample 'none'" in capsys.readouterr().err

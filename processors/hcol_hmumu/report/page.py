@@ -20,22 +20,21 @@ from hcol_hmumu.stages.fit import CURVES
 def report(context: StageContext) -> None:
     out, settings = context.out, HmumuSettings.model_construct(**vars(context.settings))
     results_path, page_path = context.outputs(["results.json", "report.html"])
-    view = View(gather(out, settings))
+    histograms = load_output(out / MASS_HISTOGRAMS)
+    view = View(gather(out, settings, histograms))
     selected = sum(sample["events_selected"] for sample in view.results["samples"].values())
     subtitle = f"{settings.luminosity_fb:g} fb⁻¹, from {selected:,} selected events."
     if any(sample.is_generated for sample in settings.samples.values()):
         interactions = "on" if settings.simulation.multiparton_interactions else "off"
         subtitle += f" Generated with Pythia 8, multi-parton interactions {interactions}."
-    sections = list(_sections(view, load_output(out / MASS_HISTOGRAMS), load_output(out / CURVES)))
+    sections = list(_sections(view, histograms, load_output(out / CURVES)))
     write_page(page_path, "H → μμ from gluon fusion", subtitle, sections)
     write_json(results_path, view.results)
 
 
 def _sections(view: View, histograms: Any, curves: Any) -> Iterator[Section]:
-    if lost := view.results["failed_files"]:
-        rows = [[file["dataset"], file["path"], file["reason"]] for file in lost]
-        caption = "None of their events or weights count in anything below."
-        yield Section("Lost files", [Table([["Sample", "File", "Reason"], *rows], caption)])
+    if view.results["failed_files"]:
+        yield Section("Lost files", [tables.lost_files(view)])
 
     best, inference = view.best, view.results["inference"]
     unblinded = [tables.observed(view)] if best["observed"] else []

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from importlib import metadata
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from hcol.files import read_json
 from hcol_hmumu.settings import HmumuSettings
 from hcol_hmumu.stages.categorise import BOUNDARIES
 from hcol_hmumu.stages.evaluate import EVALUATION
+from hcol_hmumu.stages.fill import data_events
 from hcol_hmumu.stages.fit import FITS
 from hcol_hmumu.stages.infer import INFERENCE
 from hcol_hmumu.stages.models import Models
@@ -22,7 +24,7 @@ from hcol_hmumu.stages.scan import STRENGTH_SCAN
 FORMAT_VERSION = 1
 
 
-def gather(out: Path, settings: HmumuSettings) -> dict[str, Any]:
+def gather(out: Path, settings: HmumuSettings, histograms: Any) -> dict[str, Any]:
     summary = open_skim(out / SKIM_FOLDER).summary
     evaluation, fits, replicas = (
         read_json(out / name)["models"] for name in (EVALUATION, FITS, REPLICAS)
@@ -37,6 +39,8 @@ def gather(out: Path, settings: HmumuSettings) -> dict[str, Any]:
         }
         totals = {key: skimmed[key] for key in ("events_read", "sum_weights")}
         samples[name] = {**asdict(sample), **totals, "cutflow": cutflow}
+        if sample.role == "data" and settings.fit.blinded:
+            samples[name] |= _blinded_counts(cutflow, data_events(histograms, [name]))
     discriminators = [
         {
             "name": model.name,
@@ -68,6 +72,13 @@ def gather(out: Path, settings: HmumuSettings) -> dict[str, Any]:
         "settings": settings.model_dump(mode="json"),
         "versions": summary["versions"] | libraries,
     }
+
+
+def _blinded_counts(cutflow: dict[str, Any], sidebands: int) -> dict[str, Any]:
+    """The whole mass window, less the sidebands, would be the count under the peak."""
+    before = {cut: cutflow[cut] for cut in takewhile(lambda cut: cut != "mass_window", cutflow)}
+    last = {"outside_blinded_masses": {"events": sidebands, "yield": float(sidebands)}}
+    return {"events_selected": sidebands, "cutflow": before | last}
 
 
 def _gains(discriminators: list[dict[str, Any]], replicas: dict[str, list[float]]) -> list[Any]:

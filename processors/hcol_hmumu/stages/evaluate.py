@@ -34,8 +34,9 @@ class _Evaluator:
             np.concatenate([signal["weight"], background["weight"]]),
         )
         grid = np.linspace(0, 1, _ROC_POINTS)
+        rising = np.maximum.accumulate(roc.signal_efficiency)  # negative weights make it dip
         dependence = {
-            role: self._dependence(each[label], each["mass"], each["weight"])
+            role: self._dependence(each[label], each["mass"], np.abs(each["weight"]))
             for role, each in (("signal", signal), ("background", background))
         }
         return {
@@ -47,7 +48,7 @@ class _Evaluator:
             "roc": {
                 "signal_efficiency": grid.tolist(),
                 "background_efficiency": np.interp(
-                    grid, roc.signal_efficiency, roc.background_efficiency
+                    grid, rising, roc.background_efficiency
                 ).tolist(),
             },
         }

@@ -12,9 +12,11 @@ from hcol.engine.processor import ColumnProcessor, Processed
 from hcol.engine.runner import run
 from hcol.engine.skim_folders import open_skim
 from hcol.engine.stages import StageContext
-from hcol.engine.stages_skim import skimmed_samples
+from hcol.engine.stages_skim import SkimmedSample, skimmed_samples
 from hcol.engine.stored_outputs import save_output
 from hcol.files import read_json
+from hcol.stats.peak_search import blinded_bins
+from hcol.stats.peak_settings import PeakSettings
 from hcol_hmumu.selection_settings import SelectionSettings
 from hcol_hmumu.stages.categorise import BOUNDARIES
 from hcol_hmumu.stages.scores import (
@@ -74,7 +76,29 @@ def fill(context: StageContext) -> None:
     first_bins = read_json(context.out / BOUNDARIES)["first_bins"]
     processor = FillProcessor(first_bins, context.settings.selection)
     histograms = expected_yields(context, processor, open_skim(context.out / FOLDER).fileset())
+    for histogram in histograms.values():
+        _blind(histogram, skimmed_samples(context.out), context.settings.fit)
     save_output(context.output(MASS_HISTOGRAMS), histograms)
+
+
+def _blind(
+    histogram: hist.Hist, samples: Mapping[str, SkimmedSample], settings: PeakSettings
+) -> None:
+    """Empty the data's bins near the peak, so that no later file can show them."""
+    roles = np.array([samples[name].role for name in histogram.axes["process"]])
+    if settings.blinded and "data" in roles:
+        nominal: Any = histogram[:, "nominal", :: hist.sum, :]
+        peak = nominal.values()[roles == "signal"].sum(axis=0)
+        hidden, _ = blinded_bins(histogram.axes["mass"].edges, peak, settings)
+        for process in np.flatnonzero(roles == "data"):
+            for sums in (histogram.view().value, histogram.view().variance):
+                sums[process][..., hidden] = 0
+
+
+def data_events(histograms: Mapping[str, Any], samples: Collection[str]) -> int:
+    """The events of these data samples that are not blinded. Every model has the same."""
+    histogram = next(iter(histograms.values()))
+    return round(sum(histogram[name, "nominal", :, :].values().sum() for name in samples))
 
 
 def expected_yields(

@@ -14,7 +14,7 @@ from hcol.files import write_json
 from hcol.stats.fitting import fit as fit_workspace
 from hcol.stats.peak_search import PeakSearch, build_peak_search
 from hcol.stats.peak_settings import PeakSettings
-from hcol_hmumu.stages.fill import MASS_HISTOGRAMS
+from hcol_hmumu.stages.fill import MASS_HISTOGRAMS, data_events
 
 FITS = "fits.json"
 CURVES = "histograms/curves.hcol"
@@ -90,7 +90,8 @@ def _observed(search: PeakSearch) -> dict[str, float] | None:
 def fit(context: StageContext) -> None:
     fitter, histograms = Fitter.of(context.settings), load_output(context.out / MASS_HISTOGRAMS)
     kinds = ["expected_known", "expected_floating"]
-    kinds += ["observed_known", "observed_floating"] if fitter.roles["data"] else []
+    if data_events(histograms, fitter.roles["data"]):
+        kinds += ["observed_known", "observed_floating"]
     tasks = [
         (histogram, {kind: context.output(workspace_name(label, kind)) for kind in kinds})
         for label, histogram in histograms.items()

@@ -12,7 +12,7 @@ from hcol.columns.branches import Branches, Origin
 from hcol.engine.processor import ColumnProcessor, Processed
 from hcol.engine.skims import open_skim, skim
 from hcol.engine.stages import StageContext
-from hcol.engine.stages_skim import SKIM_FOLDER
+from hcol.engine.stages_skim import SKIM_FOLDER, skimmed_samples
 from hcol.engine.stored_outputs import save_output
 from hcol.errors import HcolError
 from hcol.learn.discriminators import load_discriminator
@@ -77,5 +77,6 @@ def score(context: StageContext) -> None:
         processor, fileset, folder, client=context.client(), progress=context.progress
     ).output
     context.watch([folder / "summary.json", *folder.glob("**/*.parquet")])
-    nominal = {sample: output[dataset_name(sample)]["scores"] for sample in skimmed.fileset()}
+    simulated = [name for name, own in skimmed_samples(context.out).items() if own.role != "data"]
+    nominal = {name: output[dataset_name(name)]["scores"] for name in simulated}
     save_output(context.output(HISTOGRAMS), nominal)

@@ -1,4 +1,4 @@
-"""Reading a skim's simulated events into memory, weighted as training and evaluation need them."""
+"""Reading a skim's simulated events into memory, with their weights as yields."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class SimulatedEvents:
         columns: Sequence[str],
         keep: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> dict[str, np.ndarray]:
-        """Columns and `weight`, absolute and per fb⁻¹, of the events whose hash passes `keep`."""
+        """Columns and `weight`, signed and per fb⁻¹, of the events whose hash passes `keep`."""
         parts: dict[str, list[np.ndarray]] = {name: [] for name in (*columns, "weight")}
         for name, sample in self.samples.items():
             for path in self.files[name] if sample.role == role else ():
@@ -38,5 +38,5 @@ class SimulatedEvents:
                 rows = keep(table["event_hash"].to_numpy()) if keep else slice(None)
                 for column, values in parts.items():
                     values.append(table[column].to_numpy()[rows])
-                parts["weight"][-1] = np.abs(parts["weight"][-1], dtype=float) * sample.scale()
+                parts["weight"][-1] = parts["weight"][-1].astype(float) * sample.scale()
         return {column: np.concatenate(parts.pop(column)) for column in list(parts)}

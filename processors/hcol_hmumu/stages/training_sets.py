@@ -57,4 +57,4 @@ class TrainingSets:
             return np.concatenate([signal.pop(name), background.pop(name)])
 
         inputs = np.stack([joined(name) for name in columns], axis=1, dtype=np.float32)
-        return Labelled(inputs, is_signal, joined("weight"), joined("mass"))
+        return Labelled(inputs, is_signal, np.abs(joined("weight")), joined("mass"))

@@ -112,7 +112,9 @@ def build_peak_search(
 
     counts = np.sum([_read(histogram, name).values for name in data], axis=0) if data else None
     if counts is not None and settings.blinded:
-        counts[:, _blinded_bins(edges, peak, settings, notes)] = np.nan
+        hidden, (low, high) = blinded_bins(edges, peak, settings)
+        counts[:, hidden] = np.nan
+        notes.append(f"data are blinded from {low:.5g} to {high:.5g}")
     if counts is not None and not np.nansum(counts):
         notes.append("there are no data events to fit")
         counts = None
@@ -146,9 +148,10 @@ def _read(histogram: hist.Hist, process: str) -> Simulated:
     return Simulated(nominal.value, nominal.variance, variations)
 
 
-def _blinded_bins(
-    edges: np.ndarray, peak: np.ndarray, settings: PeakSettings, notes: list[str]
-) -> np.ndarray:
+def blinded_bins(
+    edges: np.ndarray, peak: np.ndarray, settings: PeakSettings
+) -> tuple[np.ndarray, tuple[float, float]]:
+    """Which bins touch the blinded window, given the signal in each, and that window."""
     position, width = locate_peak(edges, peak)
     low, high = settings.blind_window or (position - 3 * width, position + 3 * width)
     if not low < position < high:
@@ -157,8 +160,7 @@ def _blinded_bins(
     hidden = (edges[1:] > low + rounding) & (edges[:-1] < high - rounding)
     if hidden.all():
         raise InputError(f"blinding {low:g} to {high:g} leaves no data: narrow blind_window")
-    notes.append(f"data are blinded from {low:.5g} to {high:.5g}")
-    return hidden
+    return hidden, (low, high)
 
 
 def _check(
