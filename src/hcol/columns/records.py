@@ -6,6 +6,8 @@ from typing import NamedTuple
 import awkward as ak
 import numpy as np
 
+from hcol.kernels.offsets import offsets_of
+
 
 class Records(NamedTuple):
     """Row `i` has the entries `offsets[i]:offsets[i + 1]` of each column."""
@@ -39,10 +41,6 @@ def merge_rows(parts: Sequence[Records]) -> Records:
     row_by_row = np.arange(len(parts) * rows).reshape(len(parts), rows).T.ravel()
     offsets, columns = concatenate(parts).rows(row_by_row)
     return Records(np.ascontiguousarray(offsets[:: len(parts)]), columns)
-
-
-def offsets_of(counts: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
 
 
 def offsets_after(offsets: np.ndarray, kept: np.ndarray) -> np.ndarray:

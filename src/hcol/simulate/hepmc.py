@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hcol.columns.records import offsets_of
 from hcol.errors import import_extra
+from hcol.kernels.offsets import offsets_of
 from hcol.simulate.event_files import HEPMC, check_all_read, count_events, open_events, reading
 from hcol.simulate.truth import Source, Truth
 
