@@ -31,7 +31,7 @@ samples:
   DY:
     role: background  # with no cross_section_pb, the generator's is used
     rate_uncertainty: 0.05
-    events: 120_000
+    events: 90_000
     generator:
       pythia:
         - "WeakSingleBoson:ffbar2gmZ = on"
@@ -45,13 +45,13 @@ samples:
     role: background
     cross_section_pb: 9.722  # 832 pb × 0.1081²
     rate_uncertainty: 0.06
-    events: 20_000
+    events: 10_000
     generator:
       pythia: ["Top:gg2ttbar = on", "Top:qqbar2ttbar = on", "24:onMode = off", "24:onIfAny = 13"]
 
 simulation:
   seed: 1
-  scale: 1  # multiplies every sample's `events`
+  scale: 1.5  # multiplies every sample's `events`
   shard_events: 10_000
   pythia:  # these follow every sample's own commands
     - "Beams:eCM = 13000"
