@@ -1,10 +1,12 @@
 import json
+import shutil
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
 from hcol.cli.main import main
+from hcol.engine.stages_skim import skimmed_samples
 from hcol.errors import UnavailableError
 from hcol.kernels.device import require_device
 from hcol_hmumu.features import FEATURES
@@ -115,3 +117,34 @@ def test_each_preset_has_its_own_default_folder(data, tmp_path, monkeypatch):
     for preset in ("quick", "smoke"):
         main(["skim", "hmumu", f"{data}/nanoaod/nano_dy.root", "--workers=0", "--preset", preset])
     assert sorted(path.name for path in tmp_path.glob("out/*")) == ["hmumu", "hmumu-smoke"]
+
+
+def test_a_changed_input_or_correction_file_reaches_a_moved_study(data, tmp_path):
+    folder = tmp_path / "study"
+    folder.mkdir()
+    for name, source in [("H", "pfnano"), ("DY", "nano_dy"), ("data", "nano_dimuon")]:
+        shutil.copyfile(data / f"nanoaod/{source}.root", folder / f"{name}.root")
+    (folder / "mask.json").write_text('{"315267": [[1, 999]]}')
+    (folder / "own.yaml").write_text("""
+        study: hmumu
+        selection: {mass_window: [50, 200]}
+        corrections: {lumi_mask: mask.json}
+        samples:
+          H: {role: signal, files: H.root, cross_section_pb: 1, sum_weights: events}
+          DY: {role: background, files: DY.root, cross_section_pb: 1, sum_weights: events}
+          data: {role: data, files: data.root}
+        """)
+
+    def selected():
+        options = [f"--out={folder}/out", "--workers=0", "--until=skim"]
+        assert main(["run", str(folder / "own.yaml"), *options]) == 0
+        samples = skimmed_samples(folder / "out")
+        return samples["DY"].events_selected, samples["data"].events_selected
+
+    assert selected() == (4, 4)
+    folder = folder.rename(tmp_path / "moved")
+    assert selected() == (4, 4)
+    (folder / "mask.json").write_text('{"315267": [[998,999]]}')
+    assert selected() == (4, 0)
+    shutil.copyfile(data / "nanoaod/nano_tt_v12.root", folder / "DY.root")
+    assert selected()[0] != 4

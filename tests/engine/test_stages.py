@@ -8,6 +8,7 @@ from hcol.engine.locks import lock_folder
 from hcol.engine.stages import Execution, run_study
 from hcol.engine.study import Stage, Study, StudySettings
 from hcol.errors import HcolError, InputError
+from hcol.files import PARTIAL_SUFFIX
 from hcol.settings import Location
 
 SOURCE = """
@@ -154,3 +155,17 @@ def test_an_output_that_became_an_input_is_not_removed(toy, tmp_path, location):
         toy(size=3, files={"own": [str(tmp_path / location)]})
     assert (toy.out / "count-2.txt").exists()
     assert toy(size=3, files={"own": [str(toy.out / "mine.root")]}) == ["count", "repeat"]
+
+
+def test_what_a_killed_writer_left_is_removed(toy):
+    toy()
+    (left := toy.out / f".0123{PARTIAL_SUFFIX}").touch()
+    toy(size=3)
+    assert not left.exists()
+
+
+def test_a_damaged_record_is_named(toy):
+    toy()
+    (toy.out / ".hcol/stages/greet.json").write_text("")
+    with pytest.raises(InputError, match=r"greet\.json is damaged"):
+        toy()

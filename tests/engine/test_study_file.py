@@ -88,6 +88,7 @@ def test_null_removes_a_sample():
         ("training.discriminators=[bdt,dnm]", "training.discriminators.1: .*'dnn'.*'dnm'"),
         ("samples.DY.files=a.root", "samples.DY: .*needs `cross_section_pb`"),
         ("samples={a/b: {role: data, files: a.root}}", "a/b"),
+        ("study=holistic", "no preset or --set can change it"),
         ("selection.muon_pt", "is not KEY=VALUE"),
         ("selection.mass_window=[50,", "--set selection.mass_window"),
     ],

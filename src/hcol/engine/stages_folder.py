@@ -9,10 +9,10 @@ from pydantic import BaseModel
 
 from hcol.columns.locations import is_url
 from hcol.engine.filesets import load_fileset
-from hcol.engine.stages_store import FORMAT_VERSION, RECORDS, recorded_files
+from hcol.engine.stages_store import FORMAT_VERSION, RECORDS, read_record, recorded_files
 from hcol.engine.study import StudySettings
 from hcol.errors import InputError
-from hcol.files import read_json, write_json
+from hcol.files import write_json
 from hcol.settings import RelativeLocation
 
 
@@ -21,7 +21,7 @@ def claim_folder(out: Path, study: str) -> None:
     path = out / RECORDS.parent / "study.json"
     if not path.exists():
         write_json(path, {"format_version": FORMAT_VERSION, "study": study})
-    elif (other := read_json(path)["study"]) != study:
+    elif (other := read_record(path)["study"]) != study:
         raise InputError(f"{out} holds the study {other!r}, not {study!r}: use another --out")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from hcol.engine.fingerprints import fingerprint
 from hcol.errors import InputError
-from hcol.files import read_json, write_json
+from hcol.files import PARTIAL_SUFFIX, read_json, write_json
 
 FORMAT_VERSION = 1
 RECORDS = Path(".hcol", "stages")
@@ -20,9 +20,7 @@ class StageRecord:
     def __init__(self, out: Path, stage: str) -> None:
         self._out = out
         self._path = out / RECORDS / f"{stage}.json"
-        stored = read_json(self._path) if self._path.exists() else {}
-        if stored.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-            raise InputError(f"{out} was written by a later hcol: upgrade, or use another folder")
+        stored = read_record(self._path)
         self._fingerprint: str | None = stored.get("fingerprint")
         self._owned: set[str] = set(stored.get("owned", ()))
         self._claimed: set[str] = set()
@@ -61,6 +59,9 @@ class StageRecord:
         """Drop the files of earlier settings, and mark the stage complete."""
         for name in self._owned - self._claimed:
             (self._out / name).unlink(missing_ok=True)
+        for folder in {(self._out / name).parent for name in self._owned}:
+            for killed in folder.glob(f".*{PARTIAL_SUFFIX}"):
+                killed.unlink(missing_ok=True)
         self._owned = self._claimed
         self.watch([self._out / name for name in sorted(self._claimed)])
         small = [name for name in sorted(self._claimed) if self.sizes[name] <= _HASHED_BYTES]
@@ -84,6 +85,19 @@ class StageRecord:
             "digest": self.digest,
         }
         write_json(self._path, content)
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """The content of one of the files in `.hcol/`; empty if there is none."""
+    try:
+        stored = read_json(path) if path.exists() else {}
+    except ValueError:
+        raise InputError(
+            f"{path} is damaged, so hcol cannot tell which files are its own: use another --out"
+        ) from None
+    if stored.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
+        raise InputError(f"{path} was written by a later hcol: upgrade, or use another --out")
+    return stored
 
 
 def recorded_files(out: Path) -> Iterator[Path]:

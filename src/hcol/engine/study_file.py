@@ -44,6 +44,8 @@ def load_study(
         typed_keys.append(keys)
         document = _overlay(document, layer)
 
+    if document["study"] != own["study"]:
+        raise InputError(f"`study` is {own['study']!r}, and no preset or --set can change it")
     settings = study.settings.checked(document, str(name_or_path))
     folder = path.parent if is_file else study.defaults.parent
     return study, _anchor(settings, (), folder, typed_keys)

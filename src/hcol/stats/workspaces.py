@@ -124,7 +124,9 @@ def _check_schema(workspace: dict[str, Any]) -> None:
     try:
         pyhf.schema.validate(node, "workspace.json")
     except pyhf.exceptions.InvalidSpecification as error:
-        where, problem = "workspace", error.parent.message[-200:]
+        where, problem = "workspace", error.parent.message
+        if len(problem) > 200:
+            problem = f"{problem[:100]} … {problem[-100:]}"
         if error.parent.validator == "anyOf":
             problem = "not a modifier with a name, a type that pyhf knows and that type's data"
         for step in error.parent.path:
