@@ -113,7 +113,7 @@ class HmumuSettings(StudySettings, ProcessorSettings):
     independence: Independence = Independence()
     fit: PeakSettings = PeakSettings()
     jackknife_blocks: int = Field(
-        default=10, ge=2, le=100, description="For the errors on significances"
+        default=10, ge=2, le=100, description="For the errors on R, significances and gains"
     )
     inference: Inference = Inference()
 

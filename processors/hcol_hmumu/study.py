@@ -57,7 +57,7 @@ STUDY = Study(
         Stage(
             "evaluate",
             f"{_STAGES}.evaluate:evaluate",
-            settings=("independence",),
+            settings=("independence", "jackknife_blocks"),
             after=("skim", "train", "score"),
         ),
         Stage(

@@ -17,6 +17,7 @@ from hcol_hmumu.stages.evaluate import EVALUATION
 from hcol_hmumu.stages.fill import data_events
 from hcol_hmumu.stages.fit import FITS
 from hcol_hmumu.stages.infer import INFERENCE
+from hcol_hmumu.stages.jackknife import jackknife_error
 from hcol_hmumu.stages.models import Models
 from hcol_hmumu.stages.resample import REPLICAS
 from hcol_hmumu.stages.scan import STRENGTH_SCAN
@@ -47,7 +48,7 @@ def gather(out: Path, settings: HmumuSettings, histograms: Any) -> dict[str, Any
             "features": model.features,
             **evaluation[model.label],
             **fits[model.label],
-            "significance_error": _jackknife_error(replicas[model.label]),
+            "significance_error": jackknife_error(replicas[model.label]),
             "strengths": model.strengths,
             "boundaries": [
                 [first / boundaries["score_bins"] for first in fold]
@@ -88,15 +89,14 @@ def _gains(discriminators: list[dict[str, Any]], replicas: dict[str, list[float]
         {
             "name": name,
             "auc": row["auc"] - plain[name]["auc"],
+            "auc_error": jackknife_error(
+                np.subtract(row["auc_replicas"], plain[name]["auc_replicas"])
+            ),
             "significance": row["significance"] / plain[name]["significance"] - 1,
-            "significance_error": _jackknife_error(
+            "significance_error": jackknife_error(
                 np.divide(replicas[f"{name}_J"], replicas[f"{name}_S"])
             ),
         }
         for row in discriminators
         if row["features"] == "J" and (name := row["name"]) in plain
     ]
-
-
-def _jackknife_error(replicas: Any) -> float:
-    return float(np.sqrt((len(replicas) - 1) * np.var(replicas)))

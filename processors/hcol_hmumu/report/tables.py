@@ -55,7 +55,7 @@ def gains(view: View) -> Table:
         rows.append(
             [
                 TITLES[gain["name"]],
-                f"{gain['auc']:+.3f}",
+                "{auc:+.4f} ± {auc_error:.4f}".format(**gain),
                 f"{100 * gain['significance']:+.1f} ± {100 * gain['significance_error']:.1f}%",
                 f"{full / plain - 1:+.1%}" if plain and full else _ABSENT,
             ]
@@ -143,7 +143,8 @@ def dependence(view: View) -> Table:
         cells = [title(row)]
         for role, own in row["dependence"].items():
             quoted = paper.DCOR.get(label(row), {}).get(role)
-            cells += [f"{own['dcor']:.4f}", f"{own['noise_floor']:.4f}", f"{own['p_value']:.3g}"]
+            forms = ("{dcor:.4f} ± {dcor_error:.4f}", "{noise_floor:.4f}", "{p_value:.3g}")
+            cells += [form.format(**own) for form in forms]
             cells.append("{:g} to {:g}".format(*quoted) if quoted else _ABSENT)
         rows.append(cells)
     each = ["Floor", "p", "Paper"]

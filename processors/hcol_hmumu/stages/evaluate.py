@@ -8,9 +8,11 @@ import numpy as np
 from hcol.engine.stages import StageContext
 from hcol.engine.tasks import map_tasks
 from hcol.files import write_json
+from hcol.stats.dependence import distance_correlation
 from hcol.stats.independence import independence_test
 from hcol.stats.roc import roc_curve
 from hcol_hmumu.settings import Independence
+from hcol_hmumu.stages.jackknife import Blocks, jackknife_error
 from hcol_hmumu.stages.models import Models
 from hcol_hmumu.stages.scores import FOLDER
 from hcol_hmumu.stages.simulated import SimulatedEvents
@@ -23,25 +25,32 @@ _ROC_POINTS = 101
 class _Evaluator:
     events: SimulatedEvents
     settings: Independence
+    blocks: Blocks
 
     def __call__(self, label: str) -> dict[str, Any]:
         signal, background = (
-            self.events.read(role, [label, "mass"]) for role in ("signal", "background")
+            self.events.read(role, [label, "mass", "event_hash"])
+            for role in ("signal", "background")
         )
-        roc = roc_curve(
-            np.concatenate([signal[label], background[label]]),
-            np.repeat([True, False], [len(signal[label]), len(background[label])]),
-            np.concatenate([signal["weight"], background["weight"]]),
+        score, weight, event_hash = (
+            np.concatenate([signal[name], background[name]])
+            for name in (label, "weight", "event_hash")
         )
+        is_signal = np.arange(len(score)) < len(signal[label])
+        roc = roc_curve(score, is_signal, weight)
         grid = np.linspace(0, 1, _ROC_POINTS)
         rising = np.maximum.accumulate(roc.signal_efficiency)  # negative weights make it dip
         dependence = {
-            role: self._dependence(each[label], each["mass"], np.abs(each["weight"]))
+            role: self._dependence(each, label)
             for role, each in (("signal", signal), ("background", background))
         }
         return {
             "auc": roc.auc,
             "auc_error": roc.auc_error,
+            "auc_replicas": [
+                roc_curve(score[rows], is_signal[rows], weight[rows]).auc
+                for rows in self.blocks.kept(event_hash)
+            ],
             "dcor_signal": dependence["signal"]["dcor"],
             "dcor_background": dependence["background"]["dcor"],
             "dependence": dependence,
@@ -53,7 +62,12 @@ class _Evaluator:
             },
         }
 
-    def _dependence(self, score: np.ndarray, mass: np.ndarray, weight: np.ndarray) -> Any:
+    def _dependence(self, events: dict[str, np.ndarray], label: str) -> Any:
+        score, mass, weight = events[label], events["mass"], np.abs(events["weight"])
+        replicas = [
+            distance_correlation(score[rows], mass[rows], weight[rows])
+            for rows in self.blocks.kept(events["event_hash"])
+        ]
         whole = independence_test(score, mass, weight, permutations=self.settings.permutations)
         size, generator = min(self.settings.sample_size, len(score)), np.random.default_rng(0)
         samples = (
@@ -65,6 +79,7 @@ class _Evaluator:
         ]
         return {
             "dcor": whole.correlation,
+            "dcor_error": jackknife_error(replicas),
             "events": len(score),
             "effective_events": whole.n,
             "noise_floor": whole.noise_floor,
@@ -78,8 +93,10 @@ class _Evaluator:
 def evaluate(context: StageContext) -> None:
     out = context.out
     events = SimulatedEvents.of(out, FOLDER)
-    labels = [model.label for model in Models.load(out).models]
-    evaluator = _Evaluator(events, context.settings.independence)
+    models = Models.load(out)
+    labels = [model.label for model in models.models]
+    blocks = Blocks(models.folds, context.settings.jackknife_blocks)
+    evaluator = _Evaluator(events, context.settings.independence, blocks)
     rows = map_tasks(evaluator, labels, client=context.client(), progress=context.progress)
     content = {"format_version": 1, "models": dict(zip(labels, rows, strict=True))}
     write_json(context.output(EVALUATION), content)

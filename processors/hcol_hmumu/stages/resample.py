@@ -15,7 +15,8 @@ from hcol.stats.fitting import fit
 from hcol_hmumu.stages.categorise import BOUNDARIES
 from hcol_hmumu.stages.fill import FillProcessor, expected_yields
 from hcol_hmumu.stages.fit import Fitter
-from hcol_hmumu.stages.models import JACKKNIFE, Folds, Models
+from hcol_hmumu.stages.jackknife import Blocks
+from hcol_hmumu.stages.models import Models
 from hcol_hmumu.stages.scores import FOLDER
 
 REPLICAS = "replicas.json"
@@ -23,16 +24,12 @@ REPLICAS = "replicas.json"
 
 @dataclass
 class _ReplicaProcessor(FillProcessor):
-    """Every model leaves out the same events, so that their ratios can be resampled too."""
-
-    folds: Folds
-    blocks: int
+    blocks: Blocks
 
     def weights(self, branches: Branches) -> dict[str, np.ndarray]:
-        draws = self.folds.draw(branches.flat("event_hash"), JACKKNIFE)
-        own = (draws * self.blocks).astype(int)
-        scaled = branches.flat("weight") * (self.blocks / (self.blocks - 1))
-        return {str(block): scaled * (own != block) for block in range(self.blocks)}
+        scaled = branches.flat("weight") * (self.blocks.count / (self.blocks.count - 1))
+        kept = self.blocks.kept(branches.flat("event_hash"))
+        return {str(block): scaled * rows for block, rows in enumerate(kept)}
 
 
 def _significances(fitter: Fitter, replicas: hist.Hist) -> list[float]:
@@ -52,12 +49,8 @@ def resample(context: StageContext) -> None:
     scored = open_skim(out / FOLDER).fileset()
     fileset = {name: scored[name] for names in fitter.roles.values() for name in names}
     first_bins = read_json(out / BOUNDARIES)["first_bins"]
-    processor = _ReplicaProcessor(
-        first_bins,
-        context.settings.selection,
-        Models.load(out).folds,
-        context.settings.jackknife_blocks,
-    )
+    blocks = Blocks(Models.load(out).folds, context.settings.jackknife_blocks)
+    processor = _ReplicaProcessor(first_bins, context.settings.selection, blocks)
     histograms = expected_yields(context, processor, fileset)
     significances = map_tasks(
         partial(_significances, fitter),
