@@ -93,6 +93,7 @@ def test_auc_and_dependence_follow_from_the_stored_scores(smoke):
         *(np.repeat(each, repeats) for each in signal[:2]), method="naive"
     )
     assert row["dcor_signal"] == pytest.approx(reference, rel=0.02)
+    assert 0 < row["dependence"]["signal"]["dcor_error"] < row["dcor_signal"]
 
 
 def test_each_event_is_scored_by_the_model_of_its_fold(smoke):
@@ -256,10 +257,11 @@ def test_chunks_and_workers_do_not_change_the_result(own_study, tmp_path):
 def test_an_untidy_study(smoke, tmp_path, capsys):
     """Mixed layouts, negative weights, empty selections, a lost file and hardly any luminosity."""
     samples = smoke[0] / "samples"
-    source, weights = next(samples.glob("DY/*.root")), np.tile(np.float32([-1, 1, 1, 1]), 300)
+    (source,), count = samples.glob("DY/*.root"), smoke[1]["samples"]["DY"]["events_read"]
+    weights = np.resize(np.float32([-1, 1, 1, 1]), count)
     rewrite(source, tmp_path / "plain.root", ["PFCands", "JetPFCands"], genWeight=weights)
     selected = columns(smoke[0] / "skim", "DY")["event"]
-    failing = ~np.isin(np.arange(1, 1201), selected)
+    failing = ~np.isin(np.arange(count) + 1, selected)
     rewrite(source, tmp_path / "failing.root", [], failing)
     rewrite(source, tmp_path / "data.root", ["genWeight"], failing)
     (tmp_path / "broken.root").write_bytes(source.read_bytes()[:5000])
@@ -289,6 +291,12 @@ def test_an_untidy_study(smoke, tmp_path, capsys):
     assert sum(each["yields"]["DY"] for each in row["categories"]) == pytest.approx(expected)
 
     command = ["run", str(path), "--preset=smoke", f"--out={out}", "--workers=0"]
+    trained = {path: path.stat().st_mtime_ns for path in out.glob("models/*fold*")}
+    changes = ["--set=samples.data=null", "--set=samples.DY.rate_uncertainty=0.1"]
+    assert main([*command, "--until=train", *changes]) == 0
+    assert trained == {path: path.stat().st_mtime_ns for path in out.glob("models/*fold*")}
+    assert main([*command, "--until=train", *changes, "--set=selection.jet_pt=30"]) == 0
+    assert not any(path.exists() for path in trained)
     assert main(command) == 1
     assert main([*command, "--skip-bad-files", f"--set=samples.none.files={tmp_path}/no.root"]) == 1
     assert "nothing is left of the sample 'none'" in capsys.readouterr().err

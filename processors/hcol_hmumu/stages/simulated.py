@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -22,6 +23,14 @@ class SimulatedEvents:
 
     def count(self, role: str) -> int:
         return sum(each.events_selected for each in self.samples.values() if each.role == role)
+
+    def fingerprint(self) -> Any:
+        """Each part is named by all that decides its rows."""
+        return [
+            (sample.role, sample.scale(), [Path(path).name for path in self.files[name]])
+            for name, sample in self.samples.items()
+            if sample.role != "data"
+        ]
 
     def read(
         self,

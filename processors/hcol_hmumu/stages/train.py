@@ -71,7 +71,7 @@ def train(context: StageContext) -> None:
     """A model's files are named by all that decides it, so finished trainings are kept."""
     training, trainer = context.settings.training, Trainer.of(context)
     folds = trainer.sets.folds
-    shared = fingerprint(context.upstream, folds, training.max_events, code_fingerprint(__name__))
+    shared = fingerprint(trainer.sets, code_fingerprint(__name__))
     feature_sets = context.settings.features or _available_features(trainer.sets.events)
     tasks: dict[tuple[str, str], list[tuple[Job, list[Path]]]] = {}
     for name, features in product(training.discriminators, feature_sets):
