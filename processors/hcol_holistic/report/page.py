@@ -79,8 +79,8 @@ def _combined(results: Any) -> Iterator[Any]:
     papers = "combined" if len(names) > 1 else names[0]
     yield (
         "Each half of the test events is counted in regions that were chosen on the other half. A "
-        "sample of which no simulated event passes counts as if one had, so small samples make "
-        "the precision worse, never better. The paper has another generator and detector, the "
+        "sample of which no simulated event passes counts as if one had, so small samples tend "
+        "to give a worse precision. The paper has another generator and detector, the "
         "full network, and up to 1,000,000 training events of each class."
     )
     label = " and ".join(CHANNELS[name] for name in names)
