@@ -32,7 +32,7 @@ def code_of(page):
     )
 
 
-@pytest.mark.parametrize("page", filter(code_of, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(code_of, PAGES)], ids=lambda page: page.name)
 def test_a_pages_code_runs(page, tmp_path, request):
     code = code_of(page)
     for name in set(re.findall(r'"(nano_\w+\.root|pfnano\.root)"', code)):
