@@ -27,9 +27,9 @@ _LEAST_SIGNIFICANCE = 2.5
 
 
 class Jets(NamedTuple):
-    """`count` exclusive jets in each event. Jet j of event i is group i * count + j."""
+    """So many exclusive jets `per_event`. Jet j of event i is group i * per_event + j."""
 
-    count: int
+    per_event: int
     #: Of each of the candidate's particles.
     group: np.ndarray
     #: In the candidate's rest frame, 4 × groups.
@@ -40,7 +40,9 @@ class Jets(NamedTuple):
 
     def by_event(self, values: np.ndarray) -> np.ndarray:
         """From ... × groups to ... × events × jets."""
-        return values.reshape(*values.shape[:-1], values.shape[-1] // self.count, self.count)
+        return values.reshape(
+            *values.shape[:-1], values.shape[-1] // self.per_event, self.per_event
+        )
 
 
 @dataclass(frozen=True)

@@ -246,7 +246,7 @@ simulation:
 
 selection:
   channel: mumu  # for `hcol skim`, whose files are no sample
-  energy: 240
+  energy: 240  # keep it equal to Beams:eCM
   preselection:  # of the νν channel, applied while generating; null for none
     min_pt: 10
     missing_mass: [60, 140]

@@ -200,6 +200,15 @@ def test_the_preselection_stage(copy):
     )
 
 
+@pytest.mark.gpu
+def test_it_trains_and_scores_on_a_gpu(tmp_path):
+    options = ["--set", "channels.nunu=null", "--device", "cuda", "--workers", "0"]
+    assert main(["run", "holistic", "--preset", "smoke", "--out", str(tmp_path), *options]) == 0
+    assert (
+        json.loads((tmp_path / "results.json").read_bytes())["channels"]["mumu"]["accuracy"] > 0.4
+    )
+
+
 def test_ones_own_files_feed_a_study(data, tmp_path):
     samples = {
         name: {

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from scipy.special import logit
 
 from hcol.report.page import Figure
@@ -38,25 +39,20 @@ def correlation(caption: str, measured: Any) -> Iterator[Figure]:
 def scores(name: str, scored: Scored, mode: str, channel: Any, min_effective: float) -> Figure:
     events, signal = scored.events, scored.signals[mode]
     own, true_class = _logit(events.scores[:, signal]), events.true_class
-    histograms = {
-        process_label(process): np.histogram(
-            own, _EDGES, weights=events.weights * (true_class == i)
-        )[0]
-        for i, process in enumerate(scored.processes)
-    }
+    histograms = [
+        np.histogram(own, _EDGES, weights=events.weights * (true_class == index))[0]
+        for index in range(len(scored.processes))
+    ]
+    labels = [process_label(process) for process in scored.processes]
+    # In the order of the stack, so that a process has one colour in every figure.
+    others = sorted(set(range(len(labels))) - {signal}, key=lambda i: histograms[i].sum())
     chosen = [half["cuts"][0] for half in channel["cuts"][mode]["cut"]["halves"]]
-    top = max(sum(histograms.values(), np.zeros(1)).max(), 1)
+    top = max(np.sum(histograms, axis=0).max(), 1)
 
     def draw(axes: Any) -> None:
-        axes.stairs(
-            histograms.pop(process_label(mode)),
-            _EDGES,
-            color="black",
-            lw=2,
-            zorder=3,
-            label=process_label(mode),
-        )
-        draw_stack(axes, _EDGES, histograms, histtype="fill")
+        axes.stairs(histograms[signal], _EDGES, color="black", lw=2, zorder=3, label=labels[signal])
+        stack = {labels[i]: histograms[i] for i in others}
+        draw_stack(axes, _EDGES, stack, histtype="fill", color=[_colour(i) for i in others])
         curve = precision_curve(events, signal, min_effective)
         draw_precision(
             axes, _logit(THRESHOLDS), curve, [*_logit([c for c in chosen if c is not None])]
@@ -129,7 +125,8 @@ def combined(measured: Any, papers: str) -> Figure:
 
 
 def peaks(stored: Any) -> Figure:
-    edges, histograms = np.linspace(*stored["range"], _PEAK_BINS + 1), {}
+    low, high = stored["range"]
+    edges, histograms = np.linspace(low, high, _PEAK_BINS + 1), {}
     for boson, peak in stored["peaks"].items():
         values = np.reshape(peak["histogram"], (_PEAK_BINS, -1)).sum(axis=1)
         histograms[f"{boson} ({peak['sample']})"] = values, np.zeros(_PEAK_BINS)
@@ -145,3 +142,8 @@ def peaks(stored: Any) -> Figure:
 
 def _logit(scores: Any) -> np.ndarray:
     return logit(np.asarray(scores, float)).clip(_EDGES[0], _EDGES[-1])
+
+
+def _colour(index: int) -> Any:
+    """Pale, so that the lines stand out."""
+    return colormaps["Set2"](index % 8)

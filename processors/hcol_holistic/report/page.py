@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from hcol.engine.stages import StageContext
 from hcol.files import read_json, write_json
-from hcol.report.page import Listing, Section, Table, write_page
+from hcol.report.page import Section, write_page
+from hcol.report.record import lost_files, settings_and_versions
 from hcol_holistic.report import figures, tables
 from hcol_holistic.report.results import gather
 from hcol_holistic.report.wording import CHANNELS, network_label
@@ -36,10 +35,8 @@ def report(context: StageContext) -> None:
 
 
 def _sections(out: Path, settings: HolisticSettings, results: Any) -> Iterator[Section]:
-    if lost := results["failed_files"]:
-        rows = [[file["dataset"], file["path"], file["reason"]] for file in lost]
-        caption = "None of their events or weights count in anything below."
-        yield Section("Lost files", [Table([["Sample", "File", "Reason"], *rows], caption)])
+    if results["failed_files"]:
+        yield Section("Lost files", [lost_files(results)])
     yield Section("Precision", list(_combined(results)))
     for name in results["channels"]:
         yield Section(f"{CHANNELS[name]} channel", list(_channel(out, settings, name, results)))
@@ -65,13 +62,7 @@ def _sections(out: Path, settings: HolisticSettings, results: Any) -> Iterator[S
     )
     if results["peaks"]:
         yield Section("Mass peaks", [tables.peaks(results), figures.peaks(read_json(out / PEAKS))])
-    listings = [
-        Listing(
-            name.capitalize(), yaml.safe_dump(results[name], sort_keys=False, allow_unicode=True)
-        )
-        for name in ("settings", "versions")
-    ]
-    yield Section("Record", listings)
+    yield Section("Record", settings_and_versions(results))
 
 
 def _combined(results: Any) -> Iterator[Any]:

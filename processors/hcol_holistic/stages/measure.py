@@ -63,9 +63,7 @@ def measure(context: StageContext) -> None:
 def classification(scored: Scored) -> dict[str, Any]:
     """The accuracy and the migration matrix, with what they rest on."""
     result = migration(scored.events)
-    matrix, errors = (
-        np.where(np.isnan(m), None, m).tolist() for m in (result.matrix, result.errors)
-    )  # type: ignore[call-overload]
+    matrix, errors = (np.ma.masked_invalid(m).tolist() for m in (result.matrix, result.errors))
     accuracy, error = result.accuracy or (None, None)
     return {
         "accuracy": accuracy,

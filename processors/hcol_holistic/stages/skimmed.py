@@ -65,7 +65,7 @@ class Skimmed:
                 available[process] = train
         if len(available) < 2 or available.keys().isdisjoint(MODES):
             raise InputError(
-                f"too few {self.channel} events were selected to train on (only "
-                f"{', '.join(available) or 'no process'} has enough): give the samples more events"
+                f"too few {self.channel} events were selected to train on (processes that have "
+                f"enough: {', '.join(available) or 'none'}): give the samples more events"
             )
         return available
