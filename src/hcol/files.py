@@ -1,6 +1,7 @@
 """Writing files so that none is ever seen half-written."""
 
 import json
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 PARTIAL_SUFFIX = ".hcol-partial"
+_URL = re.compile(r'://(?:[^/\s"\\]*@)?([^\s"\\<?]*)(?:\?[^\s"\\<]*)?')
 
 
 @contextmanager
@@ -23,8 +25,9 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """URLs lose their user and their query, which may hold tokens: results get passed around."""
     with atomic_path(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_text(_URL.sub(r"://\1", text), encoding="utf-8")
 
 
 def write_json(path: Path, content: Any, *, indent: int | None = 2) -> None:

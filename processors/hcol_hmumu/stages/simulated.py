@@ -38,14 +38,20 @@ class SimulatedEvents:
         columns: Sequence[str],
         keep: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> dict[str, np.ndarray]:
-        """Columns and `weight`, signed and per fb⁻¹, of the events whose hash passes `keep`."""
-        parts: dict[str, list[np.ndarray]] = {name: [] for name in (*columns, "weight")}
+        """Columns and `weight`, signed and per fb⁻¹, of the events whose hash passes `keep`.
+
+        They are in the order of their hashes, so that the order of the files changes nothing.
+        """
+        parts: dict[str, list[np.ndarray]] = {
+            name: [] for name in (*columns, "weight", "event_hash")
+        }
         for name, sample in self.samples.items():
             for path in self.files[name] if sample.role == role else ():
                 with pq.ParquetFile(path) as file:
-                    table = file.read([*{*parts, "event_hash"}], use_threads=False)
+                    table = file.read(list(parts), use_threads=False)
                 rows = keep(table["event_hash"].to_numpy()) if keep else slice(None)
                 for column, values in parts.items():
                     values.append(table[column].to_numpy()[rows])
                 parts["weight"][-1] = parts["weight"][-1].astype(float) * sample.scale()
-        return {column: np.concatenate(parts.pop(column)) for column in list(parts)}
+        order = np.argsort(np.concatenate(parts["event_hash"]), kind="stable")
+        return {column: np.concatenate(parts.pop(column))[order] for column in list(parts)}
