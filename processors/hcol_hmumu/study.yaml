@@ -90,7 +90,8 @@ training:
   bdt: &trees {trees: 150, leaves: 16, learning_rate: 0.1}
   dnn: &network {hidden: [64, 64], epochs: 20, batch_size: 4096, learning_rate: 0.01}
   disco_dnn: {<<: *network, strength: 0.8}  # λ, on R
-  disco_bdt: {<<: *trees, strength: 5}  # λ, on R²
+  # λ is on R² here. Small leaves would hide the dependence of the training events, not remove it.
+  disco_bdt: {<<: *trees, strength: 50, min_leaf_fraction: 0.03, subsample: 1}
   max_dcor: null  # such as 0.01: take the least λ that gives this R on validation events
   strength_scan: [0, 0.25, 1, 4]  # multiples of λ, for the plot of AUC against R
 
@@ -110,13 +111,22 @@ presets:
       bdt: {trees: 10, leaves: 4}
       dnn: {hidden: [16], epochs: 10}
       disco_dnn: {hidden: [16], epochs: 10}
-      disco_bdt: {trees: 10, leaves: 4}
+      disco_bdt: {trees: 20, leaves: 4, strength: 2}
       strength_scan: [1]
     categories: {min_effective_events: 30}
     independence: {permutations: 9, samples: 3}
     jackknife_blocks: 2
     inference: {toys: 5}
   quick: {}
+  large:  # half a million selected events of each class; an hour on one core
+    simulation: {scale: 10}
+    training:
+      dnn: {hidden: [64, 64, 64], epochs: 30, batch_size: 1024, learning_rate: 0.004, weight_decay: 0}
+      disco_dnn: {epochs: 25, batch_size: 16_384, strength: 1}
+      disco_bdt: {strength: 120}
+      strength_scan: [0, 0.1, 0.3, 1, 3]
+    independence: {samples: 1000}
+    inference: {toys: 1000}
   full:  # the paper's sizes, for a cluster
     simulation: {scale: 20, multiparton_interactions: true}
     training:
@@ -124,6 +134,6 @@ presets:
       dnn: {hidden: [256, 256, 256], epochs: 300, batch_size: 14_000, learning_rate: 0.005}
       disco_dnn:
         {hidden: [128, 128, 128], epochs: 60, batch_size: 14_000, learning_rate: 0.001, relax_below: 1e-3}
-      disco_bdt: {trees: 1000, leaves: 64, min_leaf_fraction: 0.001}
+      disco_bdt: {trees: 300, strength: 120}
     independence: {permutations: 999, samples: 1000}
     inference: {toys: 1000}
