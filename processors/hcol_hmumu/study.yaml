@@ -91,7 +91,7 @@ training:
   dnn: &network {hidden: [64, 64], epochs: 20, batch_size: 4096, learning_rate: 0.01}
   disco_dnn: {<<: *network, strength: 0.8}  # λ, on R
   # λ is on R² here. Small leaves would hide the dependence of the training events, not remove it.
-  disco_bdt: {<<: *trees, strength: 50, min_leaf_fraction: 0.03, subsample: 1}
+  disco_bdt: {<<: *trees, strength: 120, min_leaf_fraction: 0.03, subsample: 1}
   max_dcor: null  # such as 0.01: take the least λ that gives this R on validation events
   strength_scan: [0, 0.25, 1, 4]  # multiples of λ, for the plot of AUC against R
 
@@ -123,7 +123,6 @@ presets:
     training:
       dnn: {hidden: [64, 64, 64], epochs: 30, batch_size: 1024, learning_rate: 0.004, weight_decay: 0}
       disco_dnn: {epochs: 25, batch_size: 16_384, strength: 1}
-      disco_bdt: {strength: 120}
       strength_scan: [0, 0.1, 0.3, 1, 3]
     independence: {samples: 1000}
     inference: {toys: 1000}
@@ -134,6 +133,6 @@ presets:
       dnn: {hidden: [256, 256, 256], epochs: 300, batch_size: 14_000, learning_rate: 0.005}
       disco_dnn:
         {hidden: [128, 128, 128], epochs: 60, batch_size: 14_000, learning_rate: 0.001, relax_below: 1e-3}
-      disco_bdt: {trees: 300, strength: 120}
+      disco_bdt: {trees: 300}
     independence: {permutations: 999, samples: 1000}
     inference: {toys: 1000}

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-import yaml
-
 from hcol.engine.stages import StageContext
 from hcol.engine.stored_outputs import load_output
 from hcol.files import write_json
 from hcol.report.page import Listing, Section, Table, write_page
+from hcol.report.record import lost_files, settings_and_versions
 from hcol_hmumu.report import figures, paper, tables
 from hcol_hmumu.report.results import gather
 from hcol_hmumu.report.view import View, label, title
@@ -33,8 +32,10 @@ def report(context: StageContext) -> None:
 
 
 def _sections(view: View, histograms: Any, curves: Any) -> Iterator[Section]:
-    if view.results["failed_files"]:
-        yield Section("Lost files", [tables.lost_files(view)])
+    if lost := view.results["failed_files"]:
+        lost_data = any(file["dataset"] in view.samples("data") for file in lost)
+        advice = "Data are lost, so lower luminosity_fb to that of the sections that remain."
+        yield Section("Lost files", [lost_files(view.results, advice if lost_data else "")])
 
     best, inference = view.best, view.results["inference"]
     unblinded = [tables.observed(view)] if best["observed"] else []
@@ -94,13 +95,8 @@ def _sections(view: View, histograms: Any, curves: Any) -> Iterator[Section]:
         ],
     )
     notes = [f"{label(row)}: {note}" for row in view.rows for note in row["notes"]]
-    record = {name: view.results[name] for name in ("settings", "versions")}
-    listings = [
-        Listing(name.capitalize(), yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
-        for name, content in record.items()
-    ]
     rules = [Listing("Rules that the fits applied", "\n".join(notes))] if notes else []
-    yield Section("Record", [*rules, *listings])
+    yield Section("Record", [*rules, *settings_and_versions(view.results)])
 
 
 def _tables(view: View) -> Iterator[Table]:

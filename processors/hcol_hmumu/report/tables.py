@@ -2,25 +2,12 @@
 
 import numpy as np
 
-from hcol.engine.skim_folders import extent_of_loss
 from hcol.report.page import Table
 from hcol.stats.categories import counting_significance
 from hcol_hmumu.report import paper
 from hcol_hmumu.report.view import TITLES, Row, View, category_names, efficiency_edges, label, title
 
 _ABSENT = "–"
-
-
-def lost_files(view: View) -> Table:
-    rows = [
-        [sample, lost["path"], lost["reason"], extent_of_loss(lost, account)]
-        for sample, account in view.results["inputs"].items()
-        for lost in account["failed_files"]
-    ]
-    caption = "None of their events or weights count in anything below."
-    if any(sample in view.samples("data") for sample, *_ in rows):
-        caption += " Data are lost, so lower luminosity_fb to that of the sections that remain."
-    return Table([["Sample", "File", "Reason", "Loss"], *rows], caption)
 
 
 def significance(view: View) -> Table:
