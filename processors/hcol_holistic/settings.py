@@ -45,7 +45,7 @@ class ChannelSettings(Settings):
 
 class Measurement(Settings):
     min_effective_events: float = Field(
-        default=25, ge=1, description="Least (Σw)²/Σw² behind the S + B of a region or category"
+        default=10, ge=1, description="Least (Σw)²/Σw² behind the S + B of a region or category"
     )
     max_categories: int = Field(
         default=40, ge=1, le=1000, description="Of the fit, in each half of a channel's test events"

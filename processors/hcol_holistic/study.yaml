@@ -263,7 +263,7 @@ training:
   test_fraction: 0.4  # cuts are chosen on one half of these, and counted on the other
 
 measurement:
-  min_effective_events: 25  # simulated events behind every region and category
+  min_effective_events: 10  # simulated events behind every region and category
 
 # What is not simulated.
 assumptions: {fusion_gain: 0.17, electron_penalty: 0.1, tau_penalty: 0.1}

@@ -97,10 +97,10 @@ def test_no_passing_event_is_not_no_background():
 
 @pytest.mark.parametrize("method", [optimal_cut, four_region_cut])
 def test_too_few_simulated_events_give_no_number(method):
-    events = toy_scores(YIELDS, events=10)
+    events = toy_scores(YIELDS, events=4)
     assert method(events, 0).precision is None
     assert method(events.take(np.arange(0)), 0).precision is None
-    assert np.isnan(precision_curve(events, 0, 25)).all()
+    assert np.isnan(precision_curve(events, 0, 10)).all()
 
 
 def test_unscored_events_are_refused():

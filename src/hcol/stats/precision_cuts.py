@@ -50,7 +50,7 @@ class CutResult:
     regions: list[Regions]
 
 
-def optimal_cut(events: ScoredEvents, signal_class: int, min_effective: float = 25) -> CutResult:
+def optimal_cut(events: ScoredEvents, signal_class: int, min_effective: float = 10) -> CutResult:
     """Cut on the class's own score where efficiency × purity is highest.
 
     Each half of the events is counted with the cut that is best for the other half, among those
@@ -70,7 +70,7 @@ def optimal_cut(events: ScoredEvents, signal_class: int, min_effective: float = 
 
 
 def four_region_cut(
-    events: ScoredEvents, signal_class: int, min_effective: float = 25
+    events: ScoredEvents, signal_class: int, min_effective: float = 10
 ) -> CutResult:
     """As `optimal_cut`, in four regions of the scores of the two largest backgrounds.
 

@@ -5,22 +5,26 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from hcol.stats.fitting import fit
 from hcol.stats.minimizer import FitError
 from hcol.stats.precision import Estimate, ScoredEvents, Yields
 
-#: Edges in the logit of a purity.
-_EDGES = np.linspace(-9, 9, 73)
+#: The values of a purity or a score at which a category may be split.
+_EDGES = expit(np.linspace(-9, 9, 73))
+#: A split must improve the precisions by this fraction, on average.
 _MIN_GAIN = 2e-4
+#: Stands in for no information, as a share of the most that there could be.
+_NOTHING = 1e-4
 _TOYS = 200
 
 
 class _Split(NamedTuple):
-    """Moves the events of `category` whose purity is in bin `first` or above to a new category."""
+    """Moves the events of `category` whose `variable` is in bin `first` or above to a new one."""
 
     category: int
-    signal: int
+    variable: int
     first: int
 
 
@@ -47,14 +51,14 @@ class StrengthFit:
 def score_categories(
     events: ScoredEvents,
     signals: Mapping[str, int],
-    min_effective: float = 25,
+    min_effective: float = 10,
     max_categories: int = 40,
 ) -> list[Templates] | None:
     """The templates of each half of the events, in categories that were chosen on the other half.
 
     `signals` gives each signal's class. A network trained on equal classes gives a signal's purity
     as Y s / Σ Y s, with Y each class's yield and s its score. Categories are split, one at a time,
-    at the purity that most raises the signals' precisions relative to their limits. One with fewer
+    at the purity or score that most improves the geometric mean of the precisions. One with fewer
     than `min_effective` effective simulated events is left out; None means that all of them were.
     """
     classes, templates = list(signals.values()), []
@@ -62,26 +66,26 @@ def score_categories(
         priors = np.bincount(choosing.true_class, abs(choosing.weights), events.scores.shape[1])
         splits, known = _grow(
             choosing,
-            _purity_bins(choosing, priors, classes),
+            _variable_bins(choosing, priors, classes),
             classes,
             min_effective,
             max_categories,
         )
         if not known.any():
             return None
-        bins, category = _purity_bins(counted, priors, classes), np.zeros(len(counted.half), int)
+        bins, category = _variable_bins(counted, priors, classes), np.zeros(len(counted.half), int)
         for number, split in enumerate(splits, start=1):
-            category[(category == split.category) & (bins[split.signal] >= split.first)] = number
+            category[(category == split.category) & (bins[split.variable] >= split.first)] = number
         yields = events.yields(counted.tally(category, len(known))[..., known])
         templates.append(_templates(yields, signals))
     return templates
 
 
-def _purity_bins(events: ScoredEvents, priors: np.ndarray, classes: list[int]) -> np.ndarray:
+def _variable_bins(events: ScoredEvents, priors: np.ndarray, classes: list[int]) -> np.ndarray:
+    """[variable, event]: each signal's purity, then each class's score."""
     expected = events.scores * priors[: events.scores.shape[1]]
-    own = expected.T[classes]
-    odds = (own + 1e-30) / (np.maximum(expected.sum(axis=1) - own, 0) + 1e-30)
-    return np.searchsorted(_EDGES, np.log(odds)).astype(np.int8)
+    purities = expected.T[classes] / (expected.sum(axis=1) + 1e-30)
+    return np.searchsorted(_EDGES, np.vstack([purities, events.scores.T])).astype(np.int8)
 
 
 def _grow(
@@ -94,7 +98,7 @@ def _grow(
         return np.stack([yields.information(own) * yields.is_known(least) for own in classes], -1)
 
     def options(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A category's information, and [signal, first - 1, signal]: that of its two parts."""
+        """A category's information, and [variable, first - 1, signal]: that of its two parts."""
         part = events.take(rows)
         tally = np.stack([part.tally(own[rows], len(_EDGES) + 1) for own in bins], axis=2)
         below, above = tally.cumsum(-1), tally[..., ::-1].cumsum(-1)[..., ::-1]
@@ -102,7 +106,8 @@ def _grow(
         return whole, information(below[..., :-1]) + information(above[..., 1:])
 
     def merit(information: np.ndarray) -> np.ndarray:
-        return np.sqrt(np.maximum(information, 0) / limits).mean(axis=-1)
+        """Minus the mean logarithm of the precisions, up to a constant."""
+        return np.log(np.maximum(information, 0) / limits + _NOTHING).mean(axis=-1) / 2
 
     limits = np.array([abs(events.weights[events.true_class == own]).sum() for own in classes])
     limits[limits == 0] = np.inf
@@ -113,10 +118,10 @@ def _grow(
         gains = np.array([merit(now - whole + parts) for whole, parts in choices]) - merit(now)
         if gains.max() < _MIN_GAIN:
             break
-        category, signal, edge = map(int, np.unravel_index(gains.argmax(), gains.shape))
-        splits.append(_Split(category, signal, edge + 1))
+        category, variable, edge = map(int, np.unravel_index(gains.argmax(), gains.shape))
+        splits.append(_Split(category, variable, edge + 1))
         rows = members[category]
-        moved = bins[signal, rows] > edge
+        moved = bins[variable, rows] > edge
         members[category] = rows[~moved]
         members.append(rows[moved])
         choices[category] = options(members[category])
