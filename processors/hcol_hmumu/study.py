@@ -10,25 +10,18 @@ _STAGES = "hcol_hmumu.stages"
 
 
 def headline(results: dict[str, Any]) -> list[list[str]]:
-    """The table that ends a run and opens the report."""
+    """The table that ends a run."""
     columns = {
-        "auc": ("AUC", "{:.3f}"),
-        "dcor_signal": ("R signal", "{:.3f}"),
-        "dcor_background": ("R backgr.", "{:.3f}"),
-        "significance": ("Z known", "{:.2f}σ"),
-        "significance_floating": ("Z floating", "{:.2f}σ"),
+        "Model": "{name}, {features}",
+        "AUC": "{auc:.3f}",
+        "R sig.": "{dcor_signal:.3f}",
+        "R bkg.": "{dcor_background:.3f}",
+        "Z known": "{significance:.2f}σ",
+        "Z float.": "{significance_floating:.2f}σ",
+        "Spurious": "{spurious_signal[signal]:+.0f} ± {spurious_signal[noise]:.0f}σ",
     }
-    return [
-        ["Model", "Inputs", *(title for title, _ in columns.values())],
-        *(
-            [
-                row["name"],
-                row["features"],
-                *(form.format(row[key]) for key, (_, form) in columns.items()),
-            ]
-            for row in results["discriminators"]
-        ),
-    ]
+    rows = results["discriminators"]
+    return [list(columns), *([cell.format(**row) for cell in columns.values()] for row in rows)]
 
 
 STUDY = Study(
