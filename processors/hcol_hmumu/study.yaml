@@ -118,7 +118,7 @@ presets:
     jackknife_blocks: 2
     inference: {toys: 5}
   quick: {}
-  large:  # half a million selected events of each class; an hour on one core
+  large:  # half a million selected events of each class; 50 CPU-minutes
     simulation: {scale: 10}
     training:
       dnn: {hidden: [64, 64, 64], epochs: 30, batch_size: 1024, learning_rate: 0.004, weight_decay: 0}

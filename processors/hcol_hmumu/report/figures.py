@@ -50,6 +50,7 @@ def independence(view: View) -> Figure:
         axes.set_yticks(places, [title(row) for row in view.rows])
         axes.set_yticks([], minor=True)
         axes.invert_yaxis()
+        axes.set_xscale("log", base=2)
 
     sizes = {role: test["sample_size"] for role, test in view.rows[0]["dependence"].items()}
     caption = (
@@ -63,16 +64,17 @@ def strength_scan(view: View) -> Figure:
     trials = view.results["strength_scan"]
 
     def draw(axes: Axes) -> None:
-        for name in dict.fromkeys(trial["name"] for trial in trials):
+        for side, name in enumerate(dict.fromkeys(trial["name"] for trial in trials)):
             own = [trial for trial in trials if trial["name"] == name]
             points = [(max(t["dcor_signal"], t["dcor_background"]), t["auc"]) for t in own]
             (line,) = axes.plot(*np.transpose(points), "o-", label=title(own[0]))
             for trial, point in zip(own, points, strict=True):
                 style: Any = {"textcoords": "offset points", "color": line.get_color(), "size": 9}
-                axes.annotate(f"λ = {trial['strength']:g}", point, (5, -11), **style)
+                place, align = [((5, -11), "left"), ((-5, 4), "right")][side % 2]
+                axes.annotate(f"{trial['strength']:g}", point, place, ha=align, **style)
         axes.margins(0.15)
 
-    caption = "AUC against R as λ varies, on the first fold. R is the unbiased estimate."
+    caption = "AUC against R at the λ written beside each point, on the first fold. R is the unbiased estimate."
     return figure(caption, draw, xlabel="The larger R of signal and background", ylabel="AUC")
 
 
