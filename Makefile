@@ -9,7 +9,7 @@ demo: $(VENV)/.sim
 	$(PYTHON) -m hcol run hmumu --out "$(OUT)"
 
 test: $(VENV)/.dev
-	$(PYTHON) -m pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
+	OMP_NUM_THREADS=1 $(PYTHON) -m pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
 
 lint: $(VENV)/.dev
 	$(PYTHON) -m ruff check
