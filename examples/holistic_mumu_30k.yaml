@@ -5,5 +5,5 @@ channels:
   nunu: null
 simulation: {scale: 5}
 training: {test_fraction: 0.3, validation_events_per_class: 3000}
-scaling: {sizes: [100, 300, 1000, 3000, 10_000], seeds: [3, 3, 3, 2, 1]}
-inputs_comparison: {sizes: [1000, 3000], seeds: [1]}
+scaling: {sizes: [100, 300, 1000, 3000, 10_000], seeds: [3, 3, 3, 2, 1], fit_from: 1000}
+inputs_comparison: {sizes: [1000], seeds: [1]}

@@ -269,10 +269,12 @@ measurement:
 assumptions: {fusion_gain: 0.17, electron_penalty: 0.1, tau_penalty: 0.1}
 
 # Four stages run only when --until names them: scaling, herwig, inputs and preselection.
-scaling: {channel: mumu, sizes: [100, 300, 1000, 3000], seeds: [3]}
+# Networks of fewer than `fit_from` events have barely begun to learn, and follow no power law.
+scaling: {channel: mumu, sizes: [100, 300, 1000, 3000], seeds: [3], fit_from: 300}
 herwig: {folder: null}  # made by `python -m hcol_holistic.herwig_samples`
 inputs_comparison: {sizes: [300, 1000, 3000], seeds: [1]}
-preselection_comparison: {sizes: [100, 300, 1000], seeds: [2], events: 10_000}
+preselection_comparison:
+  {sizes: [100, 300, 1000, 2500], seeds: [2, 2, 2, 1], fit_from: 300, events: 10_000}
 
 # --preset lays one of these over the rest of this file, and --set goes over both.
 presets:
@@ -281,9 +283,9 @@ presets:
     training: {epochs: 4, batch_size: 32, validation_fraction: 0.15}
     measurement: {min_effective_events: 2}
     peaks: {events: 200}
-    scaling: {sizes: [5, 10, 20], seeds: [1]}
+    scaling: {sizes: [5, 10, 20], seeds: [1], fit_from: 1}
     inputs_comparison: {sizes: [10]}
-    preselection_comparison: {sizes: [10], seeds: [1], events: 50}
+    preselection_comparison: {sizes: [10], seeds: [1], fit_from: 1, events: 50}
   quick: {}
   full:
     simulation: {scale: 180, shard_events: 20_000}

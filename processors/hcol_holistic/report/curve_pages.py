@@ -10,7 +10,7 @@ from hcol.files import write_json
 from hcol.report.page import Figure, Section, Table, write_page
 from hcol.report.performance_plots import draw_learning_curves
 from hcol.report.plots import figure
-from hcol_holistic.report.wording import CHANNELS, network_label, percent, process_label
+from hcol_holistic.report.wording import CHANNELS, TOO_FEW, network_label, percent, process_label
 from hcol_holistic.stages.curves import TARGET_SIZE
 from hcol_holistic.training_settings import MODES
 
@@ -43,7 +43,9 @@ def _sections(text: str, curves: Curves) -> Iterator[Section]:
         "cannot fill are left out."
     )
     yield Section("Accuracy and precision", [text, note, _values(curves, shown), *compared])
-    if len(curves) == 1:
+    if len(curves) > 1:
+        yield Section("Differences", [_differences(curves, shown)])
+    else:
         (curve,) = curves.values()
         classes = [name.partition("/")[2] for name in names if name.startswith("efficiency/")]
         efficiencies = {process_label(own): (curve, f"efficiency/{own}") for own in classes}
@@ -91,14 +93,32 @@ def plot(title: str, series: Mapping[str, tuple[Any, str]], is_precision: bool =
 def _values(curves: Curves, shown: Mapping[str, str]) -> Table:
     rows = [["Curve", "Events per class", "Seeds", *shown.values()]]
     for label, curve in curves.items():
-        for size in sorted({point["size"] for point in curve["points"]}):
-            runs = [point["figures"] for point in curve["points"] if point["size"] == size]
+        for size, runs in _by_size(curve).items():
             cells = [percent(_mean(runs, name), 1 if name == "accuracy" else 2) for name in shown]
             rows.append([label, f"{size:,}", str(len(runs)), *cells])
     return Table(
         rows,
         "In percent: the mean over seeds, with their scatter and the test sample's uncertainty.",
     )
+
+
+def _differences(curves: Curves, shown: Mapping[str, str]) -> Table:
+    (first, reference), *others = ((label, _by_size(own)) for label, own in curves.items())
+    rows = [["Curve", "Events per class", *shown.values()]]
+    for label, runs in others:
+        for size in (size for size in runs if size in reference):
+            pairs = ((_mean(runs[size], name), _mean(reference[size], name)) for name in shown)
+            cells = (f"{a[0] / b[0] - 1:+.1%}" if a and b and b[0] else TOO_FEW for a, b in pairs)
+            rows.append([label, f"{size:,}", *cells])
+    return Table(rows, f"Relative to the curve “{first}”. A larger precision is worse.")
+
+
+def _by_size(curve: Mapping[str, Any]) -> dict[int, list[dict[str, Any]]]:
+    """The figures of each seed."""
+    runs: dict[int, list[dict[str, Any]]] = {}
+    for point in curve["points"]:
+        runs.setdefault(point["size"], []).append(point["figures"])
+    return dict(sorted(runs.items()))
 
 
 def _mean(runs: list[dict[str, Any]], name: str) -> tuple[float, float] | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.colors import PowerNorm
 from scipy.special import logit
 
 from hcol.report.page import Figure
@@ -80,7 +81,9 @@ def rivals(name: str, scored: Scored, mode: str, channel: Any) -> Iterator[Figur
     x, y = (_logit(own.scores[:, scored.processes.index(rival)]) for rival in chosen["rivals"])
 
     def draw(axes: Any) -> None:
-        *_, image = axes.hist2d(x, y, _EDGES, weights=own.weights, cmap="Blues")
+        *_, image = axes.hist2d(
+            x, y, _EDGES, weights=own.weights, cmap="Blues", norm=PowerNorm(0.4)
+        )
         axes.figure.colorbar(image, label="Events")
         for line, edge in zip(
             (axes.axvline, axes.axhline), _logit(chosen["boundaries"]), strict=True
