@@ -10,6 +10,7 @@ from hcol.columns.branches import Branches, Origin
 from hcol.columns.particle_model import FIELDS, Particles
 from hcol.columns.particles import identity_of, particle_columns, particles_of, weights_of
 from hcol.columns.records import Records, row_of_each
+from hcol.columns.smearing import impact_width
 from hcol.engine.processor import ColumnProcessor, Processed
 from hcol.errors import InputError
 from hcol.kernels.cutflow import cutflow
@@ -98,7 +99,5 @@ class HolisticProcessor(ColumnProcessor):
         everything = particles.records().columns | {"is_z_muon": is_z_muon}
         offsets, columns = Records(particles.offsets, everything).rows(rows)
         pt = np.maximum(np.hypot(columns["px"], columns["py"]), np.float32(1e-3))
-        p, impact = np.hypot(pt, columns["pz"]), self.selection.impact
-        scattering = impact.scattering / (p * (pt / p) ** 1.5)
-        columns["impact_error"] = np.hypot(impact.constant, scattering)
+        columns["impact_error"] = impact_width(self.selection.impact, pt, columns["pz"])
         return Events(offsets, columns)

@@ -33,11 +33,16 @@ def normal_pair(hashes: np.ndarray, draw: Draw) -> tuple[np.ndarray, np.ndarray]
     return radius * np.cos(angle), radius * np.sin(angle)
 
 
+def impact_width(resolution: ImpactResolution, pt: np.ndarray, pz: np.ndarray) -> np.ndarray:
+    """The resolution of d0 and dz in mm: constant ⊕ scattering / (p sin^1.5 θ)."""
+    sin_theta = pt / np.sqrt(pt**2 + pz**2)
+    return np.sqrt(resolution.constant**2 + resolution.scattering**2 / (pt**2 * sin_theta))
+
+
 def impact_noise(
     resolution: ImpactResolution, pt: np.ndarray, pz: np.ndarray, hashes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """What measuring adds to the d0 and the dz of tracks, in mm."""
-    sin_theta = pt / np.sqrt(pt**2 + pz**2)
-    width = np.sqrt(resolution.constant**2 + resolution.scattering**2 / (pt**2 * sin_theta))
+    width = impact_width(resolution, pt, pz)
     d0, dz = normal_pair(hashes, Draw.IMPACT)
     return width * d0, width * dz
