@@ -14,7 +14,7 @@ _LANES = 64
 _WINDOW = 4096
 
 #: Enough independent work to keep the vector units busy.
-_PAIRS_PER_STEP = 4
+_PAIRS_PER_STEP = 3
 _TURN = np.float32(TURN)
 
 
