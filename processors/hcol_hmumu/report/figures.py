@@ -74,7 +74,7 @@ def strength_scan(view: View) -> Figure:
                 axes.annotate(f"{trial['strength']:g}", point, place, ha=align, **style)
         axes.margins(0.15)
 
-    caption = "AUC against R at the λ written beside each point, on the first fold. R is the unbiased estimate."
+    caption = "AUC against the unbiased R on the first fold, with λ beside each point."
     return figure(caption, draw, xlabel="The larger R of signal and background", ylabel="AUC")
 
 
