@@ -76,8 +76,9 @@ def fill(context: StageContext) -> None:
     first_bins = read_json(context.out / BOUNDARIES)["first_bins"]
     processor = FillProcessor(first_bins, context.settings.selection)
     histograms = expected_yields(context, processor, open_skim(context.out / FOLDER).fileset())
+    samples = skimmed_samples(context.out)
     for histogram in histograms.values():
-        _blind(histogram, skimmed_samples(context.out), context.settings.fit)
+        _blind(histogram, samples, context.settings.fit)
     save_output(context.output(MASS_HISTOGRAMS), histograms)
 
 

@@ -49,9 +49,12 @@ class ScoreProcessor(ColumnProcessor):
             hist.axis.Integer(0, SCORE_BINS, name="score_bin", flow=False),
             storage=hist.storage.Weight(),
         )
+        matrices = {
+            features: np.stack([*map(branches.flat, input_columns(features))], 1, dtype=np.float32)
+            for features in {model.features for model in self.models.models}
+        }
         for model in self.models.models:
-            columns = [branches.flat(name) for name in input_columns(model.features)]
-            inputs = np.stack(columns, axis=1, dtype=np.float32)
+            inputs = matrices[model.features]
             table[model.label] = scores = np.empty(len(branches), np.float32)
             for fold, file in enumerate(model.files):
                 rows = folds == fold
@@ -76,7 +79,7 @@ def score(context: StageContext) -> None:
     output = skim(
         processor, fileset, folder, client=context.client(), progress=context.progress
     ).output
-    context.watch([folder / "summary.json", *folder.glob("**/*.parquet")])
+    context.watch(open_skim(folder).files)
     simulated = [name for name, own in skimmed_samples(context.out).items() if own.role != "data"]
     nominal = {name: output[dataset_name(name)]["scores"] for name in simulated}
     save_output(context.output(HISTOGRAMS), nominal)

@@ -7,14 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from hcol.engine.normalisation import FB_PER_PB
 from hcol.engine.skim_folders import open_skim
 from hcol.engine.stages_skim import SKIM_FOLDER, skimmed_samples
 from hcol.engine.stored_outputs import load_output
 from hcol.stats.precision import ScoredEvents
 from hcol_holistic.stages.skimmed import Skimmed
 from hcol_holistic.training_settings import MODES
-
-_FB_PER_PB = 1e3
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class Scored:
             luminosity, norm = settings.luminosity_fb, normalised[name]
             if fusion and skimmed.channel == "nunu" and sample.process in set(MODES) - simulated:
                 luminosity *= 1 + settings.assumptions.fusion_gain
-            expected = (norm.cross_section_pb or 0) * _FB_PER_PB * luminosity
+            expected = (norm.cross_section_pb or 0) * FB_PER_PB * luminosity
             produced[sample.process] += expected
             own = _joined(stored, name, at_most[name] if at_most else None)
             if count := len(own["weight"]):

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from hcol.errors import InputError
 
-_FB_PER_PB = 1e3
+FB_PER_PB = 1e3
 
 
 def scale_factor(
@@ -45,4 +45,4 @@ def scale_factor(
         )
     if total is None or not 0 < total < math.inf:
         raise InputError(f"sample {name!r} cannot be normalised: its sum of weights is {total}")
-    return cross_section_pb * (_FB_PER_PB * luminosity_fb) / total
+    return cross_section_pb * (FB_PER_PB * luminosity_fb) / total

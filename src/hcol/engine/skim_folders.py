@@ -31,6 +31,11 @@ class Skim:
             for lost in account["failed_files"]
         ]
 
+    @property
+    def files(self) -> list[Path]:
+        """The summary, and every Parquet file in the folder."""
+        return [self.folder / SUMMARY_NAME, *self.folder.glob("**/*.parquet")]
+
     def fileset(self, table: str = "events") -> dict[str, list[str]]:
         """The parts of a table, in the order of the input, for each dataset that has it."""
         if table not in self.tables:

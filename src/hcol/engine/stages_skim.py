@@ -56,7 +56,7 @@ def skim_samples(
     skim(processor, fileset, folder, client=context.client(), progress=context.progress, **options)
     skimmed = open_skim(folder)
     summary = skimmed.summary
-    context.watch([folder / "summary.json", *folder.glob("**/*.parquet")])
+    context.watch(skimmed.files)
     context.skipped += skimmed.losses()
     described = {
         name: asdict(_normalise(name, sample, summary["datasets"][name], generated.get(name, {})))
