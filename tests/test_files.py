@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from hcol.files import atomic_path, read_json, write_json
@@ -16,3 +18,9 @@ def test_no_token_in_a_url_is_stored(tmp_path):
     url, clean = "https://me:secret@host/a@b.root?token=secret&x=1", "https://host/a@b.root"
     write_json(tmp_path / "a.json", {"path": url, "reason": f'"{url}" is gone. Why?'})
     assert read_json(tmp_path / "a.json") == {"path": clean, "reason": f'"{clean}" is gone. Why?'}
+
+
+def test_a_path_that_is_not_utf8_comes_back(tmp_path):
+    path = os.fsdecode("données.root".encode("latin-1"))
+    write_json(tmp_path / "a.json", [path])
+    assert read_json(tmp_path / "a.json") == [path]

@@ -1,14 +1,18 @@
-"""Writing files so that none is ever seen half-written."""
+"""Writing files so that none is ever seen half-written, and reading them."""
 
+import hashlib
 import json
 import re
 import uuid
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 PARTIAL_SUFFIX = ".hcol-partial"
+#: The largest JSON file that a user may give.
+MAX_JSON_BYTES = 256 << 20
 _URL = re.compile(r'://(?:[^/\s"\\]*@)?([^\s"\\<?]*)(?:\?[^\s"\\<]*)?')
 
 
@@ -27,7 +31,8 @@ def atomic_path(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     """URLs lose their user and their query, which may hold tokens: results get passed around."""
     with atomic_path(path) as partial:
-        partial.write_text(_URL.sub(r"://\1", text), encoding="utf-8")
+        # A path that is not UTF-8 becomes escapes, which JSON reads back as that path.
+        partial.write_text(_URL.sub(r"://\1", text), encoding="utf-8", errors="backslashreplace")
 
 
 def write_json(path: Path, content: Any, *, indent: int | None = 2) -> None:
@@ -35,4 +40,32 @@ def write_json(path: Path, content: Any, *, indent: int | None = 2) -> None:
 
 
 def read_json(path: Path) -> Any:
+    """A file that hcol wrote."""
     return json.loads(path.read_bytes())
+
+
+def parse_users_json(stream: IO[bytes]) -> Any:
+    """JSON as people save it, or a `ValueError` that says what is wrong. No key may repeat."""
+    content = stream.read(MAX_JSON_BYTES + 1)
+    if len(content) > MAX_JSON_BYTES:
+        raise ValueError(f"it is larger than the limit of {MAX_JSON_BYTES >> 20} MiB")
+    try:
+        return json.loads(content, object_pairs_hook=_without_repeats)
+    except (json.JSONDecodeError, UnicodeError) as error:
+        raise ValueError(f"it is not UTF-8 JSON: {error}") from error
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    content = dict(pairs)
+    if len(content) < len(pairs):
+        ((key, count),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key!r} appears {count} times: keep one, or rename the rest")
+    return content
+
+
+def sha256_of(path: Path) -> str:
+    """The SHA-256 of a file's content, as `sha256sum` prints it."""
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

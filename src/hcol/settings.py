@@ -14,6 +14,8 @@ from pydantic import (
 
 from hcol.errors import InputError
 
+_PROBLEMS_SHOWN = 20
+
 
 class RelativeLocation(str):
     """Marks a path, glob or URL, so that a study file's loader can anchor it to that file."""
@@ -37,7 +39,10 @@ class Settings(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            raise InputError(f"{source}: {'; '.join(map(_describe, error.errors()))}") from None
+            problems = [_describe(problem) for problem in error.errors()[:_PROBLEMS_SHOWN]]
+            if (more := error.error_count() - _PROBLEMS_SHOWN) > 0:
+                problems.append(f"and {more:,} more")
+            raise InputError(f"{source}: {'; '.join(problems)}") from None
 
     @model_validator(mode="before")
     @classmethod

@@ -69,8 +69,8 @@ def test_urls_are_listed_with_their_protocol(tmp_path):
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        ('{"a": ["x.root"], "a": ["y.root"]}', "'a' is listed twice"),
-        ('{"a": {"files": {"x.root": "T", "x.root": "T"}}}', "'x.root' is listed twice"),
+        ('{"a": ["x.root"], "a": ["y.root"]}', "'a' appears 2 times"),
+        ('{"a": {"files": {"x.root": "T", "x.root": "T"}}}', "'x.root' appears 2 times"),
         ('{"a": {"files": {"x.root": {"steps": [[0, 4]], "num_entries": 9}}}}', "leave events out"),
         ('{"a": {"files": ["x.root"], "metadata": {"dataset": 1}}}', "coffea reserves"),
         ('{"a": {"file": ["x.root"]}}', "has no `files`"),
@@ -79,7 +79,7 @@ def test_urls_are_listed_with_their_protocol(tmp_path):
         ('{"a": ["*.nothing"]}', "matches no"),
         ('["x.root"]', "should look like"),
         ('{"a": ', "line 1"),
-        pytest.param("[" * 100_000, "recursion", id="deep"),
+        pytest.param("[" * 100_000, "nested too deeply", id="deep"),
     ],
 )
 def test_a_bad_fileset_is_named_with_its_fault(tmp_path, text, complaint):

@@ -1,5 +1,6 @@
 import json
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import hcol
 from hcol.columns.formats import open_source
 from hcol.engine import chunks, survey
 from hcol.errors import InputError
+from hcol.stopwatch import phase
 from tests.engine.toys import Leading, assert_matches, damage_last_basket, expected, toy_file
 
 
@@ -137,3 +139,20 @@ def test_a_senseless_chunk_size_is_refused(tmp_path, chunk_size):
 def test_a_class_is_not_taken_for_a_processor(tmp_path):
     with pytest.raises(InputError, match="pass an instance"):
         hcol.run(Leading, toy_file(tmp_path))
+
+
+def test_the_time_of_each_phase_is_its_own(tmp_path, monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+
+    def function(events):
+        now[0] += 1
+        with phase("score"):
+            now[0] += 10
+        return len(events)
+
+    result = hcol.run(function, toy_file(tmp_path), chunk_size=100, schema=BaseSchema)
+    assert {name: value for name, value in result.seconds.items() if value} == {
+        "compute": 2,
+        "score": 20,
+    }

@@ -10,6 +10,7 @@ from hcol.engine.fingerprints import fingerprint, stamp_or_none
 from hcol.engine.stored_outputs import load_output, save_output
 from hcol.engine.survey import File
 from hcol.errors import HcolError, InputError
+from hcol.stopwatch import phase
 
 SUFFIX = ".hcol-chunk"
 
@@ -27,7 +28,8 @@ class Chunk(NamedTuple):
 def writing_to(folder: Path) -> Iterator[None]:
     """Turn a full or failing disk into an error that says what to do."""
     try:
-        yield
+        with phase("write"):
+            yield
     except OSError as error:
         raise HcolError(
             f"cannot write to {folder}: {error.strerror or error}. Finished chunks are kept: "

@@ -1,7 +1,6 @@
 """The many ways to name input files, brought to one form."""
 
 import glob
-import json
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -13,10 +12,10 @@ import fsspec
 
 from hcol.columns.locations import is_url, read_error
 from hcol.errors import InputError
+from hcol.files import parse_users_json
 
 #: The dataset of files that are given without one.
 DEFAULT_DATASET = "input"
-MAX_JSON_BYTES = 256 << 20
 _SUFFIXES = (".root", ".parquet", ".parq", ".pq")
 # The keys that coffea's events carry in their metadata.
 _RESERVED = {"dataset", "filename", "treename", "entrystart", "entrystop", "fileuuid"}
@@ -66,25 +65,13 @@ def load_fileset(inputs: Any, *, tree: str | None = None) -> Fileset:
 def _read_listing(listing: str, tree: str | None) -> Fileset:
     try:
         with fsspec.open(listing) if is_url(listing) else Path(listing).open("rb") as stream:
-            text = stream.read(MAX_JSON_BYTES + 1)
-        if len(text) > MAX_JSON_BYTES:
-            raise ValueError(f"it is larger than {MAX_JSON_BYTES >> 20} MB")
-        content = json.loads(text, object_pairs_hook=_without_repeats)
+            content = parse_users_json(stream)
         if not isinstance(content, dict):
             raise ValueError('it should look like {"dataset": ["file.root"]}')
         return _datasets(content, tree, None if is_url(listing) else Path(listing).parent)
-    except (OSError, ValueError, RecursionError) as error:
+    except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"the fileset {listing} cannot be used: {reason}") from error
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    content: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in content:
-            raise ValueError(f"{key!r} is listed twice")
-        content[key] = value
-    return content
 
 
 def _datasets(content: Mapping[Any, Any], tree: str | None, home: Path | None) -> Fileset:

@@ -17,6 +17,7 @@ from hcol.columns.locations import stamp_of
 from hcol.engine.filesets import load_fileset
 from hcol.engine.source_code import is_library, source_digests
 from hcol.errors import InputError
+from hcol.files import sha256_of
 
 _SCALARS = (type(None), bool, int, float, complex, str, bytes, range, type(...))
 _MAX_PATH = 4096
@@ -87,10 +88,7 @@ def _content(path: PurePath) -> Any:
     file = Path(path)
     if file.is_dir():
         return {entry.name: _content(entry) for entry in sorted(file.iterdir())}
-    if not file.is_file():
-        return None
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").digest()
+    return sha256_of(file) if file.is_file() else None
 
 
 def _is_code(value: Any) -> bool:

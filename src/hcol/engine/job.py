@@ -12,6 +12,7 @@ from hcol.engine.open_files import OpenFiles
 from hcol.engine.processor import ColumnProcessor
 from hcol.engine.survey import SKIP_ADVICE, File, Finding, Surveyor
 from hcol.errors import InputError
+from hcol.stopwatch import phase
 
 
 def takes_branches(processor: Any) -> bool:
@@ -19,6 +20,12 @@ def takes_branches(processor: Any) -> bool:
         isinstance(processor, ColumnProcessor)
         and type(processor).process is ColumnProcessor.process
     )
+
+
+class _TimedBranches(FileBranches):
+    """Branches are read on first use, so from inside the processor."""
+
+    _column = phase("read")(FileBranches._column)
 
 
 class Job:
@@ -73,7 +80,8 @@ class Job:
         file, output = chunk.file, None
         try:
             if file.number not in tally.failures:
-                output, reused = self._output(chunk)
+                with phase("read", tally.seconds):
+                    output, reused = self._output(chunk)
                 tally.reused[file.number] += reused
         except ReadError as error:
             if error.path != file.path:
@@ -81,7 +89,8 @@ class Job:
             if not self.skip_bad_files:
                 raise InputError(f"{error}{SKIP_ADVICE}") from error
             tally.failures[file.number] = error.reason
-        tally.append(Stretch(output, file.number, 1, file.chunks))
+        with phase("merge", tally.seconds):
+            tally.append(Stretch(output, file.number, 1, file.chunks))
 
     def _output(self, chunk: Chunk) -> tuple[Any, bool]:
         """A chunk's output, and whether it came from a checkpoint."""
@@ -105,7 +114,8 @@ class Job:
             if (source.file_id, source.num_entries) != (file.file_id, file.events):
                 raise ReadError(file.path, "it was replaced during the run")
             try:
-                record = self.process(FileBranches(source, file.origin, *chunk[1:]), name)
+                with phase("compute"):
+                    record = self.process(_TimedBranches(source, file.origin, *chunk[1:]), name)
             except Exception as error:
                 if source.failure is None:
                     error.add_note(f"while processing {chunk}")

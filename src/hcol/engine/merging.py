@@ -9,6 +9,7 @@ from typing import Any
 from coffea.processor.accumulator import AccumulatorABC, iadd
 
 from hcol.errors import InputError
+from hcol.stopwatch import phase
 
 
 def add_into(total: Any, addend: Any, where: str = "output") -> Any:
@@ -63,12 +64,16 @@ class Tally:
     #: By file number: how many chunks came from checkpoints, and why a file was dropped.
     reused: Counter[int] = field(default_factory=Counter)
     failures: dict[int, str] = field(default_factory=dict)
+    #: By phase, summed over the workers.
+    seconds: dict[str, float] = field(default_factory=dict)
 
     def extend(self, other: "Tally") -> None:
-        self.reused.update(other.reused)
-        self.failures = other.failures | self.failures
-        for stretch in other.stretches:
-            self.append(stretch)
+        with phase("merge", self.seconds):
+            add_into(self.seconds, other.seconds)
+            self.reused.update(other.reused)
+            self.failures = other.failures | self.failures
+            for stretch in other.stretches:
+                self.append(stretch)
 
     def append(self, stretch: Stretch) -> None:
         last = self.stretches[-1] if self.stretches else None

@@ -33,12 +33,16 @@ from hcol.kernels.device import require_device
 if TYPE_CHECKING:
     from distributed import Client
 
+PHASES = ("check", "read", "compute", "score", "write", "merge")
+
 
 @dataclass(frozen=True)
 class RunResult:
     #: The sum of the processor's outputs, after its `postprocess`.
     output: Any
     account: Account
+    #: Wall-clock seconds, summed over the workers, for each of `PHASES`.
+    seconds: dict[str, float]
 
 
 def run(
@@ -89,8 +93,8 @@ def run(
         skip_bad_files=skip_bad_files,
         checkpoints=checkpoints,
     )
-    output, account = execute(job, datasets, description, client, progress)
-    return RunResult(postprocessed(processor, output), account)
+    result = execute(job, datasets, description, client, progress)
+    return replace(result, output=postprocessed(processor, result.output))
 
 
 def describe(processor: Any) -> tuple[dict[str, Any], list[str]]:
@@ -126,7 +130,7 @@ def execute(
     client: "Client | None",
     progress: Progress | None,
     on_start: Callable[[], None] | None = None,
-) -> tuple[Any, Account]:
+) -> RunResult:
     """Check the input, call `on_start`, do the work, and give its sum and its account."""
     listed = [(name, file) for name, dataset in fileset.items() for file in dataset.files]
     files = [
@@ -154,7 +158,9 @@ def execute(
         for finding in findings:
             by_dataset[finding.file.dataset].append(finding)
         accounts = {name: _account(own, tally, executor) for name, own in by_dataset.items()}
-    return tally.output, Account(accounts, description, versions())
+    seconds = dict.fromkeys(PHASES, 0.0) | tally.seconds
+    seconds["check"] = sum(finding.seconds for finding in findings)
+    return RunResult(tally.output, Account(accounts, description, versions()), seconds)
 
 
 @contextmanager
@@ -185,7 +191,8 @@ def _with_empty_chunks(findings: Sequence[Finding]) -> list[Finding]:
     for finding in findings:
         if finding.file.dataset not in served and not finding.unreadable:
             served.add(finding.file.dataset)
-            finding = Finding(replace(finding.file, chunks=1), np.zeros(2, np.int64))
+            file = replace(finding.file, chunks=1)
+            finding = replace(finding, file=file, edges=np.zeros(2, np.int64))
         completed.append(finding)
     return completed
 

@@ -65,12 +65,12 @@ def skim(
     with lock_folder(folder):
         _refuse_overwriting(summary_path)
         datasets = _without_own_parts(datasets, folder)
-        total, account = execute(
+        result = execute(
             job, datasets, description, client, progress, lambda: summary_path.unlink(True)
         )
-        total = total or {"summaries": {}, "rows": {}, "parts": {}, "chunks": []}
+        total = result.output or {"summaries": {}, "rows": {}, "parts": {}, "chunks": []}
         output = postprocessed(processor, total["summaries"])
-        summary = _summary(output, total, account)
+        summary = _summary(output, total, result.account)
         parts = [
             part for table in total["parts"].values() for own in table.values() for part in own
         ]
@@ -78,7 +78,7 @@ def skim(
             skim_parts.publish(folder, parts)
             _tidy(folder / skim_parts.WORK_FOLDER, set(total["chunks"]))
             write_json(summary_path, summary)
-    return RunResult(output, account)
+    return replace(result, output=output)
 
 
 class _SkimJob(Job):

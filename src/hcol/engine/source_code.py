@@ -12,6 +12,7 @@ from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
 import hcol
+from hcol.files import sha256_of
 
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
@@ -39,7 +40,7 @@ def source_digests(modules: Iterable[str], own_packages: Iterable[str] = ()) -> 
 
 def file_digest(module: str) -> str | None:
     file = _source_file(module)
-    return hashlib.sha256(file.read_bytes()).hexdigest() if file else None
+    return sha256_of(file) if file else None
 
 
 @cache

@@ -1,5 +1,6 @@
 """The check before any work: what each file holds, and every reason to refuse the input."""
 
+import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -50,6 +51,8 @@ class Finding:
     unreadable: str | None = None
     #: Why it would give a wrong result, which cannot.
     problems: Sequence[str] = ()
+    #: How long the check took.
+    seconds: float = 0.0
 
 
 @dataclass
@@ -61,7 +64,11 @@ class Surveyor:
     open_files: OpenFiles
 
     def __call__(self, files: Sequence[File]) -> list[Finding]:
-        return [self._finding(file) for file in files]
+        return [self._timed(file) for file in files]
+
+    def _timed(self, file: File) -> Finding:
+        start = time.perf_counter()
+        return replace(self._finding(file), seconds=time.perf_counter() - start)
 
     def _finding(self, file: File) -> Finding:
         try:
