@@ -65,7 +65,7 @@ class Tally:
     reused: Counter[int] = field(default_factory=Counter)
     failures: dict[int, str] = field(default_factory=dict)
     #: By phase, summed over the workers.
-    seconds: dict[str, float] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict, compare=False)
 
     def extend(self, other: "Tally") -> None:
         with phase("merge", self.seconds):
