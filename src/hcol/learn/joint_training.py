@@ -1,6 +1,5 @@
 """Training one network per kind of event, jointly, with the loss on their pooled score."""
 
-import math
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -11,6 +10,7 @@ from hcol.learn.dense import RoutedNetwork
 from hcol.learn.devices import torch_device
 from hcol.learn.labelled import Labelled, Routing
 from hcol.learn.loss import DisCoLoss
+from hcol.learn.schedule import one_cycle
 from hcol.learn.settings import NetworkSettings
 
 _RELAXATION = 0.01
@@ -60,16 +60,11 @@ def train_network(
             # R ignores the score's scale, so it would overrule a network that is still untrained.
             ramp = min(1, step / (_RAMP_SHARE * steps))
             loss = loss + settings.strength * ramp * relaxed * dependence
-        optimiser.param_groups[0]["lr"] = settings.learning_rate * _one_cycle(step, steps)
+        optimiser.param_groups[0]["lr"] = settings.learning_rate * one_cycle(step, steps)
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
     return network.cpu().eval()
-
-
-def _one_cycle(step: int, steps: int) -> float:
-    """A linear rise over the first tenth of the steps, under a cosine fall."""
-    return min(1, 10 * (step + 1) / steps) * (1 + math.cos(math.pi * step / steps)) / 2
 
 
 def _standardised_kinds(
