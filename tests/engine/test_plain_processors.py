@@ -1,13 +1,17 @@
+from contextlib import suppress
+
 import awkward as ak
 import hist
+import numpy as np
 import pytest
 import torch
 from coffea import processor
 from coffea.nanoevents import BaseSchema, NanoAODSchema
 
 import hcol
+from hcol.engine import plain_processors
 from hcol.errors import InputError
-from tests.engine.toys import toy_branches, toy_file
+from tests.engine.toys import toy_branches, toy_file, write_tree
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:Found duplicate")
 
@@ -110,3 +114,25 @@ def test_columns_that_were_never_touched_outlive_the_file(tmp_path):
 def test_a_processor_that_returns_nothing_is_told(tmp_path):
     with pytest.raises(InputError, match="returned None"):
         hcol.run(lambda events: None, toy_file(tmp_path))
+
+
+@pytest.mark.parametrize("hides_errors", [False, True])
+def test_files_share_a_layout_until_a_type_differs(tmp_path, monkeypatch, hides_errors):
+    def values(events):
+        with suppress(*[Exception] * hides_errors):
+            return events.run.tolist() + ak.flatten(events.Muon_pt).tolist()
+        return []
+
+    paths, reference = [], []
+    for seed, run in enumerate([np.uint32(7), np.uint32(8), np.float32(9), np.float32(10)]):
+        branches = toy_branches(5, seed) | {"run": np.full(5, run)}
+        paths.append(write_tree(tmp_path / f"{seed}.root", branches))
+        reference += [run] * 5 + ak.flatten(branches["Muon"].pt).tolist()
+    parsed, parse = [], plain_processors._layout
+    monkeypatch.setattr(
+        plain_processors,
+        "_layout",
+        lambda file, *rest: parsed.append(file.path) or parse(file, *rest),
+    )
+    assert hcol.run(values, paths, schema=BaseSchema).output == reference
+    assert parsed == paths[::2]

@@ -156,3 +156,26 @@ def test_the_time_of_each_phase_is_its_own(tmp_path, monkeypatch):
         "compute": 2,
         "score": 20,
     }
+
+
+def test_data_is_never_added_to_simulation(tmp_path):
+    files = [toy_file(tmp_path, 0), toy_file(tmp_path, 1, data=True), toy_file(tmp_path, 2)]
+    result = hcol.run(Leading(), files)
+    assert_matches(result.output["input"], expected(0, 2))
+    assert result.output["data"]["sum_weights"] == 200
+    assert [file.path for file in result.account.datasets["data"].files] == [files[1]]
+    with pytest.raises(InputError, match=r"'all' holds data \(.*toy1.root\) and simulation"):
+        hcol.run(Leading(), {"all": files})
+
+
+def test_a_small_file_that_is_checked_late_is_still_checked(tmp_path, monkeypatch):
+    class Wary(Leading):
+        def check(self, first_events):
+            if first_events.flat("event")[0] == 3_000_000:
+                raise InputError("it is suspect")
+
+    monkeypatch.setattr(survey, "FIRST_FILES", 1)
+    files = [toy_file(tmp_path, seed) for seed in range(4)]
+    assert_matches(hcol.run(Wary(), files[:3]).output["input"], expected(0, 1, 2))
+    with pytest.raises(InputError, match=r"toy3\.root: it is suspect"):
+        hcol.run(Wary(), files, skip_bad_files=True)

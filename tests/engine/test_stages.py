@@ -26,6 +26,9 @@ def greet(context):
 def draw(context):
     context.output("greeting.txt").write_text((context.out.parent / "luck.txt").read_text())
 
+def vet(context):
+    assert context.settings.word != "bad", "vetted"
+
 def repeat(context):
     size = int((context.out / "count.txt").read_text())
     context.output("result.txt").write_text((context.out / "greeting.txt").read_text() * size)
@@ -50,7 +53,7 @@ def toy(tmp_path, monkeypatch, request):
     def run(until=None, greet="greet", **settings):
         stages = (
             Stage("count", f"{name}:count", ("size",)),
-            Stage("greet", f"{name}:{greet}", ("word",)),
+            Stage("greet", f"{name}:{greet}", ("word",), check=f"{name}:vet"),
             Stage("repeat", f"{name}:repeat", after=("count", "greet")),
             Stage("extra", f"{name}:count", ("word",), optional=True),
         )
@@ -169,3 +172,10 @@ def test_a_damaged_record_is_named(toy):
     (toy.out / ".hcol/stages/greet.json").write_text("")
     with pytest.raises(InputError, match=r"greet\.json is damaged"):
         toy()
+
+
+def test_a_later_stage_is_checked_before_any_work(toy):
+    with pytest.raises(AssertionError, match="vetted"):
+        toy(word="bad")
+    assert not (toy.out / "count.txt").exists()
+    assert toy("count", word="bad") == ["count"]

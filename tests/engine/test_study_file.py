@@ -138,7 +138,7 @@ def test_other_faults_are_named(tmp_path):
     ids=["deep", "endless", "doubling", "large"],
 )
 def test_a_document_beyond_the_limits_is_refused(text):
-    with pytest.raises(InputError, match="limit"):
+    with pytest.raises(InputError, match=r"limit|maximum nesting"):
         parse_yaml(text, "study.yaml")
 
 
@@ -162,3 +162,8 @@ def test_only_data_may_join_the_datasets_of_a_fileset(tmp_path):
 def test_the_runs_tree_cannot_normalise_another_weight():
     with pytest.raises(InputError, match=r"sums genWeight, but branches\.weight is LHEWeight"):
         load_study("hmumu", overrides=["samples.DY.sum_weights=runs", "branches.weight=LHEWeight"])
+
+
+def test_a_merged_mapping_may_override_a_key():
+    text = "base: &b {k: 1}\ndeep: {er: &x {<<: *b, k: 2}}\nuser: {<<: *x}"
+    assert parse_yaml(text, "study.yaml")["user"] == {"k": 2}

@@ -3,7 +3,6 @@
 from argparse import Namespace
 
 from hcol.cli.display import print_table
-from hcol.stats.combine import write_datacard
 from hcol.stats.fitting import fit as fit_workspace
 from hcol.stats.intervals import impacts, interval
 from hcol.stats.limits import upper_limit
@@ -28,4 +27,6 @@ def fit(options: Namespace) -> None:
         rows = [[name, *(f"{value:+.3f}" for value in rest)] for name, *rest in impacts(workspace)]
         print_table([["Nuisance", "Pull", "Constraint", "Δμ up", "Δμ down"], *rows])
     if options.datacard:
+        from hcol.stats.combine import write_datacard
+
         write_datacard(workspace, options.datacard)

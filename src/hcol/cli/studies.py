@@ -2,6 +2,8 @@
 
 import sys
 from argparse import Namespace
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -9,7 +11,8 @@ from dask.system import CPU_COUNT
 
 import hcol
 from hcol.cli.display import print_table, stage_bars
-from hcol.engine.filesets import load_fileset
+from hcol.columns.locations import is_url
+from hcol.engine.filesets import Fileset, load_fileset
 from hcol.engine.skim_folders import open_skim
 from hcol.engine.stages import Execution, run_study
 from hcol.engine.study import Study, StudySettings, find_study
@@ -17,6 +20,9 @@ from hcol.engine.study_file import DEFAULT_PRESET, load_study
 from hcol.errors import InputError
 from hcol.files import read_json
 from hcol.kernels.device import require_device
+
+#: Reading this much takes about as long as a worker's imports.
+_BYTES_PER_WORKER = 32 << 20
 
 
 def run(options: Namespace) -> None:
@@ -43,15 +49,18 @@ def skim(options: Namespace) -> None:
         raise InputError(f"the study {settings.study!r} has no processor to skim with")
     fileset = load_fileset(options.files)
     processor = resolve_name(study.processor)(settings, execution.device)
+    if options.workers is None:
+        execution = replace(execution, workers=_useful_workers(fileset))
     with stage_bars() as bars, execution.connect() as client:
         progress = bars.start("skim")
         hcol.skim(processor, fileset, out, client=client, progress=progress, **execution.options())
         bars.finish("skim", reused=False)
     skimmed = open_skim(out)
     summary = skimmed.summary
-    cuts = summary["cutflow"].items()
-    rows = [[cut, f"{left['events']:,}", f"{left['weight']:.6g}"] for cut, left in cuts]
-    print_table([["Cut", "Events", "Sum of weights"], *rows])
+    for name, dataset in summary["datasets"].items():
+        cuts = dataset["cutflow"].items()
+        rows = [[cut, f"{left['events']:,}", f"{left['weight']:.6g}"] for cut, left in cuts]
+        print_table([[f"Cut on {name}", "Events", "Sum of weights"], *rows])
     _print_skipped(skimmed.losses())
     print(
         f"Selected {summary['events_selected']:,} of {summary['events_read']:,} events into {out}"
@@ -78,6 +87,18 @@ def _prepare(options: Namespace) -> tuple[Study, StudySettings, Path, Execution]
     ending = "" if options.preset == DEFAULT_PRESET else f"-{options.preset}"
     out = options.out or Path("out", Path(options.study).stem + ending)
     return study, settings, out.absolute(), execution
+
+
+def _useful_workers(fileset: Fileset) -> int:
+    """One for each core, unless local input is too small to repay their start."""
+    size = 0
+    for file in (file for dataset in fileset.values() for file in dataset.files):
+        if is_url(file.path) or size >= CPU_COUNT * _BYTES_PER_WORKER:
+            return CPU_COUNT
+        with suppress(OSError):
+            size += Path(file.path).stat().st_size
+    workers = min(size // _BYTES_PER_WORKER, CPU_COUNT)
+    return workers if workers > 1 else 0
 
 
 def _print_skipped(lines: list[str]) -> None:

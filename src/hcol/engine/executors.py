@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 #: The most chunks, or files to check, in one task.
 TASK_SIZE = 16
+_THREADS_PER_ITEM = 128
 #: Workers add `FAN_IN ** DEPTH` tasks' results for each that the client receives. A deeper tree
 #: would make the scheduler remember every task, in case a worker that holds a sum is lost.
 FAN_IN, DEPTH = 8, 2
@@ -62,9 +63,12 @@ class OnCluster:
 
     def _batches(self, items: Iterable[Any], count: int) -> Iterator[list[Any]]:
         """Runs of items, so that a worker stays in one file; shorter ones share out the end."""
-        remaining = iter(items)
+        remaining, total = iter(items), count
         while count:
-            size = max(1, min(TASK_SIZE, count // (4 * self._window.threads)))
+            threads = self._window.threads
+            # On a large cluster, the shortest tasks would come faster than Dask can hand them out.
+            least = 1 + min(threads // _THREADS_PER_ITEM, total // threads)
+            size = min(TASK_SIZE, count, max(least, count // (4 * threads)))
             yield list(islice(remaining, size))
             count -= size
 

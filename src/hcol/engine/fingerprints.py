@@ -8,6 +8,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, ModuleType
@@ -57,12 +58,12 @@ def code_fingerprint(*code: Any) -> str:
 def input_fingerprint(fileset: Any) -> str:
     """A hash of the datasets and of each file's name, size and time. No file is opened."""
     datasets = load_fileset(fileset)
-    return fingerprint(
-        [
-            (name, dataset.metadata, [(*file, stamp_or_none(file.path)) for file in dataset.files])
-            for name, dataset in datasets.items()
-        ]
-    )
+    paths = [file.path for dataset in datasets.values() for file in dataset.files]
+    # A remote file's stamp costs a round trip.
+    with ThreadPoolExecutor(16) as threads:
+        stamps = list(threads.map(stamp_or_none, paths))
+    described = [(name, d.metadata, list(map(tuple, d.files))) for name, d in datasets.items()]
+    return fingerprint(described, stamps)
 
 
 def stamp_or_none(path: str) -> tuple[int | None, str] | None:

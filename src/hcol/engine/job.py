@@ -10,7 +10,7 @@ from hcol.engine.checkpoints import Checkpoints, Chunk
 from hcol.engine.merging import Stretch, Tally
 from hcol.engine.open_files import OpenFiles
 from hcol.engine.processor import ColumnProcessor
-from hcol.engine.survey import SKIP_ADVICE, File, Finding, Surveyor
+from hcol.engine.survey import SKIP_ADVICE, File, Finding, Surveyor, examine
 from hcol.errors import InputError
 from hcol.stopwatch import phase
 
@@ -113,6 +113,10 @@ class Job:
         with self.open_files.source(file.path, file.tree) as source:
             if (source.file_id, source.num_entries) != (file.file_id, file.events):
                 raise ReadError(file.path, "it was replaced during the run")
+            if file.checked_late:
+                with phase("check"):
+                    for problem in examine(self.processor, source, file.origin)[1]:
+                        raise InputError(problem)
             try:
                 with phase("compute"):
                     record = self.process(_TimedBranches(source, file.origin, *chunk[1:]), name)

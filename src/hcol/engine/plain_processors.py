@@ -1,12 +1,13 @@
-"""Running any coffea processor on real NanoEvents, with the file parsed once."""
+"""Running any coffea processor on real NanoEvents, whose layout is worked out once."""
 
 import copy
 from collections.abc import Iterator
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import awkward as ak
+import numpy as np
 from coffea.nanoevents import BaseSchema, DelphesSchema, NanoAODSchema, NanoEventsFactory
 from coffea.nanoevents.mapping.base import BaseSourceMapping
 from coffea.nanoevents.util import tuple_to_key
@@ -21,15 +22,16 @@ class PlainProcessor:
 
     def __init__(self, processor: Any, schema: Any) -> None:
         self._process, self._schema = WorkingCopy(processor), schema
-        self._layouts: WeakKeyDictionary[Source, SimpleNamespace] = WeakKeyDictionary()
+        self._layout = SimpleNamespace(kind=None, file_id=None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PlainProcessor, (self._process.pristine, self._schema)
 
     def __call__(self, branches: FileBranches) -> Any:
-        return self._process(self._events(branches))
+        """Files with the same branch names share a layout, until a branch shows another type.
 
-    def _events(self, branches: FileBranches) -> Any:
+        Working one out parses every branch, which takes a second for NanoAOD.
+        """
         source, origin = branches.source, branches.origin
         metadata = {
             "dataset": origin.dataset,
@@ -40,17 +42,30 @@ class PlainProcessor:
             "fileuuid": origin.file_id,
             **copy.deepcopy(origin.metadata),
         }
-        if source not in self._layouts:
-            schema = self._schema or _usual_schema(source)
-            self._layouts[source] = _layout(source, schema, dict(metadata))
-        layout = self._layouts[source]
+        schema = self._schema or _usual_schema(source)
+        kind = (origin.dataset, source.format, source.tree, schema, list(source.names))
+        if kind == self._layout.kind and origin.file_id != self._layout.file_id:
+            mapping = _BranchMapping(branches, self._layout.dtypes)
+            try:
+                output = self._process(self._events(mapping, metadata))
+            except Exception:
+                if source.failure or not mapping.misfit:
+                    raise
+            if not mapping.misfit:
+                return output
+        if (kind, origin.file_id) != (self._layout.kind, self._layout.file_id):
+            self._layout = _layout(source, schema, dict(metadata), kind)
+        return self._process(self._events(_BranchMapping(branches, {}), metadata))
+
+    def _events(self, mapping: "_BranchMapping", metadata: dict[str, Any]) -> Any:
+        form = self._layout.form
         # A schema adds metadata of its own.
-        metadata = layout.form.parameters.get("metadata", {}) | metadata
-        form = layout.form.copy(parameters=layout.form.parameters | {"metadata": metadata})
-        key = (origin.file_id, metadata["treename"], f"{branches.start}-{branches.stop}")
-        schema = SimpleNamespace(form=form, behavior=layout.behavior)
-        mapping = _BranchMapping(branches, layout.handle)
-        return NanoEventsFactory(schema, mapping, tuple_to_key(key), mode="virtual").events()
+        metadata = form.parameters.get("metadata", {}) | metadata
+        form = form.copy(parameters=form.parameters | {"metadata": metadata})
+        entries = f"{metadata['entrystart']}-{metadata['entrystop']}"
+        key = tuple_to_key((metadata["fileuuid"], metadata["treename"], entries))
+        schema = SimpleNamespace(form=form, behavior=self._layout.behavior)
+        return NanoEventsFactory(schema, mapping, key, mode="virtual").events()
 
 
 def _usual_schema(source: Source) -> Any:
@@ -59,7 +74,7 @@ def _usual_schema(source: Source) -> Any:
     return DelphesSchema if source.tree == "Delphes" else NanoAODSchema
 
 
-def _layout(source: Any, schema: Any, metadata: dict[str, Any]) -> SimpleNamespace:
+def _layout(source: Any, schema: Any, metadata: dict[str, Any], kind: Any) -> SimpleNamespace:
     """What coffea works out from a file's branches, which is the same for all its chunks."""
     options = {"schemaclass": schema, "metadata": metadata}
     try:
@@ -74,17 +89,41 @@ def _layout(source: Any, schema: Any, metadata: dict[str, Any]) -> SimpleNamespa
             f"{source.path} does not fit coffea's {schema.__name__}; pass another `schema`: "
             + " ".join(f"{type(error).__name__}: {error}".split())
         ) from error
-    return SimpleNamespace(form=form, behavior=built.behavior, handle=factory.file_handle)
+    dtypes = form.expected_from_buffers(buffer_key="{attribute}/{form_key}")
+    return SimpleNamespace(
+        kind=kind, file_id=source.file_id, form=form, behavior=built.behavior, dtypes=dtypes
+    )
 
 
 class _BranchMapping(BaseSourceMapping):
     """Serves coffea's buffers from hcol's reader, whatever the format."""
 
-    def __init__(self, branches: FileBranches, handle: Any) -> None:
+    def __init__(self, branches: FileBranches, dtypes: dict[str, Any]) -> None:
+        source: Any = branches.source
+        handle = source.file if source.format == "Parquet" else source.directory
         super().__init__(
             None, branches.start, branches.stop, access_log=[], file_handle=handle, virtual=True
         )
-        self._branches = branches
+        self._branches, self._dtypes = branches, dtypes
+        #: Whether a buffer could not be made with the type that `dtypes` gives it.
+        self.misfit = False
+
+    def __getitem__(self, key: str) -> Any:
+        read = super().__getitem__(key)
+        return partial(self._checked, key, read) if self._dtypes else read
+
+    def _checked(self, key: str, read: Any) -> Any:
+        try:
+            buffer = read()
+            # Offsets are not listed: coffea makes them 64-bit whatever the file has.
+            expected = self._dtypes.get(key.split("/", 3)[3], np.int64)
+            if buffer.dtype != expected or buffer.ndim != 1:
+                # awkward would take the bytes for those of the type that it expects.
+                raise TypeError(f"{key} has another type than in the file before")
+        except Exception:
+            self.misfit = True
+            raise
+        return buffer
 
     def _column_source(self, uuid: str, path_in_source: str) -> FileBranches:
         return self._branches

@@ -36,6 +36,10 @@ class ColumnProcessor(ProcessorABC):
     def check(self, first_events: Branches) -> None:
         """Raise `InputError` if a file's first events show that it would give a wrong result."""
 
+    def is_data(self, available: Collection[str], origin: Origin) -> bool | None:
+        """Whether a file is data or simulation, which no dataset may mix; None if unknown."""
+        return "genWeight" not in available if "luminosityBlock" in available else None
+
     @abstractmethod
     def process_branches(self, branches: Branches, *, keep_rows: bool = False) -> Processed:
         """Process one chunk. Its tables are used only if `keep_rows`."""

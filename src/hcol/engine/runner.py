@@ -25,7 +25,7 @@ from hcol.engine.filesets import Fileset, load_fileset
 from hcol.engine.fingerprints import code_fingerprint, fingerprint, processor_fingerprint
 from hcol.engine.job import Job
 from hcol.engine.merging import Tally
-from hcol.engine.survey import File, Finding, refuse_problems
+from hcol.engine.survey import Finding, listed_files, refuse_problems, with_data_apart
 from hcol.engine.tasks import Progress, task_window
 from hcol.errors import InputError
 from hcol.kernels.device import require_device
@@ -97,6 +97,14 @@ def run(
     return replace(result, output=postprocessed(processor, result.output))
 
 
+def check_input(processor: Any, fileset: Any, *, client: "Client | None", **options: Any) -> None:
+    """Raise what `run` would before any work, given its `chunk_size` and `skip_bad_files`."""
+    job = Job(processor, schema=None, checkpoints=None, **options)
+    with _executor(job, client) as executor:
+        findings = with_data_apart(executor.each("survey", listed_files(load_fileset(fileset))))
+    refuse_problems(findings, job.skip_bad_files)
+
+
 def describe(processor: Any) -> tuple[dict[str, Any], list[str]]:
     """What the account records of a processor, and the files that its state names."""
     if isinstance(processor, type) or not callable(getattr(processor, "process", processor)):
@@ -132,14 +140,9 @@ def execute(
     on_start: Callable[[], None] | None = None,
 ) -> RunResult:
     """Check the input, call `on_start`, do the work, and give its sum and its account."""
-    listed = [(name, file) for name, dataset in fileset.items() for file in dataset.files]
-    files = [
-        File(number, name, file.path, file.tree, fileset[name].metadata)
-        for number, (name, file) in enumerate(listed)
-    ]
     report = progress or (lambda done, total: None)
     with _executor(job, client) as executor:
-        findings = executor.each("survey", files)
+        findings = with_data_apart(executor.each("survey", listed_files(fileset)))
         refuse_problems(findings, job.skip_bad_files)
         findings = _with_empty_chunks(findings)
         if on_start:
@@ -156,10 +159,10 @@ def execute(
             refuse_problems(findings, skip_bad_files=False)
         by_dataset: dict[str, list[Finding]] = {name: [] for name in fileset}
         for finding in findings:
-            by_dataset[finding.file.dataset].append(finding)
+            by_dataset.setdefault(finding.file.dataset, []).append(finding)
         accounts = {name: _account(own, tally, executor) for name, own in by_dataset.items()}
     seconds = dict.fromkeys(PHASES, 0.0) | tally.seconds
-    seconds["check"] = sum(finding.seconds for finding in findings)
+    seconds["check"] += sum(finding.seconds for finding in findings)
     return RunResult(tally.output, Account(accounts, description, versions()), seconds)
 
 

@@ -71,8 +71,10 @@ def stage_part(out: Path, part: str, name: str, columns: Mapping[str, Any]) -> t
 
 
 def _to_arrow(values: Any) -> Any:
-    if isinstance(values, np.ndarray) and values.ndim == 1:
-        return pa.array(values)
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "iuf":
+        # `pa.array` would import pandas, which takes longer than a first chunk.
+        buffer = pa.py_buffer(np.ascontiguousarray(values, values.dtype.newbyteorder("=")))
+        return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
     return ak.to_arrow(ak.to_packed(ak.to_backend(values, "cpu")), extensionarray=False)
 
 
@@ -105,7 +107,10 @@ def publish(out: Path, parts: list[str]) -> None:
         with suppress(OSError):
             for folder in stale.relative_to(out).parents[:-1]:
                 (out / folder).rmdir()
+    # One request for each part, since on a shared file system each is a round trip.
+    for name in {part.rpartition("/")[0] for part in parts}:
+        (out / name).mkdir(parents=True, exist_ok=True)
+    staged = set((out / WORK_FOLDER).iterdir())
     for part in parts:
-        if (staged := staged_path(out, part)).exists():
-            (out / part).parent.mkdir(parents=True, exist_ok=True)
-            staged.replace(out / part)
+        if (path := staged_path(out, part)) in staged:
+            path.replace(out / part)

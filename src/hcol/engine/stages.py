@@ -57,8 +57,6 @@ class StageContext:
     #: Gives the Dask client, starting it on first use; None means this process.
     client: Callable[[], Any]
     progress: Progress
-    #: A fingerprint of the earlier stages' files that it reads.
-    upstream: str
     _record: StageRecord
     #: A line for each thing left out, such as a skipped file. The next run then tries again.
     skipped: list[str] = field(default_factory=list)
@@ -98,7 +96,14 @@ def run_study(
         claim_folder(out, settings.study)
         client = cache(lambda: stack.enter_context(execution.connect()))
         results: dict[str, Any] = {}
+        unchecked = {stage.name: (stage, stage.check) for stage in stages if stage.check}
+
+        def context_of(stage: Stage, progress: Progress, record: StageRecord) -> StageContext:
+            declared = _declared(stage, settings)
+            return StageContext(study, declared, out, execution, client, progress, record)
+
         for stage in stages:
+            unchecked.pop(stage.name, None)
             declared = _declared(stage, settings)
             upstream = fingerprint([results[name] for name in stage.after])
             code = code_fingerprint(stage.function.partition(":")[0])
@@ -107,9 +112,10 @@ def run_study(
             reused = record.is_current(key)
             if not reused:
                 progress = observer.start(stage.name)
-                context = StageContext(
-                    study, declared, out, execution, client, progress, upstream, record
-                )
+                while unchecked:
+                    later, check = unchecked.popitem()[1]
+                    resolve_name(check)(context_of(later, progress, StageRecord(out, later.name)))
+                context = context_of(stage, progress, record)
                 record.begin()
                 resolve_name(stage.function)(context)
                 record.finish(None if context.skipped else key)

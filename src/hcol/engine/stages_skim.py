@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from hcol.engine.filesets import DEFAULT_DATASET, Dataset, Fileset, load_fileset
@@ -33,6 +34,20 @@ def given_files(settings: Any) -> Any:
     """Identifies the users' files, so that the skim is repeated when one changes."""
     given = _fileset(settings.samples, {})
     return input_fingerprint(given) if given else None
+
+
+def check_given_files(context: StageContext) -> None:
+    """A stage's `check`: refuse the users' files before other samples are generated."""
+    samples, execution = context.settings.samples, context.execution
+    for name, sample in samples.items():
+        if sample.files and sample.role != "data":
+            _cross_section(name, sample, {})
+    given = _fileset(samples, {})
+    if given and len(given) < len(samples) and context.study.processor:
+        from hcol.engine.runner import check_input
+
+        processor = resolve_name(context.study.processor)(context.settings, execution.device)
+        check_input(processor, given, client=context.client(), **execution.options())
 
 
 def skim_samples(
@@ -94,6 +109,13 @@ def _fileset(samples: Mapping[str, Any], generated: Mapping[str, list[Path]]) ->
     return fileset
 
 
+def _cross_section(name: str, sample: Any, generated: Any) -> float:
+    cross_section = sample.cross_section_pb or generated.get("cross_section_pb")
+    if cross_section is None:
+        raise InputError(f"samples.{name}.cross_section_pb is needed: its files state none")
+    return cross_section
+
+
 def _normalise(name: str, sample: Any, summary: Any, generated: Any) -> SkimmedSample:
     from hcol.engine.normalisation import scale_factor
 
@@ -104,9 +126,7 @@ def _normalise(name: str, sample: Any, summary: Any, generated: Any) -> SkimmedS
         )
     if sample.role == "data":
         return SkimmedSample(sample.role, None, None, summary["events_selected"])
-    cross_section = sample.cross_section_pb or generated.get("cross_section_pb")
-    if cross_section is None:
-        raise InputError(f"samples.{name}.cross_section_pb is needed: its files state none")
+    cross_section = _cross_section(name, sample, generated)
     scale = scale_factor(
         summary,
         name=name,

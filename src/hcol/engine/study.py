@@ -31,6 +31,8 @@ class Stage:
     after: tuple[str, ...] = ()
     #: `module:function`, from those settings to anything that identifies inputs outside the folder.
     inputs: str | None = None
+    #: `module:function`, taking its `StageContext`. It is called before earlier stages do any work.
+    check: str | None = None
     #: Whether it runs only when `--until` names it.
     optional: bool = False
 

@@ -35,7 +35,9 @@ def load_study(
         document.pop("samples", None)
     document = _overlay(document, own)
     presets = document.pop("presets", None) or {DEFAULT_PRESET: {}}
-    if not isinstance(presets, dict) or not isinstance(presets.get(preset), dict):
+    if not isinstance(presets, dict):
+        raise InputError(f"{name_or_path}: `presets` must give each preset's name its settings")
+    if not isinstance(presets.get(preset), dict):
         raise InputError(f"no preset {preset!r} in {name_or_path}; it has {list(presets)}")
     document = _overlay(document, presets[preset])
     typed_keys = []

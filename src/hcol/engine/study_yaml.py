@@ -15,11 +15,19 @@ MAX_VALUES = 100_000
 _TAG = "tag:yaml.org,2002:"
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(yaml.CSafeLoader):
     # YAML 1.1 reads 1e-3 as text, 010 as eight and `no` as false, so its rules are replaced.
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+    def __init__(self, text: Any) -> None:
+        super().__init__(text)
+        self._flattened: set[yaml.MappingNode] = set()
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        # Once `<<` is resolved, a mapping holds the keys that it overrides as well as its own.
+        if node in self._flattened:
+            return
+        self._flattened.add(node)
         seen = set()
         for key, _ in node.value:
             if not isinstance(key, yaml.ScalarNode) or key.value in seen:
@@ -28,7 +36,7 @@ class _Loader(yaml.SafeLoader):
             seen.add(key.value)
             if key.tag != _TAG + "merge":
                 key.tag = _TAG + "str"  # a sample may be named 2018
-        return super().construct_mapping(node, deep)
+        super().flatten_mapping(node)
 
 
 for _kind, _pattern in {

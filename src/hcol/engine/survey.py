@@ -10,7 +10,8 @@ import numpy as np
 from hcol.columns.branches import Origin
 from hcol.columns.locations import ReadError, with_retries
 from hcol.columns.sources import FileBranches, RunsTotals, Source
-from hcol.engine.chunks import chunk_edges
+from hcol.engine.chunks import chunk_edges, is_one_chunk
+from hcol.engine.filesets import DEFAULT_DATASET, Fileset
 from hcol.engine.fingerprints import stamp_or_none
 from hcol.engine.open_files import OpenFiles
 from hcol.engine.processor import ColumnProcessor
@@ -18,7 +19,11 @@ from hcol.errors import InputError
 
 #: How many of a file's events a processor's `check` sees.
 FIRST_EVENTS = 1000
+#: Past this many files of a dataset, one of a single small chunk gets that check as it is
+#: processed: checking it beforehand would take as long again.
+FIRST_FILES = 16
 SKIP_ADVICE = " (--skip-bad-files, or skip_bad_files=True, leaves out such files and lists them)"
+DATA_DATASET = "data"
 _PROBLEMS_SHOWN = 200
 
 
@@ -31,10 +36,13 @@ class File:
     path: str
     tree: str | None
     metadata: Mapping[str, Any]
+    #: Whether the processor's `check` may wait, and then whether it does.
+    checked_late: bool = False
     file_id: str = ""
     stamp: Any = None
     events: int | None = None
     runs: RunsTotals | None = None
+    is_data: bool | None = None
     chunks: int = 0
 
     @property
@@ -88,16 +96,25 @@ class Surveyor:
                 stamp=stamp,
                 events=source.num_entries,
                 runs=source.runs_totals(),
+                checked_late=file.checked_late
+                and stamp is not None
+                and is_one_chunk(source.num_entries, stamp[0], self.chunk_size),
             )
-            columns, problems = examine(self.processor, source, file.origin)
+            columns, problems = examine(self.processor, source, file.origin, not file.checked_late)
             if problems:
                 return Finding(file, problems=problems)
-            with source.reading("its index"):
-                edges = chunk_edges(source, columns, self.chunk_size)
+            if isinstance(self.processor, ColumnProcessor):
+                file = replace(file, is_data=self.processor.is_data(source.names, file.origin))
+            edges = np.array([0, source.num_entries])
+            if not file.checked_late:
+                with source.reading("its index"):
+                    edges = chunk_edges(source, columns, self.chunk_size)
         return Finding(replace(file, chunks=len(edges) - 1), edges)
 
 
-def examine(processor: Any, source: Source, origin: Origin) -> tuple[Collection[str], list[str]]:
+def examine(
+    processor: Any, source: Source, origin: Origin, with_events: bool = True
+) -> tuple[Collection[str], list[str]]:
     """The branches that a processor declares for a file, and its problems with that file."""
     if not isinstance(processor, ColumnProcessor):
         return (), []
@@ -109,7 +126,8 @@ def examine(processor: Any, source: Source, origin: Origin) -> tuple[Collection[
                 f"{source.path} lacks the {kind} {', '.join(missing)}: leave the file out, or "
                 "change the settings that name what is read"
             )
-        processor.check(FileBranches(source, origin, 0, min(source.num_entries, FIRST_EVENTS)))
+        if with_events:
+            processor.check(FileBranches(source, origin, 0, min(source.num_entries, FIRST_EVENTS)))
     except InputError as error:
         if source.failure:
             raise source.failure from None
@@ -117,9 +135,43 @@ def examine(processor: Any, source: Source, origin: Origin) -> tuple[Collection[
     return columns, []
 
 
+def listed_files(fileset: Fileset) -> list[File]:
+    listed = [
+        (name, *file, dataset.metadata, index >= FIRST_FILES)
+        for name, dataset in fileset.items()
+        for index, file in enumerate(dataset.files)
+    ]
+    return [File(number, *about) for number, about in enumerate(listed)]
+
+
+def with_data_apart(findings: Sequence[Finding]) -> list[Finding]:
+    """Give data a dataset of its own, where it came with simulation and neither was named."""
+    files = [finding.file for finding in findings]
+    if DEFAULT_DATASET not in _mixed(files) or any(f.dataset == DATA_DATASET for f in files):
+        return list(findings)
+    return [
+        replace(finding, file=replace(file, dataset=DATA_DATASET))
+        if file.is_data and file.dataset == DEFAULT_DATASET
+        else finding
+        for finding, file in zip(findings, files, strict=True)
+    ]
+
+
+def _mixed(files: Sequence[File]) -> dict[str, str]:
+    """The problem of each dataset that holds both data and simulation."""
+    paths = {(file.dataset, file.is_data): file.path for file in reversed(files)}
+    return {
+        name: f"dataset {name!r} holds data ({path}) and simulation ({paths[name, False]}), whose "
+        "weights cannot be added: make them two datasets"
+        for (name, is_data), path in paths.items()
+        if is_data and (name, False) in paths
+    }
+
+
 def refuse_problems(findings: Sequence[Finding], skip_bad_files: bool) -> None:
     """Raise one error that lists everything wrong with the input."""
-    problems = _duplicates([finding.file for finding in findings])
+    files = [finding.file for finding in findings]
+    problems = [*_duplicates(files), *_mixed(files).values()]
     problems += [problem for finding in findings for problem in finding.problems]
     unreadable = [ReadError(f.file.path, f.unreadable) for f in findings if f.unreadable]
     if unreadable and not (skip_bad_files and len(unreadable) < len(findings)):
