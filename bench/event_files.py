@@ -4,6 +4,7 @@ HCOL_BENCH_FILES names their folder, and HCOL_BENCH_EVENTS their size (1,000,000
 """
 
 import os
+import sys
 from pathlib import Path
 
 import awkward as ak
@@ -14,24 +15,26 @@ from bench.peers.toy_events import toy_events
 from hcol.files import atomic_path
 
 EVENTS = int(os.environ.get("HCOL_BENCH_EVENTS", 1_000_000))
-FOLDER = Path(os.environ.get("HCOL_BENCH_FILES", Path.home() / ".cache" / "hcol-bench"))
+FOLDER = Path(os.environ.get("HCOL_BENCH_FILES", Path.home() / ".cache" / "hcol-bench")).absolute()
 BASKET_EVENTS = 25_000
 _COMPRESSIONS = {"zlib": uproot.ZLIB(1), "lzma": uproot.LZMA(4)}
 
 
-def event_file(events: int = EVENTS, *, wide: bool = False, compression: str = "zlib") -> Path:
+def event_file(events=EVENTS, *, wide=False, compression="zlib", seed=0) -> Path:
     """A file of 30 branches, or of 1,500 with triggers and collections that nothing reads."""
-    path = FOLDER / f"{'wide' if wide else 'narrow'}-{compression}-{events}-v1.root"
+    name = f"{'wide' if wide else 'narrow'}-{compression}-{events}{f'-seed{seed}' if seed else ''}"
+    path = FOLDER / f"{name}-v1.root"
     if not path.exists():
+        print(f"(writing {path}, once)", file=sys.stderr, flush=True)
         with atomic_path(path) as partial:
-            write_events(partial, events, BASKET_EVENTS, wide=wide, compression=compression)
+            _write_events(partial, events, seed, wide, compression)
     return path
 
 
-def write_events(path, events, basket_events, *, seed=0, wide=False, compression="zlib"):
+def _write_events(path, events, seed, wide, compression):
     with uproot.recreate(path, compression=_COMPRESSIONS[compression]) as file:
-        for start in range(0, events, basket_events):
-            count = min(basket_events, events - start)
+        for start in range(0, events, BASKET_EVENTS):
+            count = min(BASKET_EVENTS, events - start)
             basket = _branches(count, [seed, start])
             basket["event"] = basket["event"] + start
             basket["luminosityBlock"] = basket["luminosityBlock"] + start // 100

@@ -5,11 +5,14 @@ import io
 import warnings
 
 import hist
+import numpy as np
 from coffea import processor
 from coffea.nanoevents import NanoAODSchema
 
 # Importing hcol's reader makes uproot inflate with libdeflate, for this peer too.
 import hcol.columns.root_sources  # noqa: F401
+
+DEFAULT_CHUNK_SIZE = 100_000
 
 
 class AwkwardProcessor(processor.ProcessorABC):
@@ -25,13 +28,27 @@ class AwkwardProcessor(processor.ProcessorABC):
         return accumulator
 
 
-def run_coffea(path, chunk_size, select):
-    """As in a new process: the file's entries are not yet known."""
+def run_coffea(files, chunk_size, select, client=None):
+    """As in a new process: the entries of `files`, a path or paths to trees, are not yet known."""
+    if client is None:
+        executor = processor.IterativeExecutor(status=False)
+    else:
+        executor = processor.DaskExecutor(client=client, status=False)
     runner = processor.Runner(
-        processor.IterativeExecutor(status=False),
-        schema=NanoAODSchema,
-        chunksize=chunk_size,
-        metadata_cache={},
+        executor, schema=NanoAODSchema, chunksize=chunk_size, metadata_cache={}
     )
+    trees = files if isinstance(files, dict) else {str(files): "Events"}
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
-        return runner({"input": {"files": {str(path): "Events"}}}, AwkwardProcessor(select))
+        return runner({"input": {"files": trees}}, AwkwardProcessor(select))
+
+
+def same_summary(ours, theirs):
+    """hcol's output for a dataset against this peer's: every count, and every bin."""
+    for cut, counts in theirs["cutflow"].items():
+        found = ours["cutflow"][cut]["events"]
+        assert found == counts["events"], f"{found} and {counts['events']} events pass {cut}"
+    same_bins(ours, theirs["mass"].values())
+
+
+def same_bins(summary, bins):
+    np.testing.assert_allclose(summary["mass"]["nominal", :].values(), bins, atol=1e-6)

@@ -13,6 +13,11 @@ from hcol import Scorer
 from hcol.learn.inputs import Clouds
 
 PADDED_LENGTH = 128
+STEPS = 2
+#: The most jets of a batch whose gradients are compared.
+MOST_CHECKED = 128
+#: Relative. In float32 a near tie of two neighbours, or a ReLU at zero, can fall either way.
+LOSS_TOLERANCE, GRADIENT_TOLERANCE = 1e-5, 1e-2
 
 
 def typical_jets(count):
@@ -51,41 +56,64 @@ def scoring(name, theirs, jets, *, batch_size, target, device="cpu"):
     )
 
 
+def same_gradients(size, jets, device):
+    """From the same weights, without dropout, the loss and each parameter's gradient must agree.
+
+    As it is timed, weaver drops some particles at random and counts padding in its norms. Here it
+    does neither.
+    """
+    theirs = weaver_net.weaver_network(size, trim=False).train()
+    ours = ours_like(theirs).train().to(device)
+    padded = _on(device, weaver_net.padded(*jets, max(map(len, jets[0]))))
+    weaver_net.norms_skip_padding(theirs.to(device), padded[2])
+    losses = _loss(ours, _on(device, Clouds.of(*jets).arrays())), _loss(theirs, padded)
+    torch.autograd.backward(losses)
+    torch.testing.assert_close(*losses, rtol=LOSS_TOLERANCE, atol=0)
+    # Converting the gradients as if they were weights puts them in hcol's layout.
+    for parameter in theirs.parameters():
+        parameter.data = parameter.grad
+    wanted = dict(ours_like(theirs).named_parameters())
+    for name, parameter in ours.named_parameters():
+        error = ((parameter.grad.cpu() - wanted[name]).norm() / wanted[name].norm()).item()
+        assert error < GRADIENT_TOLERANCE, f"the gradients of {name} differ by {error:.2g}"
+
+
 def training(size, batch_size, *, target, device="cpu"):
     """Steps of AdamW. weaver's trimmer cuts each batch to about its longest events."""
-    theirs = weaver_net.weaver_network(size).train()
+    theirs, jets = weaver_net.weaver_network(size).train(), typical_jets(batch_size)
     ours = ours_like(theirs).train().to(device)
     theirs.to(device).trimmer.warmup_steps = 0
 
-    def stepper(network, arrays, steps):
-        inputs = [torch.as_tensor(array, device=device) for array in arrays]
-        labels = torch.arange(batch_size, device=device) % 10
+    def stepper(network, arrays):
+        inputs = _on(device, arrays)
         optimiser = torch.optim.AdamW(network.parameters(), lr=1e-5, fused=True)
 
         def run():
-            for _ in range(steps):
+            for _ in range(STEPS):
                 optimiser.zero_grad()
-                loss = torch.nn.functional.cross_entropy(network(*inputs), labels)
+                loss = _loss(network, inputs)
                 loss.backward()
                 optimiser.step()
             return loss.item()
 
         return run
 
-    def both(jets, length, steps):
-        flat, padded = Clouds.of(*jets).arrays(), weaver_net.padded(*jets, length)
-        return stepper(ours, flat, steps), stepper(theirs, padded, steps)
-
-    # weaver's norms count its padding, so the two are the same function only where it has none.
-    our_loss, their_loss = (run() for run in both(weaver_net.jets([17] * batch_size), 17, 2))
-    np.testing.assert_allclose(our_loss, their_loss, rtol=1e-3)
-    our_steps, their_steps = both(typical_jets(batch_size), PADDED_LENGTH, 2)
     return compare(
-        f"ParticleNet training, {size}, 2 steps of {batch_size} jets, {device}",
-        our_steps,
+        f"ParticleNet training, {size}, {STEPS} steps of {batch_size} jets, {device}",
+        stepper(ours, Clouds.of(*jets).arrays()),
         "weaver with trimming",
-        their_steps,
-        agree=lambda *losses: np.testing.assert_allclose(*losses, rtol=0.1),
+        stepper(theirs, weaver_net.padded(*jets, PADDED_LENGTH)),
+        agree=lambda *_: same_gradients(size, [part[:MOST_CHECKED] for part in jets], device),
         target=target,
         clock=_clock(device),
     )
+
+
+def _on(device, arrays):
+    return [torch.as_tensor(array, device=device) for array in arrays]
+
+
+def _loss(network, inputs):
+    logits = network(*inputs)
+    labels = torch.arange(len(logits), device=logits.device) % 10
+    return torch.nn.functional.cross_entropy(logits, labels)

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pyhf
+from scipy.optimize import minimize
+from scipy.special import kl_div
 
 
 class PeerFit(NamedTuple):
@@ -60,3 +62,31 @@ def pyhf_fit(spec, **options):
     _, null = pyhf.infer.mle.fixed_poi_fit(0.0, data, model, return_fitted_val=True, **options)
     mu = float(best[model.config.poi_index])
     return PeerFit(float(np.sqrt(max(float(null) - float(free), 0))) if mu > 0 else 0.0, mu)
+
+
+def profiled_fit(spec):
+    """The same two fits of a `peak_with_staterror`, at sizes that pyhf cannot fit.
+
+    Its likelihood is written out here, with each bin's factor at the root of its quadratic.
+    """
+    columns = [
+        (signal["data"], background["data"], background["modifiers"][-1]["data"], seen["data"])
+        for channel, seen in zip(spec["channels"], spec["observations"], strict=True)
+        for signal, background in [channel["samples"]]
+    ]
+    signal, background, error, seen = np.concatenate(columns, axis=1)
+    factor = pyhf.interpolators.code4([[[[0.975], [1], [1.025]]], [[[0.95], [1], [1.05]]]])
+
+    def twice_nll(pulls, mu):
+        lumi, rate = factor(np.reshape(pulls, (2, 1))).ravel()
+        s, b, width = mu * lumi * signal, lumi * rate * background, lumi * rate * error
+        half = (s + b - width**2) / 2
+        total = half + np.sqrt(half**2 + seen * width**2)
+        return (
+            2 * kl_div(seen, total).sum() + (((total - s - b) / width) ** 2).sum() + pulls @ pulls
+        )
+
+    options = {"method": "Nelder-Mead", "options": {"xatol": 1e-3, "fatol": 1e-3}}
+    best = minimize(lambda x: twice_nll(x[:2], x[2]), [0.1, 0.1, 1], **options)
+    null = minimize(twice_nll, best.x[:2], args=0, **options)
+    return PeerFit(float(np.sqrt(null.fun - best.fun)), float(best.x[2]))

@@ -1,38 +1,69 @@
-"""Building and running the RDataFrame peer, which needs ROOT (conda-forge's `root_base`)."""
+"""Building and running the RDataFrame peer, which needs ROOT."""
 
 import hashlib
 import os
 import shutil
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import psutil
+
+from bench.memory import reset_peak, status_bytes
+from bench.timing import Elsewhere
+from hcol.errors import UnavailableError
+from hcol.files import atomic_path
 
 SOURCE = Path(__file__).with_name("rdataframe_selection.cpp")
-ABSENT = "not run: root-config is neither on PATH nor named by HCOL_BENCH_ROOT_CONFIG"
-_CONFIG = shutil.which(os.environ.get("HCOL_BENCH_ROOT_CONFIG", "root-config"))
+_ABSENT = (
+    "ROOT is not installed: `conda create --prefix DIR --channel conda-forge root_base`, "
+    "and set HCOL_BENCH_ROOT_CONFIG=DIR/bin/root-config"
+)
 
 
-def _output(*command):
+class Program(Elsewhere):
+    """A call gives the histogram's bins. The program stays up, so its start is not counted."""
+
+    def __init__(self, process):
+        self._process = process
+
+    def __call__(self):
+        return np.array(self._ask("fill").split(), float)
+
+    def clock(self):
+        return sum(self._process.cpu_times()[:2])
+
+    def peak_bytes(self):
+        self._ask("trim")
+        before = reset_peak(str(self._process.pid))
+        self()
+        return status_bytes("VmHWM", str(self._process.pid)) - before
+
+    def _ask(self, request):
+        print(request, file=self._process.stdin, flush=True)
+        return self._process.stdout.readline()
+
+
+@contextmanager
+def program(path, build_folder):
+    config = shutil.which(os.environ.get("HCOL_BENCH_ROOT_CONFIG", "root-config"))
+    if config is None:
+        raise UnavailableError(_ABSENT)
     # ROOT looks for its own compiler on PATH, even to run a compiled program.
-    environment = os.environ | {"PATH": f"{Path(_CONFIG).parent}{os.pathsep}{os.environ['PATH']}"}
-    return subprocess.check_output(command, text=True, env=environment).split()
+    search = f"{Path(config).parent}{os.pathsep}{os.environ['PATH']}"
+    options = {"text": True, "env": os.environ | {"PATH": search}}
 
+    def output(*command):
+        return subprocess.check_output(command, **options).split()
 
-def build(folder):
-    """The compiled program, or None without ROOT."""
-    if _CONFIG is None:
-        return None
-    digest = hashlib.sha256(SOURCE.read_bytes() + _CONFIG.encode()).hexdigest()[:12]
-    program = folder / f"rdataframe-{digest}"
-    if not program.exists():
-        compiler, libraries = _output(_CONFIG, "--cxx"), _output(_CONFIG, "--libdir")[0]
-        options = [*_output(_CONFIG, "--cflags", "--libs"), f"-Wl,-rpath,{libraries}"]
-        _output(*compiler, "-O3", "-march=native", SOURCE, *options, "-o", program)
-    return program
-
-
-def run(program, path):
-    """The CPU seconds of one warm pass over the file, and the histogram's bins."""
-    seconds, *bins = map(float, _output(program, path))
-    return seconds, np.array(bins)
+    digest = hashlib.sha256(SOURCE.read_bytes() + config.encode()).hexdigest()[:12]
+    built = build_folder / f"rdataframe-{digest}"
+    if not built.exists():
+        flags = ["-O3", "-march=native", *output(config, "--cflags", "--libs")]
+        flags.append(f"-Wl,-rpath,{output(config, '--libdir')[0]}")
+        with atomic_path(built) as partial:
+            output(*output(config, "--cxx"), SOURCE, *flags, "-o", partial)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with psutil.Popen([built, path], **pipes, **options) as process:
+        yield Program(process)

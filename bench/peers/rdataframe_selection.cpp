@@ -1,12 +1,16 @@
 // The H -> mumu cuts, weighted cutflow and mass histogram as one compiled RDataFrame graph.
-// Usage: PROGRAM FILE. Prints the CPU seconds of a second, warm pass, and then the bins.
+// Usage: PROGRAM FILE. Answers each line "fill" with the bins, and "trim" by freeing memory.
 #include <ROOT/RDataFrame.hxx>
 #include <ROOT/RVec.hxx>
 
 #include <cmath>
-#include <cstdio>
-#include <ctime>
+#include <iomanip>
+#include <iostream>
+#include <string>
 #include <vector>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 using Floats = const ROOT::RVecF &;
 using Ints = const ROOT::RVecI &;
@@ -94,9 +98,11 @@ std::vector<double> fill(const char *path) {
 }
 
 int main(int, char **arguments) {
-  fill(arguments[1]);
-  const std::clock_t start = std::clock();
-  const auto bins = fill(arguments[1]);
-  std::printf("%g\n", double(std::clock() - start) / CLOCKS_PER_SEC);
-  for (double bin : bins) std::printf("%.17g\n", bin);
+  for (std::string request; std::getline(std::cin, request); std::cout << std::endl) {
+    if (request == "fill")
+      for (double bin : fill(arguments[1])) std::cout << std::setprecision(17) << bin << ' ';
+#ifdef __GLIBC__
+    if (request == "trim") malloc_trim(0);
+#endif
+  }
 }

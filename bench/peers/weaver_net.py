@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from functools import partial
 
 import awkward as ak
 import numpy as np
@@ -31,6 +32,22 @@ def weaver_network(size, **options):
     with torch.no_grad():
         network(*padded(*jets([40] * 4), 40))
     return network.eval()
+
+
+def norms_skip_padding(network, mask):
+    """Make training use the statistics of the real particles in `mask` alone, as hcol's does."""
+    real = mask[:, 0].bool()
+
+    def forward(norm, values):
+        result = torch.zeros_like(values.transpose(1, 2))
+        result[real] = torch.nn.functional.batch_norm(
+            values.transpose(1, 2)[real], None, None, norm.weight, norm.bias, True, eps=norm.eps
+        )
+        return result.transpose(1, 2).contiguous()
+
+    for module in network.modules():
+        if isinstance(module, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d):
+            module.forward = partial(forward, module)
 
 
 def load_published(network, data):

@@ -1,1 +1,1 @@
-"""Each module here has a `rows()` that yields `Comparison`s and `Figure`s."""
+"""Each module here is a benchmark, whose `rows()` yields what `bench.timing` makes."""

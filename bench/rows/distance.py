@@ -1,7 +1,5 @@
 """Distance correlation and its loss on the CPU, beside dcor and dense torch."""
 
-import time
-import tracemalloc
 from functools import partial
 
 import awkward as ak
@@ -9,11 +7,14 @@ import dcor
 import numpy as np
 
 import hcol
+from bench.memory import peak_bytes
 from bench.peers.dense_distance import dense_correlation
 from bench.peers.distance_work import score_and_mass, steps_agree, training_step
-from bench.timing import Figure, compare, seconds_per_call
+from bench.results import Figure, megabytes
+from bench.timing import Row, alone, compare
 
 close = partial(np.testing.assert_allclose, rtol=1e-6)
+LINEAR = "Pairwise memory, n = 50,000 and 150,000"
 
 
 def beside_dcor(work, ours, method, x, y, target, convert=np.asarray):
@@ -27,12 +28,20 @@ def beside_dcor(work, ours, method, x, y, target, convert=np.asarray):
     )
 
 
-def peak_bytes(call):
-    tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
+def linear_memory():
+    """Smaller samples take too little memory for the system to count."""
+    peaks = []
+    for n in (100, 50_000, 150_000):
+        x, y = score_and_mass(n)
+        call = partial(hcol.distance_correlation, x, y, method="pairwise")
+        peaks.append(peak_bytes(call))
+    _, small, large = peaks
+    return Figure(
+        LINEAR,
+        f"{megabytes(small)} and {megabytes(large)}; target O(n), so 3× and not 9×",
+        met=large < 4.5 * small,
+        numbers={"peak_bytes": [small, large]},
+    )
 
 
 def rows():
@@ -53,16 +62,13 @@ def rows():
     work = "Distance correlation of awkward arrays"
     yield beside_dcor(work, ours, "mergesort", *score_and_mass(10**4), 2, ak.Array)
     call = partial(ours, *score_and_mass(10**7))
-    seconds, peak = seconds_per_call(call, time.process_time), peak_bytes(call)
-    yield Figure("Distance correlation, n = 10,000,000", f"{seconds:.2f} s, {peak / 1e6:.0f} MB")
+    yield alone("Distance correlation, n = 10,000,000", call, rounds=1)
 
     pairwise = partial(ours, method="pairwise")
     yield beside_dcor("Pairwise", pairwise, "naive", *score_and_mass(8192), 30)
     x, y = score_and_mass(3 * 4096)
     yield beside_dcor("Pairwise, 1 by 3 dimensions", ours, "naive", x[::3], y.reshape(-1, 3), 2)
-    for n in (5000, 50_000):
-        peak = peak_bytes(partial(pairwise, *score_and_mass(n)))
-        yield Figure(f"Pairwise memory, n = {n:,}", f"{peak / 1e6:.2f} MB, {peak / n:.0f} B a row")
+    yield Row(LINEAR, linear_memory)
 
     x, y = score_and_mass(300)
     yield compare(

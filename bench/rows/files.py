@@ -1,71 +1,61 @@
 """From a ROOT file to the dimuon mass histogram, opening and checking included."""
 
-import time
+from collections import defaultdict
+from functools import partial
 
+import awkward as ak
 import numpy as np
 import uproot
 
 import hcol
 from bench.event_files import EVENTS, FOLDER, event_file
 from bench.peers import awkward_selection, rdataframe, vector_selection
-from bench.peers.coffea_runner import run_coffea
-from bench.timing import Comparison, Figure, compare, seconds_per_call
+from bench.peers.coffea_runner import (
+    DEFAULT_CHUNK_SIZE,
+    AwkwardProcessor,
+    run_coffea,
+    same_bins,
+    same_summary,
+)
+from bench.timing import Row, compare, seconds_per_call
 from hcol.columns.branches import Origin
 from hcol_hmumu import HmumuProcessor
-
-ROUNDS = 3
-COFFEA_DEFAULT = 100_000
 
 
 def ours(path):
     return hcol.run(HmumuProcessor(), path).output["input"]
 
 
-def same_bins(summary, bins):
-    np.testing.assert_allclose(summary["mass"]["nominal", :].values(), bins, atol=1e-6)
-
-
-def against_coffea(work, path, chunk_size, target, note="", peer=awkward_selection):
-    def agree(summary, theirs):
-        same_bins(summary, theirs["mass"].values())
-        for cut, counts in theirs["cutflow"].items():
-            assert summary["cutflow"][cut]["events"] == counts["events"], cut
-
+def against_coffea(work, path, name, chunk_size, target, selection=awkward_selection):
+    peer = partial(run_coffea, path, chunk_size, selection.select)
+    note = f"coffea's chunks hold {chunk_size:,} events"
     return compare(
-        work,
-        lambda: ours(path),
-        f"coffea in chunks of {chunk_size:,}",
-        lambda: run_coffea(path, chunk_size, peer.select),
-        agree=agree,
-        target=target,
-        rounds=ROUNDS,
-        note=note,
+        work, partial(ours, path), name, peer, agree=same_summary, target=target, note=note
     )
 
 
 def coffea_rows(work, path, default_target, best_target):
-    yield against_coffea(work, path, COFFEA_DEFAULT, default_target, "its default")
-    sizes = [max(EVENTS // parts, 1) for parts in (1, 2, 4)]
-    best = min(
-        sizes,
-        key=lambda n: seconds_per_call(
-            lambda: run_coffea(path, n, awkward_selection.select), time.process_time
-        ),
-    )
-    yield against_coffea(work, path, best, best_target, "its best")
+    def seconds(chunk_size):
+        return seconds_per_call(partial(run_coffea, path, chunk_size, awkward_selection.select))
+
+    def best():
+        sizes = [max(EVENTS // parts, 1) for parts in (4, 2, 1)]
+        return against_coffea(work, path, name, min(sizes, key=seconds), best_target).run()
+
+    yield against_coffea(work, path, "coffea by default", DEFAULT_CHUNK_SIZE, default_target)
+    name = "coffea at its best chunk size"
+    yield Row(f"{work}, against {name}", best)
 
 
 def against_rdataframe(work, path, target=None):
-    if (program := rdataframe.build(FOLDER)) is None:
-        return Figure(f"{work}, against RDataFrame", rdataframe.ABSENT)
-    our_times, peer_times = [], []
-    for _ in range(ROUNDS):
-        seconds, bins = rdataframe.run(program, path)
-        same_bins(ours(path), bins)
-        our_times.append(seconds_per_call(lambda: ours(path), time.process_time))
-        peer_times.append(seconds)
-    note = "the peer uses ROOT's inflater, and computes no features"
-    return Comparison(work, "compiled RDataFrame", our_times, peer_times, target, note)
+    name, note = "compiled RDataFrame", "the peer uses ROOT's inflater, and computes no features"
+
+    def run():
+        with rdataframe.program(path, FOLDER) as peer:
+            options = {"agree": same_bins, "target": target, "note": note}
+            return compare(work, partial(ours, path), name, peer, **options).run()
+
+    return Row(f"{work}, against {name}", run)
 
 
 def against_decompression(work, path):
@@ -74,23 +64,39 @@ def against_decompression(work, path):
         tree = file["Events"]
         names = HmumuProcessor().columns(tree.keys(), Origin("input", str(path), ""))
         baskets = [
-            (tree[name].basket_chunk_cursor(index)[0], tree[name].basket_key(index))
-            for name in names
+            (tree[name], tree[name].basket_chunk_cursor(index)[0], tree[name].basket_key(index))
+            for name in {*names, *(f"n{name}" for name in awkward_selection.FIELDS)}
             for index in range(tree[name].num_baskets)
         ]
 
-    def decompress():
-        for chunk, key in baskets:
-            if key.is_compressed:
-                sizes = key.data_compressed_bytes, key.data_uncompressed_bytes
-                uproot.compression.decompress(
-                    chunk, uproot.Cursor(chunk.start + key.fKeylen), {}, *sizes
-                )
+    def inflated(chunk, key):
+        if not key.is_compressed:
+            return chunk.raw_data[key.fKeylen :]
+        sizes = key.data_compressed_bytes, key.data_uncompressed_bytes
+        cursor = uproot.Cursor(chunk.start + key.fKeylen)
+        return uproot.compression.decompress(chunk, cursor, {}, *sizes).raw_data
 
-    peer = "decompression alone"
-    return compare(
-        work, lambda: ours(path), peer, decompress, agree=lambda *_: None, target=1 / 1.2
-    )
+    def decompress():
+        for branch, chunk, key in baskets:
+            if branch.name in names:
+                inflated(chunk, key)
+
+    def agree(summary, _):
+        """Selecting from the peer's own bytes must give hcol's histogram."""
+        pieces = defaultdict(list)
+        for branch, chunk, key in baskets:
+            numbers = getattr(branch.interpretation, "content", branch.interpretation)
+            values = np.frombuffer(inflated(chunk, key)[: key.border], numbers.from_dtype)
+            pieces[branch.name].append(values.astype(numbers.to_dtype))
+        flat = {name: np.concatenate(values) for name, values in pieces.items()}
+        events = {"genWeight": flat["genWeight"]}
+        for name, fields in awkward_selection.FIELDS.items():
+            objects = ak.zip({field: flat[f"{name}_{field}"] for field in fields})
+            events[name] = ak.unflatten(objects, flat[f"n{name}"])
+        same_summary(summary, AwkwardProcessor(awkward_selection.select).process(ak.Array(events)))
+
+    name = "decompression alone"
+    return compare(work, partial(ours, path), name, decompress, agree=agree, at_most=1.2)
 
 
 def rows():
@@ -98,8 +104,8 @@ def rows():
     yield from coffea_rows(wide, event_file(wide=True), 8, 2.5)
     narrow = f"File to histograms, ZLIB, 30 branches, {EVENTS:,} events"
     yield from coffea_rows(narrow, event_file(), 3, None)
-    usual = "its default, with the selection in awkward and vector, not hand-tuned NumPy"
-    yield against_coffea(narrow, event_file(), COFFEA_DEFAULT, 3, usual, vector_selection)
+    usual = "coffea by default, selecting with vector, not hand-tuned NumPy"
+    yield against_coffea(narrow, event_file(), usual, DEFAULT_CHUNK_SIZE, 3, vector_selection)
     yield against_rdataframe(narrow, event_file(), 2)
     lzma = f"File to histograms, LZMA, 30 branches, {EVENTS // 4:,} events"
     yield against_decompression(lzma, event_file(EVENTS // 4, compression="lzma"))

@@ -1,53 +1,68 @@
 """A discovery fit with a `staterror` in every bin, beside pyhf; and how it grows with the bins."""
 
-import time
 from functools import partial
-from importlib.util import find_spec
+from importlib import import_module
 
 import numpy as np
 import pyhf
 
 import hcol
-from bench.peers.pyhf_fits import peak_with_staterror, pyhf_fit
-from bench.timing import Comparison, Figure, seconds_per_call
+from bench.peers.pyhf_fits import peak_with_staterror, profiled_fit, pyhf_fit
+from bench.timing import alone, compare
 
 
 def agree(ours, theirs):
     np.testing.assert_allclose([ours.significance, ours.mu], theirs, atol=0.02)
 
 
-def seconds(space):
-    hcol.fit(space)
-    return seconds_per_call(partial(hcol.fit, space), time.process_time, at_least=0.5)
+def against_pyhf(backend, target, rounds):
+    space = peak_with_staterror(240)
+
+    def peer():
+        import_module(backend)
+        pyhf.set_backend(backend)
+        try:
+            return pyhf_fit(space)
+        finally:
+            pyhf.set_backend("numpy")
+
+    return compare(
+        "Fit, 240 bins with staterror",
+        partial(hcol.fit, space),
+        f"pyhf on {backend}",
+        peer,
+        agree=agree,
+        target=target,
+        rounds=rounds,
+        note="each side builds its model within the time, and jax compiles it too",
+    )
 
 
-def against(backend, space, target=None):
-    """pyhf takes so long that the run which is checked is also the one that is timed."""
-    pyhf.set_backend(backend)
-    start = time.process_time()
-    theirs = pyhf_fit(space)
-    elapsed = time.process_time() - start
-    pyhf.set_backend("numpy")
-    agree(hcol.fit(space), theirs)
-    work = "Fit, 240 bins with staterror"
-    note = "each side builds its model, and jax compiles it, within the time"
-    return Comparison(work, f"pyhf on {backend}", [seconds(space)], [elapsed], target, note)
+def growth(layout, channels):
+    small, medium, large = map(peak_with_staterror, (2_400, 24_000, 240_000), channels)
+
+    def both_right(*fits):
+        for fit, space in zip(fits, (medium, small), strict=True):
+            agree(fit, profiled_fit(space))
+
+    yield compare(
+        f"Fit, 24,000 bins {layout}",
+        partial(hcol.fit, medium),
+        "2,400 bins",
+        partial(hcol.fit, small),
+        agree=both_right,
+        at_most=15,
+    )
+    yield alone(
+        f"Fit, 240,000 bins {layout}",
+        partial(hcol.fit, large),
+        check=lambda fit: agree(fit, profiled_fit(large)),
+        rounds=1,
+    )
 
 
 def rows():
-    space = peak_with_staterror(240)
-    yield against("numpy", space, target=100)
-    if find_spec("jax"):
-        yield against("jax", space)
-    else:
-        yield Figure(
-            "Fit against pyhf on jax, its fastest back end", "not run: jax is not installed"
-        )
-    for work, channels in [("in 6 channels", (6, 6, 6)), ("in channels of 200", (12, 120, 1200))]:
-        sizes = zip((2_400, 24_000, 240_000), channels, strict=True)
-        small, medium, large = (seconds(peak_with_staterror(*size)) for size in sizes)
-        yield Figure(
-            f"Fit, 2,400, 24,000 and 240,000 bins {work}",
-            f"{1e3 * small:.3g} ms, {1e3 * medium:.3g} ms and {1e3 * large:.4g} ms; "
-            f"the first step costs {medium / small:.2g}×, target at most 15×",
-        )
+    yield against_pyhf("numpy", target=100, rounds=2)
+    yield against_pyhf("jax", target=None, rounds=3)
+    yield from growth("in 6 channels", (6, 6, 6))
+    yield from growth("in channels of 200", (12, 120, 1200))

@@ -1,11 +1,10 @@
 """A whole shard, from start-up to the closed file, beside Pythia alone making the same events."""
 
 import tempfile
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from bench.timing import Comparison, compare
+from bench.timing import compare
 from hcol.simulate.pythia import PB_PER_MB, start_pythia
 from hcol.simulate.settings import Detector, Generator, HiggsFactoryDetector
 from hcol.simulate.shards import simulate_shard
@@ -47,7 +46,7 @@ def same_events(ours: float, peers: float) -> None:
     assert ours == peers, (ours, peers)
 
 
-def rows() -> Iterator[Comparison]:
+def rows():
     for name, (commands, detector, events) in WORK.items():
         yield compare(
             f"Simulate {events:,} events of {name}",

@@ -1,19 +1,14 @@
 """ParticleNet on a GPU, beside weaver on the same card, both in plain float32."""
 
-from importlib.util import find_spec
-
 import torch
 
 from bench.peers import particle_net_work as work
 from bench.peers import weaver_net
-from hcol.errors import UnavailableError
 from hcol.learn.devices import torch_device
 
 
 def rows():
     torch_device("cuda")
-    if not find_spec("weaver"):
-        raise UnavailableError(weaver_net.ABSENT)
     jets = work.typical_jets(20_000)
     # weaver's convolutions would otherwise round to TF32, and hcol's products do not.
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):

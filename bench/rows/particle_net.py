@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-from importlib.util import find_spec
 from pathlib import Path
 
 import awkward as ak
@@ -10,7 +9,7 @@ import numpy as np
 
 from bench.peers import particle_net_work as work
 from bench.peers import weaver_net
-from bench.timing import Figure, compare
+from bench.timing import compare
 from hcol import Scorer
 
 
@@ -49,9 +48,6 @@ def beside_onnxruntime(name, theirs, jets, *, batch_size, target):
 
 
 def rows():
-    if not find_spec("weaver"):
-        yield Figure("ParticleNet", f"not run: {weaver_net.ABSENT}")
-        return
     # Training leaves more zeros for hcol to skip, so untrained weights are its slowest case.
     cases = [("full", "full", None, 48, (4, 1.8)), ("Lite", "Lite", None, 800, (5, 2))]
     if data := os.environ.get("HCOL_TEST_DATA"):

@@ -1,93 +1,104 @@
-"""How `hcol.run` grows with workers, events and chunks."""
+"""How `hcol.run` and the H → μμ study grow with workers and events."""
 
-import time
+import contextlib
+import io
+import tempfile
+from functools import cache, partial
 from pathlib import Path
 
-import numpy as np
-import psutil
+import pyarrow.parquet as pq
+import yaml
 
 import hcol
+from bench.clusters import OnWorkers
 from bench.event_files import EVENTS, event_file
-from bench.timing import Figure, compare
+from bench.peers import awkward_selection
+from bench.peers.coffea_runner import run_coffea, same_summary
+from bench.timing import compare
+from hcol.cli.main import main
 from hcol.engine.cluster import connect
-from hcol.engine.processor import ColumnProcessor, Processed
 from hcol_hmumu import HmumuProcessor
 
 SMALL, LARGE = EVENTS // 2, 5 * EVENTS
-MANY_CHUNKS = min(100_000, SMALL)
+TEN_TIMES = {"at_most": 11, "memory_at_most": 1.2, "rounds": 2}
+WHOLE = "the memory is all that a worker holds"
 
 
-class Counting(ColumnProcessor):
-    def columns(self, available, origin):
-        return ["genWeight"]
-
-    def process_branches(self, branches, *, keep_rows=False):
-        return Processed(len(branches.flat("genWeight")))
-
-
-def run(events, client=None):
+def histograms(events, client):
     return hcol.run(HmumuProcessor(), event_file(events), client=client).output["input"]
 
 
-def peak_megabytes():
-    """This process's highest resident memory. Linux's `ru_maxrss` would include its parent's."""
-    status = Path("/proc/self/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) / 1024
+@cache
+def by_coffea(events, seed=0):
+    return run_coffea(event_file(events, seed=seed), 500_000, awkward_selection.select)
 
 
-def same_result(first, second):
-    assert first["cutflow"]["mass_window"]["events"] == second["cutflow"]["mass_window"]["events"]
-    np.testing.assert_allclose(first["mass"].values(), second["mass"].values(), atol=1e-6)
+def like_coffea(sizes, *summaries):
+    for events, summary in zip(sizes, summaries, strict=True):
+        same_summary(summary, by_coffea(events))
 
 
-def worker_memory(client):
-    peaks = []
-    for events in (SMALL, LARGE):
-        run(events, client)
-        peaks += client.run(peak_megabytes).values()
-    return Figure(
-        f"A worker's peak memory, {SMALL:,} and {LARGE:,} events",
-        f"{peaks[0]:.0f} and {peaks[1]:.0f} MB: {peaks[1] / peaks[0]:.2f}×, target at most 1.2×",
-    )
+def study(events, training, client):
+    """Skim two samples, train the decorrelated network, and count the events that it scores."""
+    samples = {
+        role: {"role": role, "files": [str(event_file(events, seed=seed))], "cross_section_pb": 1}
+        for seed, role in enumerate(["signal", "background"])
+    }
+    training |= {"discriminators": ["disco_dnn"], "folds": 2, "disco_dnn": {"epochs": 2}}
+    with tempfile.TemporaryDirectory() as folder:
+        file, printed = Path(folder, "study.yaml"), io.StringIO()
+        file.write_text(yaml.dump({"study": "hmumu", "samples": samples, "training": training}))
+        command = ["run", str(file), "--out", f"{folder}/out", "--until", "score"]
+        with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
+            status = main([*command, "--scheduler", client.scheduler.address])
+        assert status == 0, printed.getvalue()
+        parts = Path(folder, "out", "scores", "events").rglob("*.parquet")
+        return sum(pq.read_metadata(part).num_rows for part in parts)
 
 
-def client_memory(client):
-    resident = {}
+def all_scored(sizes, *scored):
+    for events, found in zip(sizes, scored, strict=True):
+        wanted = sum(by_coffea(events, seed)["cutflow"]["mass_window"]["events"] for seed in (0, 1))
+        assert found == wanted, f"{found} events were scored, and coffea selects {wanted}"
 
-    def watch(done, total):
-        resident[10 * done // total] = psutil.Process().memory_info().rss / 2**20
 
-    start = time.perf_counter()
-    options = {"client": client, "chunk_size": SMALL // MANY_CHUNKS, "progress": watch}
-    result = hcol.run(Counting(), event_file(SMALL), **options)
-    assert result.output["input"] == SMALL
-    each = 1e3 * (time.perf_counter() - start) / result.account.chunks
-    return Figure(
-        f"Memory of the client and its scheduler over {result.account.chunks:,} chunks",
-        f"{resident[0]:.0f} MB after a tenth, {resident[10]:.0f} MB at the end; {each:.2f} ms each",
+def ten_times_with_training(first, second, name, training):
+    large, small = sizes = EVENTS, EVENTS // 10
+    return compare(
+        f"Ten times the events: skim, train and score {2 * large:,}, {name}",
+        OnWorkers(partial(study, large, training), first),
+        f"{2 * small:,} events",
+        OnWorkers(partial(study, small, training), second),
+        agree=partial(all_scored, sizes),
+        note=WHOLE,
+        **TEN_TIMES,
     )
 
 
 def rows():
-    yield compare(
-        f"{LARGE:,} events",
-        lambda: run(LARGE),
-        f"ten runs of {SMALL:,}",
-        lambda: [run(SMALL) for _ in range(10)],
-        agree=lambda *_: None,
-        target=10 / 11,
-    )
-    with connect(1) as one, connect(2) as two:
-        if psutil.LINUX:
-            yield worker_memory(one)
-        yield compare(
-            f"Two workers, {LARGE:,} events",
-            lambda: run(LARGE, two),
-            "one worker",
-            lambda: run(LARGE, one),
-            agree=same_result,
-            target=1.8,
-            clock=time.perf_counter,
-            note="wall clock",
-        )
-        yield client_memory(two)
+    with connect(1) as first:
+        with connect(2) as two:
+            yield compare(
+                f"Two workers, {LARGE:,} events",
+                OnWorkers(partial(histograms, LARGE), two, wall_clock=True),
+                "one worker",
+                OnWorkers(partial(histograms, LARGE), first, wall_clock=True),
+                agree=partial(like_coffea, (LARGE, LARGE)),
+                target=1.8,
+                note=f"wall clock; {WHOLE}",
+            )
+        # Each size has its own worker, or the smaller would count what the larger left behind.
+        with connect(1) as second:
+            yield compare(
+                f"Ten times the events: file to histograms, {LARGE:,}",
+                OnWorkers(partial(histograms, LARGE), first),
+                f"{SMALL:,} events",
+                OnWorkers(partial(histograms, SMALL), second),
+                agree=partial(like_coffea, (LARGE, SMALL)),
+                note=WHOLE,
+                **TEN_TIMES,
+            )
+            # About half pass, and each fold trains on half of those.
+            reached = {"max_events": max(EVENTS // 40, 100)}
+            yield ten_times_with_training(first, second, "past training.max_events", reached)
+            yield ten_times_with_training(first, second, "training on all", {})

@@ -1,0 +1,135 @@
+"""The fixed costs that decide how far a run scales: per file, chunk, merge and task."""
+
+import pickle
+import time
+from contextlib import suppress
+from functools import cache, partial
+
+import cloudpickle
+import psutil
+
+import bench
+import hcol
+from bench.clusters import separate_cluster
+from bench.event_files import EVENTS, event_file
+from bench.results import Figure, duration, megabytes
+from bench.timing import Row, seconds_per_call
+from hcol.engine.merging import add_into, own_copy
+from hcol.engine.processor import ColumnProcessor, Processed
+from hcol_hmumu import HmumuProcessor
+
+MANY_CHUNKS = EVENTS // 10
+
+
+class Checked(Exception):
+    pass
+
+
+class Repeating(ColumnProcessor):
+    """Gives a real summary for each chunk, with no work."""
+
+    def __init__(self, summary):
+        self.summary = summary
+
+    def columns(self, available, origin):
+        return []
+
+    def process_branches(self, branches, *, keep_rows=False):
+        return Processed(self.summary)
+
+
+def run(path, **options):
+    return hcol.run(HmumuProcessor(), path, **options)
+
+
+@cache
+def summary():
+    return run(event_file(1000)).output["input"]
+
+
+def warm_seconds(call):
+    call()
+    return seconds_per_call(call, at_least=0.5)
+
+
+def per_file(work, wide):
+    def stop(done, total):
+        raise Checked
+
+    def check():
+        with suppress(Checked):
+            run(event_file(wide=wide), progress=stop)
+
+    seconds = warm_seconds(check)
+    text = f"{duration(seconds)} to open, check and cut it into chunks"
+    return Figure(work, text, numbers={"seconds": seconds})
+
+
+def per_chunk(work):
+    """The slope of the time against the number of chunks, for the same events."""
+    path, chunks = event_file(1000), 200
+    one, many = (warm_seconds(partial(run, path, chunk_size=1000 // n)) for n in (1, chunks))
+    seconds = (many - one) / (chunks - 1)
+    text = f"{duration(seconds)} beyond the cost of its events, adding its output included"
+    return Figure(work, text, numbers={"seconds": seconds})
+
+
+def per_merge(work):
+    total, size = own_copy(summary()), len(pickle.dumps(summary()))
+    adding = warm_seconds(partial(add_into, total, summary()))
+    sending = warm_seconds(lambda: pickle.loads(pickle.dumps(summary())))
+    return Figure(
+        work,
+        f"{duration(adding)} to add two outputs of {size / 1e3:.0f} kB, "
+        f"and {duration(sending)} to pack and unpack one",
+        numbers={"adding_seconds": adding, "packing_seconds": sending, "bytes": size},
+    )
+
+
+def per_task(work):
+    """Dask's default settings, with the scheduler in a process of its own."""
+    cloudpickle.register_pickle_by_value(bench)
+    processor, path = Repeating(summary()), event_file(MANY_CHUNKS)
+    with separate_cluster(2) as client:
+        scheduler = psutil.Process(client.run_on_scheduler(lambda: psutil.Process().pid))
+        processes = {"scheduler": scheduler, "client": psutil.Process()}
+        resident = {}
+
+        def counters():
+            return {
+                "tasks": client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks),
+                "scheduler": client.run_on_scheduler(time.process_time),
+                "client": time.process_time(),
+            }
+
+        def watch(done, total):
+            if (tenth := 10 * done // total) not in resident:
+                resident[tenth] = {name: one.memory_info().rss for name, one in processes.items()}
+
+        hcol.run(processor, path, client=client, chunk_size=max(MANY_CHUNKS // 100, 1))
+        before = counters()
+        result = hcol.run(processor, path, client=client, chunk_size=1, progress=watch)
+        used = {name: value - before[name] for name, value in counters().items()}
+    assert result.output["input"]["cutflow"]["all"]["events"] == 1000 * MANY_CHUNKS
+    tasks = used.pop("tasks")
+    lines = [f"{tasks:,} tasks, merges included"]
+    numbers = {"chunks": MANY_CHUNKS, "tasks": tasks}
+    for name, seconds in used.items():
+        early, late = resident[1][name], resident[10][name]
+        lines.append(
+            f"the {name}: {duration(seconds / tasks)} of CPU a task; "
+            f"{megabytes(early)} after a tenth, and {megabytes(late)} at the end"
+        )
+        numbers[name] = {"seconds_per_task": seconds / tasks, "resident_bytes": [early, late]}
+    return Figure(work, "\n".join(lines), numbers=numbers)
+
+
+def rows():
+    for work, measure in {
+        f"Cost per file of 30 branches and {EVENTS:,} events": partial(per_file, wide=False),
+        f"Cost per file of 1,500 branches and {EVENTS:,} events": partial(per_file, wide=True),
+        "Cost per chunk of the H → μμ selection": per_chunk,
+        "Cost per merge of the H → μμ selection": per_merge,
+        f"Cost per task, over {MANY_CHUNKS:,} chunks": per_task,
+    }.items():
+        yield Row(work, partial(measure, work))
