@@ -74,6 +74,8 @@ def test_urls_are_listed_with_their_protocol(tmp_path):
         ('{"a": {"files": {"x.root": {"steps": [[0, 4]], "num_entries": 9}}}}', "leave events out"),
         ('{"a": {"files": ["x.root"], "metadata": {"dataset": 1}}}', "coffea reserves"),
         ('{"a": {"file": ["x.root"]}}', "has no `files`"),
+        ('{"a": {"files": "x", "metadata": {"m": ' + "[" * 20 + "]" * 20 + "}}}", "20 levels"),
+        ('{"a": ["~no one/*.root"]}', "matches no"),
         ('{"a": []}', "has no files"),
         ('{"a": [3]}', "not 3"),
         ('{"a": ["*.nothing"]}', "matches no"),

@@ -138,7 +138,7 @@ def test_other_faults_are_named(tmp_path):
     ids=["deep", "endless", "doubling", "large"],
 )
 def test_a_document_beyond_the_limits_is_refused(text):
-    with pytest.raises(InputError, match=r"limit|maximum nesting"):
+    with pytest.raises(InputError, match=r"^study.yaml( is (beyond|larger)|.*maximum nesting)"):
         parse_yaml(text, "study.yaml")
 
 
@@ -167,3 +167,9 @@ def test_the_runs_tree_cannot_normalise_another_weight():
 def test_a_merged_mapping_may_override_a_key():
     text = "base: &b {k: 1}\ndeep: {er: &x {<<: *b, k: 2}}\nuser: {<<: *x}"
     assert parse_yaml(text, "study.yaml")["user"] == {"k": 2}
+
+
+def test_a_block_that_is_commented_out_changes_nothing(tmp_path):
+    path = tmp_path / "mine.yaml"
+    path.write_text("study: hmumu\nselection:\n  # muon_pt: 3\ntraining:\n  bdt:\n")
+    assert load_study(path)[1] == load_study("hmumu")[1]

@@ -16,6 +16,7 @@ from hcol.files import parse_users_json
 
 #: The dataset of files that are given without one.
 DEFAULT_DATASET = "input"
+MAX_METADATA_DEPTH = 20
 _SUFFIXES = (".root", ".parquet", ".parq", ".pq")
 # The keys that coffea's events carry in their metadata.
 _RESERVED = {"dataset", "filename", "treename", "entrystart", "entrystop", "fileuuid"}
@@ -62,6 +63,11 @@ def load_fileset(inputs: Any, *, tree: str | None = None) -> Fileset:
     return fileset
 
 
+def with_home(path: str | Path) -> Path:
+    """`~` expanded as a shell does it: an unknown user's name stays, where `Path` would fail."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def _read_listing(listing: str, tree: str | None) -> Fileset:
     try:
         with fsspec.open(listing) if is_url(listing) else Path(listing).open("rb") as stream:
@@ -92,8 +98,10 @@ def _dataset(where: str, entry: Any, tree: str | None, home: Path | None) -> Dat
     if "files" not in entry:
         raise InputError(f"{where} has no `files`")
     metadata = entry.get("metadata") or {}
-    if not isinstance(metadata, Mapping):
-        raise InputError(f"{where}: `metadata` must be a mapping")
+    if not isinstance(metadata, Mapping) or not _is_shallow(metadata, MAX_METADATA_DEPTH):
+        raise InputError(
+            f"{where}: `metadata` must be a mapping of up to {MAX_METADATA_DEPTH} levels"
+        )
     if reserved := _RESERVED & set(metadata):
         raise InputError(f"{where}: rename {min(reserved)!r} in `metadata`; coffea reserves it")
     listed = entry["files"]
@@ -110,6 +118,13 @@ def _dataset(where: str, entry: Any, tree: str | None, home: Path | None) -> Dat
     if not files:
         raise InputError(f"{where} has no files")
     return Dataset(tuple(files), dict(metadata))
+
+
+def _is_shallow(value: Any, levels: int) -> bool:
+    if not isinstance(value, Mapping | list):
+        return True
+    items = value.values() if isinstance(value, Mapping) else value
+    return levels > 0 and all(_is_shallow(item, levels - 1) for item in items)
 
 
 def _names(listed: Any, where: str) -> list[str]:
@@ -142,8 +157,8 @@ def _expand(name: str, home: Path | None) -> list[str]:
     if is_url(name):
         found = _expand_url(name)
     else:
-        here = _expand_path(Path(name).expanduser(), Path.cwd())
-        beside = here if home is None else _expand_path(Path(name).expanduser(), home.absolute())
+        here = _expand_path(with_home(name), Path.cwd())
+        beside = here if home is None else _expand_path(with_home(name), home.absolute())
         # coffea reads a relative path from the working directory, and people also mean the file's.
         present = [paths for paths in (beside, here) if paths and Path(paths[0]).exists()]
         if len({tuple(map(os.path.realpath, paths)) for paths in present}) > 1:

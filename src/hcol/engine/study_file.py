@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from hcol.columns.locations import is_url
+from hcol.engine.filesets import with_home
 from hcol.engine.study import Study, StudySettings, find_study
 from hcol.engine.study_yaml import MAX_BYTES, parse_yaml
 from hcol.errors import InputError
@@ -33,7 +34,7 @@ def load_study(
     document = _read(study.defaults)
     if "samples" in own:  # a user's samples take the place of ours, never join them
         document.pop("samples", None)
-    document = _overlay(document, own)
+    document = _overlay(document, _without_empty_blocks(own, study.settings))
     presets = document.pop("presets", None) or {DEFAULT_PRESET: {}}
     if not isinstance(presets, dict):
         raise InputError(f"{name_or_path}: `presets` must give each preset's name its settings")
@@ -75,6 +76,18 @@ def _parse_override(override: str) -> tuple[tuple[str, ...], dict[str, Any]]:
     return keys, layer
 
 
+def _without_empty_blocks(values: dict[str, Any], model: type[BaseModel]) -> dict[str, Any]:
+    """A block whose every line is commented out reads as null, and should change nothing."""
+    kept = dict(values)
+    for key, field in model.model_fields.items():
+        if key in values and isinstance(field.annotation, type(BaseModel)):
+            if values[key] is None:
+                del kept[key]
+            elif isinstance(values[key], dict):
+                kept[key] = _without_empty_blocks(values[key], field.annotation)
+    return kept
+
+
 def _overlay(base: Any, layer: Any) -> Any:
     """Mappings merge key by key; any other value replaces what was there."""
     if not (isinstance(base, dict) and isinstance(layer, dict)):
@@ -93,11 +106,11 @@ def _anchor(value: Any, keys: tuple[str, ...], folder: Path, typed: list[tuple[s
     if type(value) in (list, tuple):
         return type(value)(_anchor(item, keys, folder, typed) for item in value)
     if isinstance(value, Path):
-        return (folder / value.expanduser()).absolute()
+        return (folder / with_home(value)).absolute()
     if isinstance(value, RelativeLocation) and not is_url(value):
         path = _anchor(Path(value), keys, folder, typed)
         if glob.has_magic(value) and not path.exists():
             # The folder's name is no part of the pattern, even if it has brackets.
-            path = Path(glob.escape(str(folder.absolute()))) / Path(value).expanduser()
+            path = Path(glob.escape(str(folder.absolute()))) / with_home(value)
         return RelativeLocation(path)
     return value

@@ -1,17 +1,27 @@
 """The settings of a study's samples, which are generated or given as files."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from hcol.settings import Location, OneOrMore, Settings
 from hcol.simulate.settings import Generator
 
 #: Lists what the `simulate` stage generated.
 MANIFEST = "samples/samples.json"
-#: It names folders, so it has no separator and does not begin with a dot.
-SampleName = Annotated[str, StringConstraints(pattern=r"^[^./\\\x00-\x1f][^/\\\x00-\x1f]{0,99}$")]
+
+
+def _folder_name(name: str) -> str:
+    if not re.fullmatch(r"(?!\.)[^/\\\x00-\x1f]{1,100}", name):
+        raise ValueError(
+            "it names a folder, so use up to 100 characters, no slash and no first dot"
+        )
+    return name
+
+
+SampleName = Annotated[str, AfterValidator(_folder_name)]
 
 
 def without_removed(entries: Any) -> Any:

@@ -13,6 +13,7 @@ MAX_DEPTH = 20
 MAX_VALUES = 100_000
 
 _TAG = "tag:yaml.org,2002:"
+_UNSEEN = "; look there for a tab, a non-breaking space, or text that needs quotes"
 
 
 class _Loader(yaml.CSafeLoader):
@@ -31,7 +32,8 @@ class _Loader(yaml.CSafeLoader):
         seen = set()
         for key, _ in node.value:
             if not isinstance(key, yaml.ScalarNode) or key.value in seen:
-                problem = f"the key {key.value!r} is repeated or is not plain text"
+                is_text = isinstance(key, yaml.ScalarNode)
+                problem = f"the key {key.value!r} is repeated" if is_text else "a key must be text"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             seen.add(key.value)
             if key.tag != _TAG + "merge":
@@ -58,9 +60,14 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        raise InputError(f"{source}, line {line}: {error.problem}") from error
-    except (yaml.YAMLError, ValueError) as error:
+        hint = _UNSEEN if isinstance(error, yaml.scanner.ScannerError) else ""
+        raise InputError(f"{source}, line {line}: {error.problem}{hint}") from error
+    except yaml.YAMLError as error:
         raise InputError(f"{source} is not UTF-8 YAML: {str(error).splitlines()[0]}") from error
+    except InputError:
+        raise
+    except (ValueError, KeyError, AttributeError) as error:
+        raise InputError(f"{source} has a value that YAML cannot read: {error}") from error
 
 
 def _check_size(text: str | bytes, source: str) -> None:
