@@ -165,3 +165,28 @@ def test_a_server_that_stays_down_or_lacks_the_file_is_reported(server, tmp_path
     server.failing = range(10**6)
     with pytest.raises(InputError, match=r"toy0\.root cannot be read: 503"):
         hcol.run(Leading(), f"{server.url}/toy0.root")
+
+
+@pytest.mark.parametrize("compression", [uproot.ZLIB(1), uproot.LZMA(1)], ids=str)
+def test_a_flipped_bit_in_a_basket_is_never_read_as_another_number(tmp_path, compression):
+    values = np.random.default_rng(0).normal(size=200).astype(np.float16).astype(np.float32)
+    path = tmp_path / "events.root"
+    with uproot.recreate(path, compression=compression) as file:
+        file.mktree("Events", {"x": values.dtype}).extend({"x": values})
+    with uproot.open(path) as file:
+        key = file["Events/x"].basket_key(0)
+    content, refused = path.read_bytes(), 0
+    positions = range(key.data_cursor.index, key.data_cursor.index + key.data_compressed_bytes, 11)
+    for position in positions:
+        damaged = bytearray(content)
+        damaged[position] ^= 1 << position % 8
+        path.write_bytes(damaged)
+        try:
+            with open_source(str(path)) as source:
+                np.testing.assert_array_equal(branches(source).flat("x"), values)
+        except ReadError:
+            refused += 1
+    assert refused > 0.9 * len(positions)
+    path.write_bytes(content)
+    with open_source(str(path)) as source:
+        np.testing.assert_array_equal(branches(source).flat("x"), values)

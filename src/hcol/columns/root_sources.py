@@ -5,6 +5,7 @@ from collections.abc import Collection
 from functools import cached_property
 from typing import Any
 
+import imagecodecs
 import numpy as np
 import uproot
 
@@ -13,8 +14,16 @@ from hcol.columns.locations import ReadError, is_url
 from hcol.columns.sources import Block, Lists, RunsTotals, Source, block_of, distinct_pairs
 from hcol.errors import InputError
 
+
+def _decompress_xz(data: Any, size: int) -> Any:
+    # The spare byte lets liblzma go on to the checksum. uproot checks the length.
+    return imagecodecs.lzma_decode(data, out=size + 1)
+
+
 # libdeflate halves the time of ZLIB. `uproot.ZLIB.library` reaches only the writer.
 uproot.compression._decompress_ZLIB.library = "deflate"
+# uproot's liblzma is 5.2, and 5.8 takes little over half its time.
+uproot.compression._decompress_LZMA.decompress = _decompress_xz
 
 _USUAL_TREES = ("Events", "Delphes", "events")
 # NanoAOD's other trees: a file that has only these has lost its events.
