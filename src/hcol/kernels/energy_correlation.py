@@ -1,17 +1,19 @@
 """Σ pT_i pT_j ΔR_ij^β over the pairs of each jet's constituents: the costly part of C1."""
 
+from typing import Any
+
 import numpy as np
 
 from hcol.kernels.compiler import compiled
 from hcol.kernels.device import Buffer
 from hcol.kernels.elementary import power
 from hcol.kernels.kinematics import TURN, delta_phi, delta_r_squared
-from hcol.kernels.rows import RowKernel, formula
+from hcol.kernels.rows import RowKernel, formula, span
 
 #: Jets summed side by side on the CPU.
 _LANES = 64
 #: Jets ordered by size at a time: few enough that their constituents stay in the cache.
-_WINDOW = 4096
+_WINDOW = 1024
 
 #: Enough independent work to keep the vector units busy.
 _PAIRS_PER_STEP = 3
@@ -34,11 +36,11 @@ def _sum_one_jet(jet: int, inputs: tuple, outputs: tuple) -> None:
 @compiled(fastmath={"contract"}, forceinline=True)
 def _sum_in_lanes(count: int, inputs: tuple, outputs: tuple) -> None:
     """Gives each SIMD lane its own jet, so no sum is reordered and no jet affects another."""
-    axes, (offsets, pt, eta, phi, _), beta = inputs
+    axes, constituents, beta = inputs
     partial, total = np.empty(_LANES, np.float32), np.empty(_LANES)
     for first in range(0, count, _WINDOW):
-        last = min(first + _WINDOW, count)
-        sizes = offsets[first + 1 : last + 1] - offsets[first:last]
+        offsets, points = _about_the_axes(first, min(first + _WINDOW, count), axes, constituents)
+        sizes = offsets[1:] - offsets[:-1]
         order = _largest_first(sizes)
         # Each holds constituent i of the jet in a lane at [i, lane].
         shape = (sizes[order[0]], _LANES)
@@ -47,12 +49,11 @@ def _sum_in_lanes(count: int, inputs: tuple, outputs: tuple) -> None:
         for block in range(0, len(order), _LANES):
             members = order[block : block + _LANES]
             for lane, member in enumerate(members):
-                jet, start = first + member, np.uint64(offsets[first + member])
-                axis_eta, axis_phi = axes.eta[jet], axes.phi[jet]
+                start = np.uint64(offsets[member])
                 for slot in range(np.uint64(sizes[member])):
-                    pts[slot, lane] = pt[start + slot]
-                    etas[slot, lane] = eta[start + slot] - axis_eta
-                    phis[slot, lane] = delta_phi(phi[start + slot], axis_phi)
+                    pts[slot, lane] = points[0, start + slot]
+                    etas[slot, lane] = points[1, start + slot]
+                    phis[slot, lane] = points[2, start + slot]
 
             total[:] = 0
             active = len(members)
@@ -66,6 +67,20 @@ def _sum_in_lanes(count: int, inputs: tuple, outputs: tuple) -> None:
                     total[lane] += np.float64(partial[lane]) * pts[i, lane]
             for lane, member in enumerate(members):
                 outputs[0][first + member] = total[lane]
+
+
+@formula
+def _about_the_axes(first: int, last: int, axes: Any, constituents: Any) -> tuple[Buffer, Buffer]:
+    """These jets' offsets, and pT, Δη and Δφ: read in turn, since by size would miss the cache."""
+    offsets, pt, eta, phi, _ = constituents
+    base = np.uint64(offsets[first])
+    points = np.empty((3, offsets[last] - offsets[first]), np.float32)
+    for jet in range(first, last):
+        axis_eta, axis_phi = axes.eta[jet], axes.phi[jet]
+        for index in span(offsets, jet):
+            points[0, index - base], points[1, index - base] = pt[index], eta[index] - axis_eta
+            points[2, index - base] = delta_phi(phi[index], axis_phi)
+    return offsets[first : last + 1] - offsets[first], points
 
 
 @formula
