@@ -4,15 +4,17 @@ import hashlib
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 
 
 def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
-    """`numba.njit` that releases the GIL, divides like NumPy, and is cached on disk.
+    """`numba.njit` that releases the GIL, divides like NumPy, and is cached on disk if it can be.
 
     Use it bare, or with further `njit` options.
     """
@@ -23,20 +25,25 @@ def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     captured = inspect.getclosurevars(function).nonlocals.values()
     modules = [function.__module__, *filter(None, map(_home_of, captured))]
     function.__qualname__ += "_" + _digest(*modules)
-    return numba.njit(function, nogil=True, error_model="numpy", cache=True, **options)
+    kernel = numba.njit(function, nogil=True, error_model="numpy", **options)
+    if numba.extending.is_jitted(kernel):  # not under NUMBA_DISABLE_JIT
+        with suppress(RuntimeError):  # no folder is writable, or the function is in no file
+            kernel.enable_caching()
+    return kernel
 
 
 def _home_of(value: Any) -> str | None:
     """The name of the module that defines `value`, if it is a function, class or module."""
     if inspect.ismodule(value):
         return value.__name__
-    value = getattr(value, "py_func", value) if numba.extending.is_jitted(value) else value
+    if type(value).__module__.startswith("numba."):  # a compiled function, or an intrinsic
+        value = getattr(value, "__wrapped__", value)
     return value.__module__ if inspect.isfunction(value) or inspect.isclass(value) else None
 
 
 @cache
 def _digest(*roots: str) -> str:
-    """A hash of these modules' source, and of all they use from their own packages and hcol."""
+    """A hash of these modules, and of all they use from their own packages and hcol."""
     packages = {"hcol", *(name.partition(".")[0] for name in roots)}
     reached: set[str] = set()
     pending = set(roots)
@@ -45,5 +52,20 @@ def _digest(*roots: str) -> str:
         reached.add(name)
         homes = filter(None, map(_home_of, list(vars(sys.modules[name]).values())))
         pending |= {home for home in homes if home.partition(".")[0] in packages} - reached
-    files = filter(None, (getattr(sys.modules[name], "__file__", None) for name in sorted(reached)))
-    return hashlib.sha256(b"".join(Path(file).read_bytes() for file in files)).hexdigest()[:12]
+    return hashlib.sha256(b"".join(map(_content, sorted(reached)))).hexdigest()[:12]
+
+
+def _content(name: str) -> bytes:
+    """A module's source, and its CONSTANTS, whose values do not say which file they came from."""
+    members = vars(sys.modules[name])
+    constants = [_numbers(value) for key, value in list(members.items()) if key.isupper()]
+    file = Path(members.get("__file__") or "")
+    return (file.read_bytes() if file.is_file() else b"") + repr(constants).encode()
+
+
+def _numbers(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return list(map(_numbers, value))
+    if isinstance(value, np.ndarray):
+        return value.tobytes()
+    return value if isinstance(value, int | float | np.number) else None

@@ -1,0 +1,33 @@
+import os
+import subprocess
+import sys
+
+import numba
+
+from hcol.kernels.compiler import compiled
+
+
+def test_a_constant_from_another_file_is_not_frozen_into_the_cache(tmp_path):
+    (tmp_path / "study").mkdir()
+    (tmp_path / "study/kernel.py").write_text(
+        "from hcol.kernels.compiler import compiled\n"
+        "from study.masses import MASSES\n"
+        "@compiled\n"
+        "def mass():\n"
+        "    return MASSES[0]\n"
+    )
+    program = "from study.kernel import mass; print(mass(), len(mass.stats.cache_misses))"
+
+    def run(value):
+        (tmp_path / "study/masses.py").write_text(f"MASSES = ({value}, 125.0)\n")
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+        command = [sys.executable, "-c", program]
+        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True).split()
+
+    assert [run(91.0), run(91.0), run(91.19)] == [["91.0", "1"], ["91.0", "0"], ["91.19", "1"]]
+
+
+def test_a_kernel_runs_where_nothing_can_be_cached(monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_LOCATOR_CLASSES", "ZipCacheLocator")
+    double = compiled(lambda x: 2 * x)
+    assert (double(21), double.stats.cache_path) == (42, None)
