@@ -1,0 +1,1 @@
+from hcol_hmumu.processor import HmumuProcessor as HmumuProcessor

@@ -1,0 +1,1 @@
+from hcol_holistic.processor import HolisticProcessor as HolisticProcessor
