@@ -3,7 +3,7 @@ VENV ?= .venv
 PYTHON ?= $(VENV)/bin/python
 OUT ?= out/hmumu
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench reference
 
 demo: $(VENV)/.sim
 	$(PYTHON) -m hcol run hmumu --out "$(OUT)"
@@ -16,8 +16,13 @@ lint: $(VENV)/.dev
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy
 
-bench: $(VENV)/.dev
+# weaver's dependencies are not needed, and a peer that cannot be installed is shown as not run.
+bench: $(VENV)/.bench
+	-$(PYTHON) -m pip install --quiet --no-deps --constraint constraints.txt weaver-core
 	$(PYTHON) -m bench $(ROWS)
+
+reference: $(VENV)/.dev
+	$(PYTHON) docs/reference/generate.py
 
 $(VENV)/bin/python:
 	python3 -m venv $(VENV)
