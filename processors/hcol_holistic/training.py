@@ -6,10 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import torch
 
 from hcol.learn.cloud_settings import CloudTraining
-from hcol.learn.cloud_training import train_particle_net
+from hcol.learn.cloud_training import new_network, train_particle_net
 from hcol.learn.model_files import save_network
 from hcol.learn.particle_net import ParticleNet
 from hcol_holistic.inputs import INPUTS
@@ -37,7 +36,7 @@ def train_network(task: TrainingTask) -> None:
         labels,
         INPUTS[settings.inputs],
         CloudTraining(**settings.model_dump(exclude={"inputs"})),
-        network=_new_network(settings, next(iter(labels)), len(task.classes)),
+        network=_first_network(settings, next(iter(labels)), len(task.classes)),
         checkpoint=task.checkpoint,
         device=task.device,
     )
@@ -52,16 +51,7 @@ def train_network(task: TrainingTask) -> None:
     task.checkpoint.unlink()
 
 
-def _new_network(settings: Training, part: Path, classes: int) -> ParticleNet:
+def _first_network(settings: Training, part: Path, classes: int) -> ParticleNet:
     no_rows = pa.RecordBatch.from_pylist([], schema=pq.read_schema(part))
-    shapes = INPUTS[settings.inputs](no_rows)
     head: dict[str, Any] = {"head": _EXTENDED_HEAD} if settings.inputs == "extended" else {}
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(settings.seed)
-        return (ParticleNet.lite if settings.network == "lite" else ParticleNet)(
-            shapes.features.shape[1],
-            classes,
-            dropout=settings.dropout,
-            n_event_features=shapes.event_features.shape[1],
-            **head,
-        )
+    return new_network(settings, INPUTS[settings.inputs](no_rows), classes, **head)

@@ -10,9 +10,9 @@ import torch
 
 from hcol import ParticleNet, Scorer, train_particle_net
 from hcol.errors import InputError
+from hcol.learn.cloud_buffers import Buffers
 from hcol.learn.cloud_settings import CloudTraining
 from hcol.learn.cloud_streams import ClassEvents, is_test_event
-from hcol.learn.cloud_training import _Buffers
 from tests.learn.toy_skims import make_inputs, write_skim
 
 SETTINGS = CloudTraining(epochs=2, batch_size=32, buffer_events=128)
@@ -108,7 +108,7 @@ def test_draws_cover_every_event_in_each_pass_and_can_start_anywhere(labels, siz
 
 def test_classes_are_drawn_equally_in_bounded_buffers(labels):
     files = list(labels)
-    buffers = _Buffers([class_events(files[:2]), class_events(files[2:])], SETTINGS, None, False)
+    buffers = Buffers([class_events(files[:2]), class_events(files[2:])], SETTINGS, None, False)
     for _, (batches, _) in buffers.starting_at(0):
         first, second = torch.cat([batch[-1] for batch in batches]).bincount()
         assert first == second <= SETTINGS.buffer_events / 2

@@ -8,10 +8,10 @@ from scipy.special import expit, softmax
 from torch import nn
 
 from hcol import HcolError, ParticleNet, Scorer
+from hcol.columns.particle_model import MAX_PARTICLES
 from hcol.errors import InputError, UnavailableError
 from hcol.learn import scoring
 from hcol.learn.dense import RoutedNetwork
-from hcol.learn.inputs import MAX_PARTICLES
 from hcol.learn.model_files import save_network
 from tests.kernels.simulated_gpu import DeviceArray
 

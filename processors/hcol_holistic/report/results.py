@@ -1,6 +1,5 @@
 """Gathering the stages' outputs into results.json."""
 
-import hashlib
 from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 from hcol.engine.skim_folders import open_skim
 from hcol.engine.stages_skim import SKIM_FOLDER, skimmed_samples
 from hcol.engine.study_samples import MANIFEST
-from hcol.files import read_json
+from hcol.files import read_json, sha256_of
 from hcol_holistic.scoring import model_notes
 from hcol_holistic.settings import HolisticSettings
 from hcol_holistic.stages.measure import MEASUREMENT
@@ -23,7 +22,7 @@ def gather(out: Path, settings: HolisticSettings) -> dict[str, Any]:
     summary, measured = open_skim(out / SKIM_FOLDER).summary, read_json(out / MEASUREMENT)
     for name, channel in measured["channels"].items():
         model = main_model(out, name)
-        digest = hashlib.sha256((out / model).read_bytes()).hexdigest()
+        digest = sha256_of(out / model)
         channel["network"] = {"file": model, "sha256": digest, **model_notes(out / model)}
     peaks = {
         boson: {key: value for key, value in peak.items() if key != "histogram"}

@@ -129,14 +129,14 @@ class ClassEvents:
     def draws(self, size: int, seed: Sequence[int], first: int) -> Iterator[Clouds]:
         """Endless draws of `size` events, from draw number `first`. None is missed in a pass."""
         pending: list[Clouds] = []
-        held = 0
+        needed = size
         for piece in self._passes(seed, first * size, keep=self.size <= 2 * size):
+            while len(piece) >= needed:
+                pending.append(piece.take(np.arange(needed)))
+                piece, needed = piece.take(np.arange(needed, len(piece))), size
+                yield _drain(pending)
             pending.append(piece)
-            held += len(piece)
-            while held >= size:
-                joined = Clouds.concatenate(pending)
-                pending, held = [joined.take(np.arange(size, held))], held - size
-                yield joined.take(np.arange(size))
+            needed -= len(piece)
 
     def _passes(self, seed: Sequence[int], skip: int, keep: bool) -> Iterator[Clouds]:
         done, skip = divmod(skip, self.size)
@@ -153,3 +153,10 @@ class ClassEvents:
                 for piece in self._read(group):
                     yield piece.take(np.arange(skip, len(piece))) if skip else piece
                     skip = max(skip - len(piece), 0)
+
+
+def _drain(pieces: list[Clouds]) -> Clouds:
+    """Empties the list, so that a paused stream does not hold the events that it gave."""
+    joined = Clouds.concatenate(pieces)
+    pieces.clear()
+    return joined

@@ -5,9 +5,9 @@ import hashlib
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,19 +15,18 @@ from torch.nn.functional import cross_entropy
 
 from hcol import __version__
 from hcol.errors import HcolError, InputError
+from hcol.learn.cloud_buffers import Augment, Batch, Buffers, seeded
 from hcol.learn.cloud_settings import CloudTraining
 from hcol.learn.cloud_streams import ClassEvents, MakeInputs
 from hcol.learn.devices import torch_device
 from hcol.learn.inputs import Clouds
 from hcol.learn.particle_net import ParticleNet
+from hcol.learn.schedule import one_cycle
 from hcol.learn.scoring import Scorer
 from hcol.learn.training_state import Epoch, TrainingState
 
-#: Gives the same events, changed at random. It may change its argument in place.
-Augment = Callable[[Clouds, np.random.Generator], Clouds]
-Batch = list[torch.Tensor]
-
-_WARM_UP_SHARE = 0.1
+#: Of each class, to notice that a caller's function has changed.
+_SAMPLE_EVENTS = 256
 
 
 @dataclass(frozen=True)
@@ -66,11 +65,10 @@ def train_particle_net(
     """
     settings, place = settings or CloudTraining(), torch_device(device)
     training, validation = _split(labels, make_inputs, columns, settings)
-    buffers = _Buffers(training, settings, augment, pin=device == "cuda")
+    buffers = Buffers(training, settings, augment, pin=device == "cuda")
     with torch.random.fork_rng(devices=[place] if device == "cuda" else []), torch.enable_grad():
-        torch.manual_seed(settings.seed)
-        samples = [next(events.once()) for events in training]
-        network = copy.deepcopy(network) if network else _new_network(samples, settings)
+        samples = [_first_events(events) for events in training]
+        network = copy.deepcopy(network or new_network(settings, samples[0], len(training)))
         if network.config["n_classes"] != len(training):
             raise InputError(f"the network does not have the {len(training)} classes of the files")
         fingerprint = _fingerprint(network, settings, training + validation, samples, augment)
@@ -81,14 +79,14 @@ def train_particle_net(
         if checkpoint:
             state.resume(Path(checkpoint))
         for number, (batches, skipped) in buffers.starting_at(len(state.losses)):
-            torch.manual_seed(int(_generator(settings, "dropout", number).integers(2**63)))
-            loss = torch.zeros((), device=place)
-            for step, batch in enumerate(batches, start=number * buffers.steps):
-                rate = settings.learning_rate * _one_cycle((step + 0.5) / buffers.total_steps)
+            torch.manual_seed(int(seeded(settings, "dropout", number).integers(2**63)))
+            loss, first = torch.zeros((), device=place), number * buffers.steps
+            for step, batch in enumerate(batches, start=first):
+                rate = settings.learning_rate * one_cycle(step, buffers.total_steps)
                 loss += _step(state, [t.to(place, non_blocking=True) for t in batch], rate)
                 if progress:
                     progress(step + 1, buffers.total_steps)
-            state.losses.append(loss.item() / len(batches))
+            state.losses.append(loss.item() / (step + 1 - first))
             state.skipped_draws += skipped
             if not math.isfinite(state.losses[-1]):
                 raise HcolError("the loss is not finite: lower learning_rate, or squash the inputs")
@@ -133,73 +131,22 @@ def _split(
     )
 
 
-class _Buffers:
-    """Shuffled mixtures of equally many events of each class, cut into batches."""
-
-    def __init__(
-        self,
-        classes: list[ClassEvents],
-        settings: CloudTraining,
-        augment: Augment | None,
-        pin: bool,
-    ) -> None:
-        self._classes, self._settings, self._augment, self._pin = classes, settings, augment, pin
-        events = sum(events.size for events in classes)
-        self.per_epoch = math.ceil(events / max(settings.buffer_events, settings.batch_size))
-        self._share = math.ceil(events / self.per_epoch / len(classes))
-        self.steps = max(self._share * len(classes) // settings.batch_size, 1)
-        self.total_steps = self.steps * self.per_epoch * settings.epochs
-
-    def starting_at(self, first: int) -> Iterator[tuple[int, tuple[list[Batch], int]]]:
-        streams = [
-            events.draws(self._share, (self._settings.seed, label), first)
-            for label, events in enumerate(self._classes)
-        ]
-        numbers = range(first, self.per_epoch * self._settings.epochs)
-        if not self._pin:
-            yield from ((number, self._fill(streams, number)) for number in numbers)
-            return
-        # The CPU reads the next buffer while the GPU trains on this one.
-        with ThreadPoolExecutor(1) as reader:
-            ahead = None
-            for number in numbers:
-                ready = (ahead or reader.submit(self._fill, streams, number)).result()
-                if number + 1 in numbers:
-                    ahead = reader.submit(self._fill, streams, number + 1)
-                yield number, ready
-
-    def _fill(self, streams: list[Iterator[Clouds]], number: int) -> tuple[list[Batch], int]:
-        rng = _generator(self._settings, "order", number)
-        clouds = Clouds.concatenate([next(stream) for stream in streams])
-        labels = np.repeat(np.arange(len(streams)), self._share)
-        if self._augment:
-            clouds = self._augment(clouds, rng)
-        if len(clouds) != len(labels):
-            raise InputError("augment must give back the same events, in the same order")
-        events = rng.permutation(np.flatnonzero(clouds.usable()))
-        if len(events) < max(2, len(clouds) // 2):
-            raise InputError("most training events are empty or not finite: check their inputs")
-        batches = [
-            [torch.from_numpy(array) for array in (*clouds.take(batch).arrays(), labels[batch])]
-            # A batch norm needs two events.
-            for batch in np.array_split(events, min(self.steps, len(events) // 2))
-        ]
-        if self._pin:
-            batches = [[tensor.pin_memory() for tensor in batch] for batch in batches]
-        return batches, len(clouds) - len(events)
+def new_network(settings: CloudTraining, like: Clouds, classes: int, **options: Any) -> ParticleNet:
+    """The network that `settings` start from, for events such as `like`; `options` change it."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(settings.seed)
+        return (ParticleNet.lite if settings.network == "lite" else ParticleNet)(
+            like.features.shape[1],
+            classes,
+            dropout=settings.dropout,
+            n_event_features=like.event_features.shape[1],
+            **options,
+        )
 
 
-def _generator(settings: CloudTraining, purpose: str, number: int) -> np.random.Generator:
-    return np.random.default_rng([settings.seed, number, *purpose.encode()])
-
-
-def _new_network(samples: list[Clouds], settings: CloudTraining) -> ParticleNet:
-    return (ParticleNet.lite if settings.network == "lite" else ParticleNet)(
-        samples[0].features.shape[1],
-        len(samples),
-        dropout=settings.dropout,
-        n_event_features=samples[0].event_features.shape[1],
-    )
+def _first_events(events: ClassEvents) -> Clouds:
+    read = next(events.once())
+    return read.take(np.arange(min(len(read), _SAMPLE_EVENTS)))
 
 
 def _fingerprint(
@@ -217,13 +164,6 @@ def _fingerprint(
     for array in (augment(sample, np.random.default_rng(0)) if augment else sample).arrays():
         digest.update(array.tobytes())
     return digest.hexdigest()
-
-
-def _one_cycle(done: float) -> float:
-    """A linear rise to 1, then half a cosine down to 0."""
-    if done < _WARM_UP_SHARE:
-        return done / _WARM_UP_SHARE
-    return math.cos(math.pi / 2 * (done - _WARM_UP_SHARE) / (1 - _WARM_UP_SHARE)) ** 2
 
 
 def _step(state: TrainingState, batch: Batch, learning_rate: float) -> torch.Tensor:

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import awkward as ak
 import numpy as np
 
+from hcol.columns.particle_model import require_particle_limit
+from hcol.columns.records import gather_rows
 from hcol.errors import InputError
 from hcol.kernels.device import on_gpu
 from hcol.kernels.offsets import offsets_of
-
-#: Neighbour search takes time in the square of this.
-MAX_PARTICLES = 20_000
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,9 @@ class Clouds:
     #: float32, events x features; it may have no columns.
     event_features: np.ndarray
 
+    def __post_init__(self) -> None:
+        require_particle_limit(self.offsets)
+
     @classmethod
     def of(cls, points: Any, features: Any, event_features: Any = None) -> Self:
         """From jagged events x particles x numbers: awkward arrays, or lists of arrays."""
@@ -61,11 +64,6 @@ class Clouds:
         feature_sizes, flat_features = _flatten(features, "features")
         if not np.array_equal(sizes, feature_sizes):
             raise InputError("points and features must have the same particles in every event")
-        if sizes.max(initial=0) > MAX_PARTICLES:
-            raise InputError(
-                f"event {sizes.argmax()} has {sizes.max():,} particles and the limit is "
-                f"{MAX_PARTICLES:,}: select the particles first"
-            )
         if event_features is None:
             event_features = np.empty((len(sizes), 0))
         per_event = _matrix(event_features, "event_features", "events x features")
@@ -97,10 +95,7 @@ class Clouds:
         return usable
 
     def take(self, events: np.ndarray) -> Self:
-        starts = self.offsets[events]
-        sizes = self.offsets[events + 1] - starts
-        offsets = offsets_of(sizes)
-        particles = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], sizes)
+        offsets, particles = gather_rows(self.offsets, events)
         return type(self)(
             self.points.take(particles, axis=0),
             self.features.take(particles, axis=0),
@@ -153,10 +148,8 @@ def _matrix(values: Any, name: str, shape: str) -> np.ndarray:
     try:
         if type(values).__module__.startswith("torch"):
             values = values.numpy(force=True)
-        elif hasattr(values, "layout"):
-            import awkward as ak
-
-            values = ak.to_numpy(ak.to_backend(values, "cpu"))
+        elif isinstance(values, ak.Array | ak.contents.Content):
+            values = getattr(values, "layout", values).to_backend("cpu").to_backend_array()
         elif on_gpu(values):
             values = values.get()
         with np.errstate(over="ignore"):
@@ -172,13 +165,22 @@ def _matrix(values: Any, name: str, shape: str) -> np.ndarray:
 
 def _flatten(jagged: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
     """The number of particles in each event, and the particles x numbers."""
-    import awkward as ak
-
     shape = "events x particles x numbers"
+    if isinstance(jagged, list | tuple) and all(hasattr(event, "ndim") for event in jagged):
+        # awkward would copy these one number at a time.
+        events = [_matrix(event, name, shape) for event in jagged]
+        filled = [event for event in events if len(event)]
+        if len({event.shape[1] for event in filled}) == 1:
+            return np.array([len(event) for event in events]), np.concatenate(filled)
     try:
-        array = ak.to_backend(ak.Array(jagged), "cpu")
-        sizes = ak.to_numpy(ak.fill_none(ak.num(array, axis=1), 0))
-        particles = ak.flatten(array, axis=1)
+        layout = ak.Array(jagged).layout.to_backend("cpu")
+        if layout.is_list:
+            # The general way below takes longer than scoring an event does.
+            lists = layout.to_ListOffsetArray64(True)
+            sizes, particles = np.diff(lists.offsets.data), lists.content[: lists.offsets[-1]]
+        else:
+            sizes = ak.to_numpy(ak.fill_none(ak.num(layout, axis=1), 0))
+            particles = ak.flatten(layout, axis=1, highlevel=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be {shape}") from error
     if particles.fields:

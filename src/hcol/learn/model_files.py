@@ -1,5 +1,6 @@
 """Networks on disk: safetensors with JSON beside them, so that loading one runs no code."""
 
+import os
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,13 @@ FORMAT_VERSION = 1
 _ARCHITECTURES = {"RoutedNetwork": "hcol.learn.dense", "ParticleNet": "hcol.learn.particle_net"}
 
 
-def save_network(network: torch.nn.Module, path: Path, notes: Any = None) -> None:
+def save_network(network: torch.nn.Module, path: str | os.PathLike[str], notes: Any = None) -> None:
     """Write `path` (`*.safetensors`) and its `.json`, which also keeps `notes`."""
+    path, architecture = Path(path), type(network).__name__
+    if path.suffix != ".safetensors":
+        raise InputError(f"cannot save a network as {path}: its name must end in .safetensors")
+    if architecture not in _ARCHITECTURES:
+        raise InputError(f"hcol could not load a {architecture} again: export it to ONNX instead")
     state = {
         name: value.detach().cpu().contiguous() for name, value in network.state_dict().items()
     }
@@ -25,20 +31,22 @@ def save_network(network: torch.nn.Module, path: Path, notes: Any = None) -> Non
         partial.write_bytes(safetensors.torch.save(state))
     description = {
         "format_version": FORMAT_VERSION,
-        "architecture": type(network).__name__,
+        "architecture": architecture,
         "config": network.config,
         "notes": notes,
     }
     write_json(path.with_suffix(".json"), description)
 
 
-def load_network(path: Path) -> Any:
+def load_network(path: str | os.PathLike[str]) -> Any:
     """The network that `save_network` wrote, on the CPU and ready to score."""
+    path = Path(path)
     try:
         description = read_json(path.with_suffix(".json"))
         if description["format_version"] != FORMAT_VERSION:
             raise ValueError(f"its format is version {description['format_version']}")
-        name = description["architecture"]
+        if (name := description["architecture"]) not in _ARCHITECTURES:
+            raise ValueError(f"its architecture is {name!r}")
         network = getattr(import_module(_ARCHITECTURES[name]), name)(**description["config"])
         network.load_state_dict(safetensors.torch.load_file(path))
     except (
@@ -49,5 +57,6 @@ def load_network(path: Path) -> Any:
         RuntimeError,
         safetensors.SafetensorError,
     ) as error:
-        raise InputError(f"{path} is not a model that this hcol can load: {error}") from error
+        details = " ".join(str(error).split())
+        raise InputError(f"{path} is not a model that this hcol can load: {details}") from error
     return network.eval()

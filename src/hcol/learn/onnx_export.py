@@ -35,7 +35,7 @@ def export_onnx(
     classes, as `Scorer` does. hcol's own networks know their `n_features`.
     """
     import_extra("onnxscript", "onnx")
-    network = model if isinstance(model, torch.nn.Module) else load_network(Path(model))
+    network = model if isinstance(model, torch.nn.Module) else load_network(model)
     if isinstance(network, ParticleNet):
         raise InputError("only dense networks export to ONNX: keep a ParticleNet with save_network")
     n_features = n_features or getattr(network, "config", {}).get("n_columns")

@@ -65,7 +65,10 @@ class OnnxRunner(Runner):
             except Exception as error:
                 if "Failed to allocate memory" in str(error) or "bad_alloc" in str(error):
                     raise MemoryError(str(error)) from error
-                raise
+                shapes = [array.shape for array in feed.values()]
+                raise InputError(
+                    f"{self.path} failed on inputs of shapes {shapes}: {error}"
+                ) from error
 
     def _fixed_size(self, axis: int) -> int:
         """The size that the graph demands along `axis`, or 0."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from hcol.columns.particle_model import require_particle_limit
 from hcol.errors import InputError
 from hcol.learn.edge_conv import EdgeConv
 from hcol.learn.weaver_weights import read_weaver
@@ -139,7 +140,8 @@ class ParticleNet(nn.Module):
                     f"this ParticleNet takes {self.config[name]} {name[2:]}, not {given.shape[1]}"
                 )
         # The kernels trust the offsets. On a GPU this check would stall the stream.
-        if offsets.is_cpu and (
-            offsets[0] != 0 or offsets[-1] != len(points) or (offsets.diff() < 0).any()
-        ):
-            raise InputError("offsets must rise from 0 to the number of particles")
+        if offsets.is_cpu:
+            bounds = offsets.numpy()
+            if bounds[0] != 0 or bounds[-1] != len(points) or (bounds[1:] < bounds[:-1]).any():
+                raise InputError("offsets must rise from 0 to the number of particles")
+            require_particle_limit(bounds)

@@ -15,11 +15,13 @@ import numpy as np
 import torch
 
 from hcol.errors import HcolError, InputError
+from hcol.files import sha256_of
 from hcol.learn.devices import torch_device
 from hcol.learn.inputs import Clouds, Rows
 from hcol.learn.model_files import load_network
 from hcol.learn.onnx_runner import OnnxRunner, onnx_files
 from hcol.learn.runners import Inputs, Runner, torch_runner
+from hcol.stopwatch import phase
 
 Outputs = Literal["logits", "probabilities"]
 
@@ -85,6 +87,7 @@ class Scorer:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_runner": None}
 
+    @phase("score")
     def __call__(self, points: Any, features: Any = None, event_features: Any = None) -> np.ndarray:
         if features is not None:
             return self.score(Clouds.of(points, features, event_features))
@@ -92,6 +95,7 @@ class Scorer:
             raise InputError("event_features go with (points, features)")
         return self.score(Rows.of(points))
 
+    @phase("score")
     def score(self, inputs: Inputs) -> np.ndarray:
         """The same as calling the scorer, for inputs that are already flat."""
         runner = self._loaded()
@@ -204,15 +208,11 @@ def _hash_files(path: Path) -> str:
             f"{path} is neither an hcol model (.safetensors) nor an ONNX file (.onnx); for "
             "weaver's weights, pass hcol.ParticleNet.from_weaver(path)"
         )
-    digest = hashlib.sha256()
     try:
-        for file in (
-            onnx_files(path) if path.suffix == ".onnx" else [path, path.with_suffix(".json")]
-        ):
-            digest.update(file.read_bytes())
+        files = onnx_files(path) if path.suffix == ".onnx" else [path, path.with_suffix(".json")]
+        return " ".join(map(sha256_of, files))
     except OSError as error:
         raise InputError(f"cannot read the model {path}: {error}") from error
-    return digest.hexdigest()
 
 
 def _hash_module(module: torch.nn.Module) -> str:

@@ -72,14 +72,15 @@ class TrainingState:
         try:
             with safetensors.safe_open(path, "pt") as file:
                 record = json.loads((file.metadata() or {})[_KEY])
+                identity = record["format_version"], record["fingerprint"]
                 for key in file.offset_keys():
                     group, name = key.split("/")
                     groups[group][name] = file.get_tensor(key).clone()
-        except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:
+        except (OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
             raise InputError(
                 f"{path} is not a checkpoint of hcol's training: move it, or name another path"
             ) from error
-        if (record["format_version"], record["fingerprint"]) != (FORMAT_VERSION, self.fingerprint):
+        if identity != (FORMAT_VERSION, self.fingerprint):
             return
         self.network.load_state_dict(groups.pop("network"))
         self.best.load_state_dict(groups.pop("best"))
