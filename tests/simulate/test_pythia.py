@@ -59,7 +59,9 @@ def hard_muons(particles):
         "25:m0 = 125GeV",
         "999888:onMode = off",
         "Random:seed = 5",
-        "Beams:LHEF = events.lhe",
+        "Beams::LHEF = events.lhe",
+        "Init:plugins = {libmine.so::Hooks}",
+        "Init::plugins+= {libmine.so::Hooks}",
         "HiggsSM:gg2H = on\nBeams:eCM = 100",
     ],
 )

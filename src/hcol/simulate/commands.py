@@ -13,6 +13,8 @@ _RESERVED = {
     "random:seed": "each shard has its own seed",
     "random:setseed": "each shard has its own seed",
     "beams:lhef": "name the file in `lhe`",
+    "include": "list that file's commands in `pythia`",
+    "init:plugins": "a study may not load code",
 }
 
 
@@ -29,8 +31,9 @@ def _problem(pythia: Any, line: str) -> str | None:
     if not command:
         return "write one `name = value` in each"
     name, value = command["name"].lower(), command["value"]
-    if name in _RESERVED:
-        return _RESERVED[name]
+    # Pythia reads `::` as `:`, and `name+= value` adds to a list.
+    if reason := _RESERVED.get(re.sub(":+", ":", name).rstrip("+")):
+        return reason
     pattern, expected = _form_of_value(pythia.settings, name)
     if not re.fullmatch(pattern, value, re.IGNORECASE):
         return f"its value must be {expected}"
