@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from textwrap import shorten
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -38,7 +39,7 @@ def plot(comparisons: Sequence[Comparison], title: str, path: Path) -> None:
         _memory(right, rows)
         _style(left, label, "×")
         _style(right, "Peak memory in MB", "")
-        names = [f"{row.work}\nagainst {row.peer.name}" for row in rows]
+        names = [f"{shorten(row.work, 100)}\nagainst {row.peer.name}" for row in rows]
         left.set_yticks(range(len(rows)), names, fontsize=8, parse_math=False)
         left.set_ylim(len(rows) - 0.5, -0.5)
     verdicts = {"Met": True, "Missed": False, "No target": None}
@@ -58,9 +59,18 @@ def _ratios(axes: Axes, rows: Sequence[Comparison]) -> None:
         axes.plot(row.ratio, place, **_OURS | {"color": colour})
         if target:
             axes.plot(target, place, **_TARGET, zorder=1.5)
-        end = max(*row.ratios, target or 0), place
-        text = f"{number(row.ratio)}×"
-        axes.annotate(text, end, (7, 0), textcoords="offset points", va="center", color=colour)
+        # The figure stands on the side away from the target, so as not to seem the target's.
+        is_left = bool(target) and row.ratio < target
+        axes.annotate(
+            f"{number(row.ratio)}×",
+            ((min if is_left else max)(row.ratios), place),
+            (-7 if is_left else 7, 0),
+            textcoords="offset points",
+            horizontalalignment="right" if is_left else "left",
+            verticalalignment="center",
+            color=colour,
+            bbox={"facecolor": "white", "edgecolor": "none", "pad": 0.5},
+        )
 
 
 def _memory(axes: Axes, rows: Sequence[Comparison]) -> None:

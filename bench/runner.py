@@ -44,7 +44,7 @@ def results_of(module: str, options: Options) -> Iterator[Result]:
         received.close()
         process.join()
     if process.exitcode:
-        yield Failed(_all_rows(module), f"its process ended with status {process.exitcode}")
+        yield Failed(_title(module), f"its process ended with status {process.exitcode}")
 
 
 def _send_results(module: str, options: Options, pipe: Connection) -> None:
@@ -54,7 +54,7 @@ def _send_results(module: str, options: Options, pipe: Connection) -> None:
     # The parent must see the pipe close even if something that a row started lives on.
     os.set_inheritable(pipe.fileno(), False)
     timing.forced_rounds = options.rounds
-    with suppress(KeyboardInterrupt), _reported(_all_rows(module), pipe):
+    with suppress(KeyboardInterrupt), _reported(_title(module), pipe):
         rows = import_module(module).rows
         for row in rows(options) if inspect.signature(rows).parameters else rows():
             if options.only.lower() in row.work.lower():
@@ -84,5 +84,5 @@ def _absent_package(error: Exception) -> str | None:
     return name if name and "." not in name and not name.startswith("hcol") else None
 
 
-def _all_rows(module: str) -> str:
-    return f"The remaining rows of {module.rpartition('.')[2]}"
+def _title(module: str) -> str:
+    return f"Rows of {module.rpartition('.')[2]}"

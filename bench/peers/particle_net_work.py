@@ -17,7 +17,7 @@ STEPS = 2
 #: The most jets of a batch whose gradients are compared.
 MOST_CHECKED = 128
 #: Relative. In float32 a near tie of two neighbours, or a ReLU at zero, can fall either way.
-LOSS_TOLERANCE, GRADIENT_TOLERANCE = 1e-5, 1e-2
+LOSS_TOLERANCE, GRADIENT_TOLERANCE = 1e-5, 5e-3
 
 
 def typical_jets(count):
@@ -37,8 +37,8 @@ def ours_like(theirs):
         return weaver_net.converted(theirs, Path(folder))
 
 
-def _clock(device):
-    return time.process_time if device == "cpu" else time.perf_counter
+def _measuring(device):
+    return {} if device == "cpu" else {"clock": time.perf_counter, "memory": False}
 
 
 def scoring(name, theirs, jets, *, batch_size, target, device="cpu"):
@@ -52,7 +52,7 @@ def scoring(name, theirs, jets, *, batch_size, target, device="cpu"):
         lambda: weaver_net.weaver_scores(theirs, [t.to(device) for t in tensors], batch_size),
         agree=same_scores,
         target=target,
-        clock=_clock(device),
+        **_measuring(device),
     )
 
 
@@ -73,8 +73,12 @@ def same_gradients(size, jets, device):
     for parameter in theirs.parameters():
         parameter.data = parameter.grad
     wanted = dict(ours_like(theirs).named_parameters())
+    # A bias that a later norm removes has no gradient but rounding.
+    least = 1e-3 * max(gradient.norm() for gradient in wanted.values())
     for name, parameter in ours.named_parameters():
-        error = ((parameter.grad.cpu() - wanted[name]).norm() / wanted[name].norm()).item()
+        error = (
+            (parameter.grad.cpu() - wanted[name]).norm() / max(wanted[name].norm(), least)
+        ).item()
         assert error < GRADIENT_TOLERANCE, f"the gradients of {name} differ by {error:.2g}"
 
 
@@ -105,7 +109,7 @@ def training(size, batch_size, *, target, device="cpu"):
         stepper(theirs, weaver_net.padded(*jets, PADDED_LENGTH)),
         agree=lambda *_: same_gradients(size, [part[:MOST_CHECKED] for part in jets], device),
         target=target,
-        clock=_clock(device),
+        **_measuring(device),
     )
 
 

@@ -1,7 +1,7 @@
 """From a ROOT file to the dimuon mass histogram, opening and checking included."""
 
-from collections import defaultdict
 from functools import partial
+from itertools import chain
 
 import awkward as ak
 import numpy as np
@@ -63,11 +63,13 @@ def against_decompression(work, path):
     with uproot.open(path) as file:
         tree = file["Events"]
         names = HmumuProcessor().columns(tree.keys(), Origin("input", str(path), ""))
-        baskets = [
-            (tree[name], tree[name].basket_chunk_cursor(index)[0], tree[name].basket_key(index))
-            for name in {*names, *(f"n{name}" for name in awkward_selection.FIELDS)}
-            for index in range(tree[name].num_baskets)
-        ]
+        baskets = {
+            name: [
+                (tree[name].basket_chunk_cursor(index)[0], tree[name].basket_key(index))
+                for index in range(tree[name].num_baskets)
+            ]
+            for name in names
+        }
 
     def inflated(chunk, key):
         if not key.is_compressed:
@@ -77,22 +79,27 @@ def against_decompression(work, path):
         return uproot.compression.decompress(chunk, cursor, {}, *sizes).raw_data
 
     def decompress():
-        for branch, chunk, key in baskets:
-            if branch.name in names:
-                inflated(chunk, key)
+        for basket in chain(*baskets.values()):
+            inflated(*basket)
+
+    def column(branch):
+        numbers = getattr(branch.interpretation, "content", branch.interpretation)
+        # In a branch of lists, each basket's values are followed by its offsets.
+        counts = None if branch.count_branch is None else branch.count_branch.array(library="np")
+        pieces = []
+        for index, basket in enumerate(baskets[branch.name]):
+            start, stop = branch.basket_entry_start_stop(index)
+            size = stop - start if counts is None else counts[start:stop].sum()
+            pieces.append(np.frombuffer(inflated(*basket), numbers.from_dtype, size))
+        values = np.concatenate(pieces, dtype=numbers.to_dtype)
+        return values if counts is None else ak.unflatten(values, counts)
 
     def agree(summary, _):
         """Selecting from the peer's own bytes must give hcol's histogram."""
-        pieces = defaultdict(list)
-        for branch, chunk, key in baskets:
-            numbers = getattr(branch.interpretation, "content", branch.interpretation)
-            values = np.frombuffer(inflated(chunk, key)[: key.border], numbers.from_dtype)
-            pieces[branch.name].append(values.astype(numbers.to_dtype))
-        flat = {name: np.concatenate(values) for name, values in pieces.items()}
-        events = {"genWeight": flat["genWeight"]}
-        for name, fields in awkward_selection.FIELDS.items():
-            objects = ak.zip({field: flat[f"{name}_{field}"] for field in fields})
-            events[name] = ak.unflatten(objects, flat[f"n{name}"])
+        with uproot.open({path: "Events"}) as tree:
+            events = {"genWeight": column(tree["genWeight"])}
+            for name, fields in awkward_selection.FIELDS.items():
+                events[name] = ak.zip({field: column(tree[f"{name}_{field}"]) for field in fields})
         same_summary(summary, AwkwardProcessor(awkward_selection.select).process(ak.Array(events)))
 
     name = "decompression alone"

@@ -7,7 +7,8 @@ import torch
 import hcol
 from bench.peers.dense_distance import dense_correlation
 from bench.peers.distance_work import steps_agree, training_step
-from bench.timing import Figure, compare, seconds_per_call
+from bench.results import Figure
+from bench.timing import compare, seconds_per_call
 from hcol.learn.devices import torch_device
 
 
@@ -31,10 +32,11 @@ def rows():
     torch.cuda.reset_peak_memory_stats()
     seconds = seconds_per_call(step, time.perf_counter, at_least=1)
     megabytes = torch.cuda.max_memory_allocated() / 1e6
-    verdict = "met" if seconds < 0.5 and megabytes < 200 else "MISSED"
     yield Figure(
         f"Pairwise loss and gradient, n = 1,000,000, {card}",
-        f"{seconds:.3f} s, {megabytes:.0f} MB; target 0.5 s and 200 MB {verdict}",
+        f"{seconds:.3f} s, {megabytes:.0f} MB; target 0.5 s and 200 MB",
+        met=seconds < 0.5 and megabytes < 200,
+        numbers={"seconds": seconds, "megabytes": megabytes},
     )
 
     for name, dense, target in [
@@ -49,4 +51,5 @@ def rows():
             agree=steps_agree,
             target=target,
             clock=time.perf_counter,
+            memory=False,
         )

@@ -56,4 +56,5 @@ def rows():
             target=target,
             rounds=1,
             clock=time.perf_counter,
+            memory=False,
         )

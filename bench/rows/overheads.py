@@ -1,8 +1,8 @@
 """The fixed costs that decide how far a run scales: per file, chunk, merge and task."""
 
 import pickle
+import statistics
 import time
-from contextlib import suppress
 from functools import cache, partial
 
 import cloudpickle
@@ -15,24 +15,18 @@ from bench.event_files import EVENTS, event_file
 from bench.results import Figure, duration, megabytes
 from bench.timing import Row, seconds_per_call
 from hcol.engine.merging import add_into, own_copy
-from hcol.engine.processor import ColumnProcessor, Processed
+from hcol.engine.processor import Processed
 from hcol_hmumu import HmumuProcessor
 
 MANY_CHUNKS = EVENTS // 10
 
 
-class Checked(Exception):
-    pass
-
-
-class Repeating(ColumnProcessor):
-    """Gives a real summary for each chunk, with no work."""
+class Repeating(HmumuProcessor):
+    """Checks files as the selection does, but gives one real summary for each chunk, unread."""
 
     def __init__(self, summary):
+        super().__init__()
         self.summary = summary
-
-    def columns(self, available, origin):
-        return []
 
     def process_branches(self, branches, *, keep_rows=False):
         return Processed(self.summary)
@@ -53,15 +47,9 @@ def warm_seconds(call):
 
 
 def per_file(work, wide):
-    def stop(done, total):
-        raise Checked
-
-    def check():
-        with suppress(Checked):
-            run(event_file(wide=wide), progress=stop)
-
-    seconds = warm_seconds(check)
-    text = f"{duration(seconds)} to open, check and cut it into chunks"
+    runs = [hcol.run(Repeating(summary()), event_file(wide=wide)) for _ in range(6)]
+    seconds = statistics.median(result.seconds["check"] for result in runs[1:])
+    text = f"{duration(seconds)} of wall clock to open it, check it and cut it into chunks"
     return Figure(work, text, numbers={"seconds": seconds})
 
 

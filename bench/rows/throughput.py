@@ -18,6 +18,7 @@ from hcol.engine.cluster import connect
 from hcol.engine.processor import Processed
 from hcol.errors import UnavailableError
 from hcol.learn.settings import NetworkSettings
+from hcol.stopwatch import phase
 from hcol_hmumu import HmumuProcessor
 from hcol_hmumu.stages.models import input_columns, routing
 
@@ -45,8 +46,9 @@ class Scoring(HmumuProcessor):
     def process_branches(self, branches, *, keep_rows=False):
         processed = super().process_branches(branches, keep_rows=True)
         table = processed.tables["events"]
-        inputs = np.stack([table[name] for name in input_columns("S")], 1, dtype=np.float32)
-        scores = hist.Hist.new.Reg(100, 0, 1).Int64().fill(self.scorer(inputs)[:, 1])
+        with phase("score"):
+            inputs = np.stack([table[name] for name in input_columns("S")], 1, dtype=np.float32)
+            scores = hist.Hist.new.Reg(100, 0, 1).Int64().fill(self.scorer(inputs)[:, 1])
         foreign = not _PEERS_BRANCHES.issubset(branches.names)
         return Processed(processed.summary | {"scores": scores, "unlike_peers": int(foreign)})
 
