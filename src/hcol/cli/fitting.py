@@ -25,7 +25,10 @@ def fit(options: Namespace) -> None:
         print(f"note            {note}")
     if options.impacts:
         rows = [[name, *(f"{value:+.3f}" for value in rest)] for name, *rest in impacts(workspace)]
-        print_table([["Nuisance", "Pull", "Constraint", "Δμ up", "Δμ down"], *rows])
+        if rows:
+            print_table([["Nuisance", "Pull", "Constraint", "Δμ up", "Δμ down"], *rows])
+        else:
+            print("impacts         none: the workspace has no Gaussian nuisance to show")
     if options.datacard:
         from hcol.stats.combine import write_datacard
 

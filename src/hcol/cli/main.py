@@ -1,6 +1,8 @@
 """The command line's grammar. It imports nothing heavy, so that `--help` is instant."""
 
 import argparse
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -14,6 +16,10 @@ _STUDY_HELP = "an installed study, such as hmumu, or a YAML study file"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:
+        # The process is ours. Collections among imports and at exit are a third of a short run.
+        gc.set_threshold(10_000)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal can show μ
     options = _parser().parse_args(arguments)
@@ -76,7 +82,12 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_setting_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("study", metavar="STUDY", help=_STUDY_HELP)
-    parser.add_argument("--preset", default="quick", help="smoke, quick (the default) or full")
+    parser.add_argument(
+        "--preset",
+        default="quick",
+        metavar="NAME",
+        help="smoke, quick (the default) or full; hmumu also has large",
+    )
     parser.add_argument(
         "--set",
         action="append",
@@ -97,15 +108,24 @@ def _add_study_options(parser: argparse.ArgumentParser) -> None:
         "--workers",
         type=lambda text: _count(text, least=0),
         metavar="N",
-        help="local Dask workers (default: one per core); 0 runs in this process",
+        help="local Dask workers (default: one per core, or fewer for a small skim); "
+        "0 runs in this process",
     )
     where.add_argument("--scheduler", metavar="ADDRESS", help="use this Dask cluster")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument(
+        "--device",
+        choices=["cpu", "cuda"],
+        default="cpu",
+        help="where to select, train and score (default: cpu)",
+    )
 
 
 def _add_reading_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--chunk-size", type=lambda text: _count(text, least=1), metavar="N", help="events per task"
+        "--chunk-size",
+        type=lambda text: _count(text, least=1),
+        metavar="N",
+        help="the most events in a chunk (default: 100,000, or fewer if they are very large)",
     )
     parser.add_argument(
         "--skip-bad-files", action="store_true", help="list unreadable files as lost, and go on"

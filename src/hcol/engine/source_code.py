@@ -88,15 +88,26 @@ def _scan(name: str, file: Path, *stamp: int) -> tuple[str, frozenset[str]]:
 
 
 def _imports(tree: ast.AST, package: str) -> Iterator[str]:
-    for node in ast.walk(tree):
+    has_hcol = False
+    for node in _statements(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
+            has_hcol |= any(alias.name.partition(".")[0] == "hcol" for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and (package or not node.level):
             module = resolve_name("." * node.level + (node.module or ""), package)
             yield module
             yield from (_home(module, alias.name) for alias in node.names)
-        elif isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "hcol":
+    for node in ast.walk(tree) if has_hcol else ():
+        if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "hcol":
             yield _home("hcol", node.attr)
+
+
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    """Expressions are nine tenths of a tree, and hold no import."""
+    yield node
+    for block in ("body", "handlers", "orelse", "finalbody", "cases"):
+        for inner in getattr(node, block, ()):
+            yield from _statements(inner)
 
 
 def _home(module: str, name: str) -> str:

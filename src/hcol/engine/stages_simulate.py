@@ -111,7 +111,7 @@ def _generate(shard: _Shard) -> None:
         path=shard.path,
         preselection=shard.preselection,
     )
-    write_json(shard.summary, asdict(summary))
+    write_json(shard.summary, {"format_version": 1, **asdict(summary)})
 
 
 def _describe(shards: list[_Shard], out: Path) -> dict[str, Any]:

@@ -15,9 +15,7 @@ MANIFEST = "samples/samples.json"
 
 def _folder_name(name: str) -> str:
     if not re.fullmatch(r"(?!\.)[^/\\\x00-\x1f]{1,100}", name):
-        raise ValueError(
-            "it names a folder, so use up to 100 characters, no slash and no first dot"
-        )
+        raise ValueError("it names a folder: use up to 100 characters, no slash and no first dot")
     return name
 
 

@@ -76,4 +76,6 @@ def draw_stack(
     """Histograms stacked with the smallest at the bottom, where a log scale can show it."""
     labels = sorted(histograms, key=lambda label: histograms[label].sum())
     values = [histograms[label] for label in labels]
+    # A legend leaves out labels that begin with an underscore, unless something unseen comes first.
+    labels = [f"\N{ZERO WIDTH SPACE}{label}" for label in labels]
     mplhep.histplot(values, edges, stack=True, yerr=False, label=labels, ax=axes, **style)
