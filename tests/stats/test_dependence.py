@@ -17,7 +17,9 @@ from bench.peers.dense_distance import dense_correlation, dense_covariance_squar
 from tests.stats.distance_backends import REFERENCE, Backend, assert_same, dependent
 
 DCOR = """
-import json, sys, dcor, numpy as np
+import json, sys, numba, numpy as np
+numba.guvectorize = lambda *args, **options: lambda function: function  # ignores NUMBA_DISABLE_JIT
+import dcor
 x, y = map(np.array, json.load(sys.stdin))
 print([float(f(x, y, method="naive")) for f in (
     dcor.distance_correlation, dcor.distance_covariance,
@@ -112,6 +114,16 @@ def test_integers_and_booleans():
 def test_what_is_not_a_column_of_numbers_is_refused(x):
     with pytest.raises(hcol.HcolError, match=r"^x "):
         hcol.distance_correlation(x, [1.0, 2.0, 3.0])
+
+
+@pytest.mark.parametrize("method", ["sorted", "pairwise"])
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("name", ["x", "y", "weights"])
+def test_what_is_not_finite_is_refused_even_in_a_row_of_no_weight(name, bad, method):
+    arrays = {"x": [1.0, 2, 4], "y": [1.0, 3, 2], "weights": [1.0, 1, 0]}
+    arrays[name][2] = bad
+    with pytest.raises(hcol.HcolError, match=f"^{name} holds NaN or infinite"):
+        hcol.distance_correlation(**arrays, method=method)
 
 
 @pytest.mark.parametrize("x", [[], [1.0, 2.0]])

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from hcol.kernels.device import on_gpu
 from hcol.stats.distance_formula import Statistic
 from hcol.stats.distance_samples import (
     Method,
+    Sample,
     any_tensor,
     as_sample,
     check_method,
@@ -83,8 +85,7 @@ def distance_correlation_gradient(
     >>> print(round(value, 3), gradient.round(3))
     0.879 [ 0.024 -0.048  0.048 -0.024]
     """
-    sample, statistic = as_sample(x, y, weights), Statistic(squared=squared)
-    check_values(sample)
+    sample, statistic = _checked_sample(x, y, weights), Statistic(squared=squared)
     value, (gradient,) = measure(sample, statistic, "auto", [0], groups)
     return float(value), gradient.reshape(np.shape(x))
 
@@ -95,6 +96,11 @@ def _statistic(x: Any, y: Any, weights: Any, statistic: Statistic, method: Metho
         from hcol.stats.distance_torch import differentiable
 
         return differentiable(x, y, weights, None, statistic, method, check_on_gpu=True)
+    return measure(_checked_sample(x, y, weights), statistic, method)[0]
+
+
+def _checked_sample(x: Any, y: Any, weights: Any) -> Sample:
     sample = as_sample(x, y, weights)
-    check_values(sample)
-    return measure(sample, statistic, method)[0]
+    if on_gpu(sample.x):
+        check_values(sample)
+    return sample

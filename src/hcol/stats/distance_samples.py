@@ -12,6 +12,7 @@ from hcol.errors import InputError
 from hcol.kernels.device import Buffer, array_module, on_gpu
 from hcol.kernels.distance.sorted import SortedSums
 from hcol.kernels.distance.sums import PairSums
+from hcol.kernels.distance.tiled import TiledSums
 from hcol.stats.distance_formula import Statistic, evaluate
 
 Method = Literal["auto", "sorted", "pairwise"]
@@ -38,7 +39,8 @@ def as_sample(x: Any, y: Any, weights: Any) -> Sample:
         raise InputError(f"x has {len(x)} rows and y has {len(y)}: they must be equally long")
     if weights is not None:
         weights = one_per_row(weights, "weights", len(x))
-    if on_gpu(x) != on_gpu(y) or (weights is not None and on_gpu(weights) != on_gpu(x)):
+    gpu = on_gpu(x)
+    if on_gpu(y) != gpu or (weights is not None and on_gpu(weights) != gpu):
         raise InputError("x, y and weights are on different devices: move them to one")
     return Sample(x, y, weights)
 
@@ -87,7 +89,10 @@ def _convert(values: Any) -> Buffer:
 
 
 def check_values(sample: Sample) -> None:
-    """Refuse NaN, infinities and negative weights. On a GPU this waits for the answer."""
+    """Refuse NaN, infinities and negative weights. On a GPU this waits for the answer.
+
+    On the CPU, `pair_sums` does so by itself.
+    """
     xp = array_module(sample.x)
     for name, values in zip(sample._fields, sample, strict=True):
         if values is not None and xp.count_nonzero(xp.isfinite(values)) < values.size:
@@ -106,17 +111,17 @@ def pair_sums(sample: Sample, method: Method, bounds: Buffer | None = None) -> P
     """The sums of a sample that is not empty. `bounds` marks out groups on a GPU."""
     gpu = on_gpu(sample.x)
     sortable = not gpu and sample.x.shape[1] == sample.y.shape[1] == 1
-    if sortable and method != "pairwise":
-        return SortedSums(*sample)
-    if method == "sorted":
+    if method == "sorted" and not sortable:
         raise InputError("method 'sorted' takes one-dimensional x and y on the CPU: use 'auto'")
     if gpu:
         from hcol.kernels.distance.cuda import CudaSums
 
         return CudaSums(*sample, bounds)
-    from hcol.kernels.distance.tiled import TiledSums
-
-    return TiledSums(*sample)
+    try:
+        return (SortedSums if sortable and method != "pairwise" else TiledSums)(*sample)
+    except FloatingPointError:
+        check_values(sample)
+        raise
 
 
 def measure(

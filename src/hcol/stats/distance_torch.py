@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import repeat
 from types import SimpleNamespace
 from typing import Any
 
@@ -55,9 +56,7 @@ def differentiable(
             ]
     else:
         views = _cpu_view(x), _cpu_view(y), _cpu_view(weights)
-        sample = as_sample(*views)
-        check_values(sample)
-        number, arrays = measure(sample, statistic, method, sides, _cpu_view(groups))
+        number, arrays = measure(as_sample(*views), statistic, method, sides, _cpu_view(groups))
         # Shaped and rounded in NumPy, whose calls cost a fraction of torch's.
         dtype = np.float64 if double else np.float32
         value = torch.from_numpy(np.array(number, dtype))
@@ -99,7 +98,7 @@ class _KnownGradient(torch.autograd.Function):
 
 def _gpu_of(*inputs: Any) -> torch.device | None:
     """The GPU that holds the inputs, or None for the CPU."""
-    if all(getattr(values, "is_cpu", True) for values in inputs):
+    if all(map(getattr, inputs, repeat("is_cpu"), repeat(True))):
         return None
     given = [values for values in inputs if values is not None]
     places = {str(values.device) if torch.is_tensor(values) else "no tensor" for values in given}

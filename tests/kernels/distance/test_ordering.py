@@ -7,7 +7,7 @@ from hcol.kernels.distance.ordering import sort_into
 
 
 def assert_sorts_stably(values):
-    rising, order = np.empty(len(values)), np.empty(len(values), np.int64)
+    rising, order = np.empty(len(values)), np.empty(len(values), np.uint32)
     sort_into(values, rising, order)
     np.testing.assert_array_equal(order, values.argsort(kind="stable"))
     np.testing.assert_array_equal(rising, values[order])

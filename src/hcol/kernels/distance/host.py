@@ -1,4 +1,7 @@
-"""The single passes over the rows that both CPU methods need."""
+"""The single passes over the rows that both CPU methods need.
+
+The first to see the data raise FloatingPointError at a NaN, an infinity or a negative weight.
+"""
 
 import math
 
@@ -22,6 +25,8 @@ def scale_weights(weights: np.ndarray | None, scaled: np.ndarray) -> None:
 def _divide_by_largest(w: np.ndarray) -> None:
     largest = 0.0
     for weight in w:
+        if not 0 <= weight < math.inf:
+            raise FloatingPointError
         largest = max(largest, weight)
     for i in range(len(w) if largest > 0 else 0):
         w[i] /= largest
@@ -38,6 +43,8 @@ def rescale(columns: np.ndarray, w: np.ndarray) -> float:
         column = columns[k]
         start = column[counted]
         for i in range(len(w)):
+            if not math.isfinite(column[i]):
+                raise FloatingPointError
             # A row of no weight may hold any placeholder, which must not set the scale.
             column[i] = column[i] if w[i] > 0 else start
             span = max(span, abs(0.5 * column[i] - 0.5 * start))

@@ -15,16 +15,18 @@ MAX_ROWS = 2**31 - 1
 
 
 def sort_into(values: np.ndarray, rising: np.ndarray, order: np.ndarray) -> None:
-    """Fill in `order` and `rising = values[order]`, for finite float64. Ties keep their order."""
-    index_mask = (1 << len(values).bit_length()) - 1
-    _pack(values, index_mask, order)
-    order.sort()
+    """Fill in the uint32 `order` and `rising = values[order]`, for finite float64.
+
+    Ties keep their order.
+    """
+    index_mask, keys = (1 << len(values).bit_length()) - 1, rising.view(np.int64)
+    _pack(values, index_mask, keys)
+    keys.sort()
     if not _unpack(values, index_mask, order, rising):
         # Too many differ only in their trailing bits, so put those in order first.
-        by_trailing = np.empty_like(order)
-        _pack_trailing(values, index_mask, by_trailing)
-        by_trailing.sort()
-        by_trailing &= index_mask
+        _pack_trailing(values, index_mask, keys)
+        keys.sort()
+        by_trailing = keys & index_mask
         sort_into(values.take(by_trailing), rising, order)
         order[:] = by_trailing.take(order)
 
@@ -32,7 +34,7 @@ def sort_into(values: np.ndarray, rising: np.ndarray, order: np.ndarray) -> None
 @compiled
 def gather(values: np.ndarray, order: np.ndarray, gathered: np.ndarray) -> None:
     for i in range(len(order)):
-        gathered[i] = values[np.uint64(order[i])]
+        gathered[i] = values[order[i]]
 
 
 @register_jitable
@@ -57,9 +59,10 @@ def _pack_trailing(values: np.ndarray, index_mask: int, keys: np.ndarray) -> Non
 
 @compiled
 def _unpack(values: np.ndarray, index_mask: int, order: np.ndarray, rising: np.ndarray) -> bool:
-    """Turn sorted keys into the order; give up if too many values share their leading bits."""
+    """Turn the keys in `rising` into the order; give up if too many share their leading bits."""
+    keys = rising.view(np.int64)
     for i in range(len(order)):
-        order[i] &= index_mask
+        order[i] = keys[i] & index_mask
     gather(values, order, rising)
     moves_left = 4 * len(order)
     for i in range(1, len(order)):

@@ -12,9 +12,9 @@ import numpy as np
 
 from hcol.errors import InputError
 from hcol.kernels.compiler import compiled
+from hcol.kernels.distance.buckets import fill_sums_below
 from hcol.kernels.distance.host import centred_sums, rescale, row_moments, scale_weights
 from hcol.kernels.distance.ordering import MAX_ROWS, gather, sort_into
-from hcol.kernels.distance.prefix_tree import insert, new_tree, prefetch, sums_below, tree_size
 
 
 class SortedSums:
@@ -30,29 +30,28 @@ class SortedSums:
             raise InputError(f"{n:,} rows are too many to sort: give at most {MAX_ROWS:,}")
         # Fresh pages cost as much as the sums do. One block, its parts used twice, is small, and
         # malloc keeps it for the next call.
-        block = np.empty(9 * n + tree_size(n))
-        rows, room = block[: 9 * n].reshape(9, n), block[9 * n :]
-        self._x, self._y, w = rows[0], rows[1], rows[2]
-        self._y_order, self._rank = rows[3].view(np.int64), rows[4].view(np.int64)
-        given_x, given_y, spare = rows[6:7], rows[7:8], rows[8]
+        rows = np.empty((7 if weights is None else 8, n))
+        given_x, given_y, spare = rows[0:1], rows[1:2], rows[2]
+        self._x, self._y, w = rows[3], rows[4], rows[-1]
+        orders = rows[5].view(np.uint32)
+        self._y_order, self._rank = orders[:n], orders[n:]
 
         scale_weights(weights, w)
-        given_x[0], given_y[0] = x[:, 0], y[:, 0]
+        given_x[:], given_y[:] = x.T, y.T
         self.units = rescale(given_x, w), rescale(given_y, w)
-        sort_into(given_y[0], self._y, self._y_order)
-        gather(given_x[0], self._y_order, spare)
+        sort_into(rows[1], self._y, self._y_order)
+        gather(rows[0], self._y_order, spare)
         sort_into(spare, self._x, self._rank)
         w_by_y = w
         if weights is not None:
-            w_by_y = rows[5]
+            w_by_y = rows[6]
             gather(w, self._y_order, w_by_y)
             gather(w_by_y, self._rank, w)
-        self._sum(w, w_by_y, room, rows[6:])
+        self._sum(w, w_by_y, rows)
 
-    def _sum(self, w: np.ndarray, w_by_y: np.ndarray, room: np.ndarray, sums: np.ndarray) -> None:
-        self.weights, self._room = w, room
-        self.products = _sweep(self._x, w, self._y, w_by_y, self._rank, room, sums)
-        self.rows, self._pull = (sums[0], sums[1]), sums[2]
+    def _sum(self, w: np.ndarray, w_by_y: np.ndarray, room: np.ndarray) -> None:
+        self.weights, self.rows, self._pull = w, (room[0], room[1]), room[2]
+        self.products = _sweep(self._x, w, self._y, w_by_y, self._rank, *self.rows, self._pull)
 
     def moments(self, u: np.ndarray) -> tuple[float, ...]:
         return row_moments(u, *self.rows)
@@ -62,26 +61,51 @@ class SortedSums:
 
     def rematched(self, rank: np.ndarray) -> Self:
         """The sums, good for values only, if row i had `_y[rank[i]]`. This needs no sort."""
-        return self._variation(self.weights, rank)
+        return self._variation(self.weights, rank.astype(np.uint32))
 
     def _variation(self, w: np.ndarray, rank: np.ndarray) -> Self:
         other, rows = copy(self), np.empty((4, len(w)))
-        other._rank, rows[0][rank] = rank, w
-        other._sum(w, rows[0], self._room, rows[1:])
+        other._rank, rows[3][rank] = rank, w
+        other._sum(w, rows[3], rows)
         return other
 
     def gradient(self, side: int, scale: float, own: float, p: np.ndarray) -> np.ndarray:
-        n, order = len(p), self._y_order.take(self._rank)
-        x, w, pull = self._x, self.weights, self._pull
+        x, w, pull, order, rank = self._x, self.weights, self._pull, self._y_order, self._rank
         if side == 1:
             # Sorted afresh, so that rows of equal y come in the order of x.
-            x, rank, sums = np.empty(n), np.empty(n, np.int64), np.empty((3, n))
+            x, a, b, pull = np.empty((4, len(p)))
+            order, rank = order.take(rank), np.empty_like(rank)
             sort_into(self._y.take(self._rank), x, rank)
-            w, p, order, pull = w.take(rank), p.take(rank), order.take(rank), sums[2]
-            _sweep(x, w, self._x, self.weights, rank, self._room, sums)
-        gradient = np.empty((1, n))
-        _gradient(x, w, pull, scale, own, p, order, gradient[0])
+            w, p = w.take(rank), p.take(rank)
+            _sweep(x, w, self._x, self.weights, rank, a, b, pull)
+        gradient = np.empty((1, len(p)))
+        _gradient(x, w, pull, scale, own, p, order, rank, gradient[0])
         return gradient
+
+
+def _sweep(
+    x: np.ndarray,
+    w: np.ndarray,
+    y: np.ndarray,
+    w_by_y: np.ndarray,
+    rank: np.ndarray,
+    a: np.ndarray,
+    b: np.ndarray,
+    pull: np.ndarray,
+) -> tuple[float, float, float]:
+    """Fill in the row sums and the pulls, and return the three sums of products."""
+    # Until the end, `a` is spare room and `b` holds each row's y, centred.
+    centre = _centred_by_row(y, w_by_y, rank, b)
+    fill_sums_below(y, centre, w_by_y, rank, b, w, a, pull)
+    return _complete(x, w, y, w_by_y, rank, a, b, pull)
+
+
+@compiled
+def _centred_by_row(y: np.ndarray, w: np.ndarray, rank: np.ndarray, offsets: np.ndarray) -> float:
+    centre = centred_sums(y, w)[0]
+    for i in range(len(rank)):
+        offsets[i] = y[rank[i]] - centre
+    return centre
 
 
 @compiled
@@ -99,59 +123,40 @@ def _row_sums(x: np.ndarray, w: np.ndarray, sums: np.ndarray) -> tuple[float, fl
 
 
 @compiled
-def _sweep(
+def _complete(
     x: np.ndarray,
     w: np.ndarray,
     y: np.ndarray,
     w_by_y: np.ndarray,
     rank: np.ndarray,
-    room: np.ndarray,
-    sums: np.ndarray,
+    a: np.ndarray,
+    b: np.ndarray,
+    pull: np.ndarray,
 ) -> tuple[float, float, float]:
-    """Fill `sums` with a_i, b_i and the pulls, and return the three sums of products."""
-    n, a, b, pull = len(x), sums[0], sums[1], sums[2]
-    y_centre, yy = _row_sums(y, w_by_y, a)
-    gather(a, rank, b)
-    gather(y, rank, pull)
-    x_centre, xx = _row_sums(x, w, a)
-
-    entries, starts = new_tree(room, n)
-    weight = moment = xy = 0.0
+    """From sums over the earlier rows of lower rank in `pull`, and centred y in `b`."""
+    weight = moment = tied_weight = tied_moment = 0.0
     start = 0
-    for i in range(n):
-        prefetch(entries, starts, rank[min(i + 12, n - 1)])
-        offset = pull[i] - y_centre
-        weight_below, moment_below = sums_below(entries, starts, rank[i])
-        earlier = offset * (2 * weight_below - weight) - (2 * moment_below - moment)
-        insert(entries, starts, rank[i], w[i], w[i] * offset)
+    for i in range(len(x)):
+        # Twice Σ w_j |y_i - y_j| over the earlier rows. Less b_i, that is the pull.
+        pull[i] = 4 * pull[i] - 2 * (b[i] * weight - moment)
         weight += w[i]
-        moment += w[i] * offset
-        pull[i] = 2 * earlier - b[i]
-        if i + 1 == n or x[i + 1] != x[i]:
-            if i > start:
-                _cancel_ties(
-                    y, y_centre, w[start : i + 1], rank[start : i + 1], pull[start : i + 1]
-                )
-            start = i + 1
-    for i in range(n):
+        moment += w[i] * b[i]
+        tied_weight += w[i]
+        tied_moment += w[i] * b[i]
+        if i + 1 == len(x) or x[i + 1] != x[i]:
+            # Rows of equal x must not pull. They come in rising order of y, so among them
+            # |y_i - y_j| sign(i - j) is just y_i - y_j.
+            for j in range(start, i + 1):
+                pull[j] -= b[j] * tied_weight - tied_moment
+            start, tied_weight, tied_moment = i + 1, 0.0, 0.0
+    yy = _row_sums(y, w_by_y, a)[1]
+    gather(a, rank, b)
+    x_centre, xx = _row_sums(x, w, a)
+    xy = 0.0
+    for i in range(len(x)):
+        pull[i] -= b[i]
         xy += w[i] * (x[i] - x_centre) * pull[i]
     return xx, 2 * xy, yy
-
-
-@compiled
-def _cancel_ties(
-    y: np.ndarray, centre: float, w: np.ndarray, rank: np.ndarray, pull: np.ndarray
-) -> None:
-    """Take out the pulls between rows of equal x, which come in rising order of y.
-
-    Among those, |y_i - y_j| sign(i - j) is just y_i - y_j.
-    """
-    weight = moment = 0.0
-    for i in range(len(w)):
-        weight += w[i]
-        moment += w[i] * (y[rank[i]] - centre)
-    for i in range(len(w)):
-        pull[i] -= (y[rank[i]] - centre) * weight - moment
 
 
 @compiled
@@ -163,6 +168,7 @@ def _gradient(
     own: float,
     p: np.ndarray,
     order: np.ndarray,
+    rank: np.ndarray,
     gradient: np.ndarray,
 ) -> None:
     centre, total, first, _ = centred_sums(x, w)
@@ -179,7 +185,8 @@ def _gradient(
             stop += 1
         shared = own * ((x[start] - centre) * total - first) + moment + tied_moment
         for i in range(start, stop):
-            gradient[order[i]] = scale * w[i] * (shared + pull[i] + p[i] * (weight + tied_weight))
+            slope = shared + pull[i] + p[i] * (weight + tied_weight)
+            gradient[order[rank[i]]] = scale * w[i] * slope
         weight += 2 * tied_weight
         moment += 2 * tied_moment
         start = stop
