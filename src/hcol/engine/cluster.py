@@ -1,5 +1,6 @@
 """A Dask client for a local cluster of hcol's own, or for anyone's scheduler."""
 
+import gc
 import logging
 import os
 import signal
@@ -28,8 +29,6 @@ _LOCAL_CONFIG = {
     # The scheduler lives in this process, and its logs would grow with the number of tasks.
     "distributed.admin.low-level-log-length": 100,
     "distributed.admin.log-length": 100,
-    # Python's default spends a third of a worker's start on collecting among its imports.
-    "distributed.worker.preload": ["import gc\ngc.set_threshold(10_000)"],
     # Dask's default hands each freed array back to the system, and the next one faults it in again.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 256 << 20,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
@@ -125,7 +124,10 @@ def _local_client(workers: int, gpus: list[str] | None) -> Iterator["Client"]:
                 silence_logs=logging.CRITICAL,
             )
             stack.enter_context(cluster)
-        yield stack.enter_context(Client(cluster, set_as_default=False))
+        client = stack.enter_context(Client(cluster, set_as_default=False))
+        # Python's default spends a third of a worker's start on collecting among its imports.
+        client.run(gc.set_threshold, 10_000)
+        yield client
 
 
 @contextmanager
