@@ -10,11 +10,13 @@ from hcol.columns.branches import Branches
 from hcol.columns.buffers import beside, to_gpu, to_host
 from hcol.columns.corrections import Chosen, Corrections
 from hcol.columns.event_model import Events, Jets, Layout
+from hcol.columns.records import gather_rows, row_of_each
 from hcol.kernels.cutflow import cutflow
 from hcol.kernels.device import Buffer, array_module
 from hcol.kernels.rows import map_leaves
-from hcol.kernels.substructure import JetAxes, substructure
-from hcol_hmumu.features import JET1_SUBSTRUCTURE, JET2_SUBSTRUCTURE, KINEMATIC, SUBSTRUCTURE
+from hcol.kernels.substructure import Constituents
+from hcol_hmumu.features import JET1_SUBSTRUCTURE, JET2_SUBSTRUCTURE, KINEMATIC
+from hcol_hmumu.jet_shapes import JetShapes
 from hcol_hmumu.selection import CUTS, Picks, apply_cuts, kinematic_features
 from hcol_hmumu.selection_settings import SelectionSettings
 
@@ -44,9 +46,12 @@ class Chunk:
     ) -> None:
         self.layout = layout
         self._branches, self._settings, self._corrections = branches, settings, corrections
-        self._with_substructure = with_substructure
-        self._stored = layout.events(branches)
-        self._events = map_leaves(to_gpu, self._stored) if device == "cuda" else self._stored
+        stored = layout.events(branches)
+        self._events = map_leaves(to_gpu, stored) if device == "cuda" else stored
+        self._shapes = None
+        if with_substructure:
+            constituents = partial(_constituents, branches, layout, stored.jets)
+            self._shapes = JetShapes(self._events.jets, constituents, settings.c1_beta)
         self._weights = layout.weights(branches)
         self._filters = corrections.filters(branches, layout)
         self._cuts = (*self._filters, *CUTS, "finite_features")
@@ -82,8 +87,8 @@ class Chunk:
             rows, picks, mass = _only(passed[rows] == len(self._cuts) - 1, (rows, picks, mass))
 
         blocks: dict[tuple, Buffer] = {KINEMATIC: kinematic_features(events, picks)}
-        if self._with_substructure:
-            blocks[JET1_SUBSTRUCTURE + JET2_SUBSTRUCTURE] = self._substructure(events.jets, picks)
+        if self._shapes:
+            blocks[JET1_SUBSTRUCTURE + JET2_SUBSTRUCTURE] = self._shapes.of(events.jets, picks)
         columns = {"mass": mass, "n_jets": picks.n_jets.astype(np.int32)}
         finite = xp.isfinite(mass)
         for names, block in blocks.items():
@@ -101,21 +106,11 @@ class Chunk:
             weights = {name: weights["nominal"] * factor for name, factor in factors.items()}
         return Selected(passed, rows, columns, weights)
 
-    def _substructure(self, jets: Jets, picks: Picks) -> Buffer:
-        """One float32 row for each variable of the first jet, and then of the second."""
-        xp, count = array_module(jets.pt), len(picks.n_jets)
-        shapes = xp.zeros((2, len(SUBSTRUCTURE), count), np.float32)
-        with_one, with_two = (xp.flatnonzero(picks.n_jets > rank) for rank in range(2))
-        if len(with_one):
-            chosen = xp.concatenate([picks.jet1[with_one], picks.jet2[with_two]]).astype(np.int64)
-            stored = self.layout.constituents(self._branches, beside(self._stored.jets.pt, chosen))
-            axes = JetAxes(jets.pt[chosen], jets.eta[chosen], jets.phi[chosen])
-            constituents = map_leaves(partial(beside, chosen), stored)
-            measured = substructure(axes, constituents, self._settings.c1_beta)
-            for first, second, name in zip(*shapes, SUBSTRUCTURE, strict=True):
-                values = getattr(measured, name).astype(np.float32)
-                first[with_one], second[with_two] = values[: len(with_one)], values[len(with_one) :]
-        return shapes.reshape(2 * len(SUBSTRUCTURE), count)
+
+def _constituents(branches: Branches, layout: Layout, stored: Jets, chosen: Buffer) -> Constituents:
+    """Found on the device that holds the `stored` jets, and moved to that of `chosen`."""
+    found = layout.constituents(branches, beside(stored.pt, chosen))
+    return map_leaves(partial(beside, chosen), found)
 
 
 def _only(keep: Buffer, columns: tuple) -> tuple:
@@ -128,8 +123,7 @@ def _chosen(
     """The two muons, or all the counted jets, of the events at `rows`."""
     if kind == "muon":
         both = np.concatenate([to_host(picks.muon1), to_host(picks.muon2)], dtype=np.int64)
-        return Chosen(events.muons, both)
-    sizes = np.diff(to_host(events.jets.offsets))
-    selected = np.zeros(len(sizes), bool)
-    selected[rows] = True
-    return Chosen(events.jets, np.flatnonzero(np.repeat(selected, sizes) & to_host(counted_jets)))
+        return Chosen(events.muons, both, np.tile(np.arange(len(rows)), 2))
+    offsets, positions = gather_rows(to_host(events.jets.offsets), rows)
+    counted = to_host(counted_jets)[positions]
+    return Chosen(events.jets, positions[counted], row_of_each(offsets)[counted])

@@ -1,6 +1,7 @@
 """The H → μμ selection as a coffea processor."""
 
 from collections.abc import Collection, Mapping
+from itertools import chain
 from typing import Any
 
 import awkward as ak
@@ -73,24 +74,26 @@ class HmumuProcessor(ColumnProcessor):
         layout.events(first_events)
         self._corrections.filters(first_events, layout)
 
+    def is_data(self, available: Collection[str], origin: Origin) -> bool:
+        return self._layout(available, origin).is_data
+
     def process_branches(self, branches: Branches, *, keep_rows: bool = False) -> Processed:
         chunk = self._chunk(branches)
-        nominal, shifts = chunk.nominal(), dict(chunk.shifts())
-        cutflow = chunk.cutflow(nominal)
+        nominal = chunk.nominal()
+        cutflow, sums, tables = chunk.cutflow(nominal), {}, {}
+        # One at a time, so that a histogram alone never holds the rows of every shift.
+        for shift, selected in chain([("", nominal)], chunk.shifts()):
+            sums |= {shift or name: binned for name, binned in self._binned(selected).items()}
+            if keep_rows:
+                table = {name: to_host(column) for name, column in chunk.table(selected).items()}
+                tables[f"shifts/{shift}" if shift else "events"] = table
         summary: dict[str, Any] = {
             "sum_weights": cutflow["all"]["weight"],
             "cutflow": cutflow,
-            "mass": self._histogram(nominal, shifts),
+            "mass": self._histogram(sums),
         }
         if (mask := self._corrections.lumi_mask) and chunk.layout.is_data:
             summary[_IN_MASKED_RUNS] = int(mask.knows(to_host(branches.flat("run"))).sum())
-        if not keep_rows:
-            return Processed(summary)
-        selections = {"events": nominal} | {f"shifts/{name}": one for name, one in shifts.items()}
-        tables = {
-            folder: {name: to_host(column) for name, column in chunk.table(selected).items()}
-            for folder, selected in selections.items()
-        }
         return Processed(summary, tables)
 
     def select(self, events: ak.Array) -> ak.Array:
@@ -147,20 +150,24 @@ class HmumuProcessor(ColumnProcessor):
             device=self.device,
         )
 
-    def _histogram(self, nominal: Selected, shifts: Mapping[str, Selected]) -> hist.Hist:
+    def _binned(self, selected: Selected) -> dict[str, list[np.ndarray]]:
+        """For each of its weights, their sum and that of their squares in each bin of the mass."""
         count, (low, high) = self.settings.selection.mass_bins, self.settings.selection.mass_window
-        sums = []
-        for selected in (nominal, *shifts.values()):
-            # Binned once for all its weights; rounding must not push a mass past the last edge.
-            scaled = (to_host(selected.columns["mass"]) - low) / (high - low) * count
-            bins = np.minimum(scaled.astype(np.int64), count - 1)
-            for weights in selected.weights.values():
-                sums.append([np.bincount(bins, terms, count) for terms in (weights, weights**2)])
+        # Binned once for all its weights; rounding must not push a mass past the last edge.
+        scaled = (to_host(selected.columns["mass"]) - low) / (high - low) * count
+        bins = np.minimum(scaled.astype(np.int64), count - 1)
+        return {
+            name: [np.bincount(bins, terms, count) for terms in (weights, weights**2)]
+            for name, weights in selected.weights.items()
+        }
+
+    def _histogram(self, sums: Mapping[str, list[np.ndarray]]) -> hist.Hist:
+        count, window = self.settings.selection.mass_bins, self.settings.selection.mass_window
         histogram = hist.Hist(
-            hist.axis.StrCategory([*nominal.weights, *shifts], name="variation", growth=True),
-            hist.axis.Regular(count, low, high, name="mass", label="Dimuon mass [GeV]"),
+            hist.axis.StrCategory(list(sums), name="variation", growth=True),
+            hist.axis.Regular(count, *window, name="mass", label="Dimuon mass [GeV]"),
             storage=hist.storage.Weight(),
         )
         view = histogram.view()
-        view["value"], view["variance"] = np.swapaxes(sums, 0, 1)
+        view["value"], view["variance"] = np.swapaxes(list(sums.values()), 0, 1)
         return histogram

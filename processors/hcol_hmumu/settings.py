@@ -84,6 +84,11 @@ class Categories(Settings):
 
 
 class Independence(Settings):
+    max_events: int = Field(
+        default=2_000_000,
+        ge=100,
+        description="Of each class on which AUC and R are measured, which bounds the memory",
+    )
     permutations: int = Field(default=99, ge=1, le=10**5, description="For the p-value of R")
     sample_size: int = Field(
         default=10_000, ge=10, description="Events in each sample of the √V test"

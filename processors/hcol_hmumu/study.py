@@ -42,6 +42,7 @@ STUDY = Study(
             settings=("samples", "selection", "branches", "corrections", "features"),
             after=("simulate",),
             inputs=f"{_STAGES}.inputs:checked_inputs",
+            check="hcol.engine.stages_skim:check_given_files",
         ),
         Stage(
             "train", f"{_STAGES}.train:train", settings=("features", "training"), after=("skim",)

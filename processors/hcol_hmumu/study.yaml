@@ -76,7 +76,7 @@ branches:
 corrections:
   lumi_mask: null  # certified luminosity sections, as JSON
   triggers: []  # such as [HLT_IsoMu24]
-  scale_factors: {}  # from correctionlib files; see docs/selection.md
+  scale_factors: {}  # from correctionlib files; see docs/corrections.md
   weight_variations: {}  # such as {isr: {up: "PSWeight[0]", down: "PSWeight[2]"}}
   shifts: {}  # such as {jet_scale: {objects: jet, size: 0.03}}
 

@@ -6,14 +6,15 @@ import awkward as ak
 import numpy as np
 import pytest
 
+from hcol.columns import corrections, lookups
 from hcol.columns.nanoevents import branches_of
 from hcol.errors import InputError
 from hcol_hmumu import HmumuProcessor
-from tests.columns.toy_layouts import JET, PAIR, nanoaod
+from tests.columns.toy_layouts import JET, PAIR, both_layouts, nanoaod
 
 
-def process(events, **corrections):
-    processor = HmumuProcessor(corrections=corrections)
+def process(events, **settings):
+    processor = HmumuProcessor(corrections=settings)
     return processor.process_branches(branches_of(events), keep_rows=True)
 
 
@@ -68,6 +69,25 @@ def test_jet_scale_reruns_the_selection_and_leaves_the_nominal_arrays_alone():
     events["Jet", "pt"], events["Jet", "mass"] = events.Jet.pt * 1.03, events.Jet.mass * 1.03
     for name, column in process(events).tables["events"].items():
         np.testing.assert_allclose(tables["shifts/jes_up"][name], column, rtol=1e-6, err_msg=name)
+
+
+def test_every_shift_has_the_substructure_of_its_own_jets():
+    events, _ = both_layouts(300)
+    shifts = {"jes": {"objects": "jet", "size": 0.2}, "mu": {"objects": "muon", "size": 0.05}}
+    tables = process(events, shifts=shifts).tables
+    for shift, kind, scale in [
+        ("jes_up", "Jet", 1.2),
+        ("jes_down", "Jet", 0.8),
+        ("mu_up", "Muon", 1.05),
+    ]:
+        moved = ak.copy(events)
+        for field in {"pt", "mass"} & set(events[kind].fields):
+            moved[kind, field] = events[kind, field] * scale
+        expected = process(moved).tables["events"]
+        assert expected["jet2_girth"].any()
+        for name, column in expected.items():
+            found = tables[f"shifts/{shift}"][name]
+            np.testing.assert_allclose(found, column, rtol=1e-4, atol=1e-5, err_msg=name)
 
 
 def test_muon_scale_from_a_lookup_moves_the_mass_and_its_scale_factors(lookup):
@@ -180,3 +200,13 @@ def test_bad_corrections_are_named(tmp_path, lookup):
     for shifts, message in [({"../up": shift}, "pattern"), ({"a": shift, "A": shift}, "own name")]:
         with pytest.raises(InputError, match=message):
             HmumuProcessor(corrections={"shifts": shifts})
+
+
+def test_files_past_the_size_limit_are_refused(tmp_path, lookup, monkeypatch):
+    for module in (corrections, lookups):
+        monkeypatch.setattr(module, "MAX_JSON_BYTES", 2000)
+    (tmp_path / "large.json").write_bytes(b" " * 2001)
+    (tmp_path / "large.json.gz").write_bytes(gzip.compress(b" " * 2001))
+    for name in ("large.json", "large.json.gz"):
+        with pytest.raises(InputError, match=f"{name} .* than the limit"):
+            process(nanoaod({}), scale_factors={"id": lookup(1, file=tmp_path / name)})

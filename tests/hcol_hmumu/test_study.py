@@ -96,6 +96,29 @@ def test_auc_and_dependence_follow_from_the_stored_scores(smoke):
     assert 0 < row["dependence"]["signal"]["dcor_error"] < row["dcor_signal"]
 
 
+def test_the_scan_at_the_studys_own_strength_is_its_first_fold(smoke):
+    out, results = smoke
+    models = Models.load(out)
+    for trial in results["strength_scan"]:
+        scored = columns(out / "scores", "ggH"), columns(out / "scores", "DY")
+        signal, background = (own[f"{trial['name']}_J"][own["fold"] == 0] for own in scored)
+        # The two smaller samples are left out here.
+        assert trial["auc"] == pytest.approx((signal[:, None] > background).mean(), abs=0.04)
+        (model,) = (own for own in models.models if own.label == f"{trial['name']}_J")
+        assert trial["strength"] == model.strengths[0]
+    assert len(results["strength_scan"]) == 2
+
+
+def test_auc_and_dependence_are_measured_on_a_bounded_sample(smoke, tmp_path):
+    out = shutil.copytree(smoke[0], tmp_path / "out")
+    run("hmumu", out, "--set", "independence.max_events=200", "--until", "evaluate")
+    evaluation = json.loads((out / "evaluation.json").read_bytes())["models"]["bdt_S"]
+    for role, own in evaluation["dependence"].items():
+        assert (
+            150 < own["events"] < 250 < smoke[1]["discriminators"][0]["dependence"][role]["events"]
+        )
+
+
 def test_each_event_is_scored_by_the_model_of_its_fold(smoke):
     out, _ = smoke
     skimmed, scored, models = (
@@ -180,7 +203,7 @@ def own_study(smoke, tmp_path_factory):
         "luminosity_fb": 0.08,
         "samples": {
             "<b>H $x_": {"role": "signal", "files": [str(samples / "ggH")], "cross_section_pb": 5},
-            "_DY": {
+            "_DY*": {
                 "role": "background",
                 "files": [f"{samples}/DY/*.root"],
                 "cross_section_pb": 15,

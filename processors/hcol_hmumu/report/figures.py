@@ -11,6 +11,7 @@ from scipy.special import ndtri
 from hcol.report.page import Figure
 from hcol.report.plots import draw_curves, draw_shapes, draw_stack, figure
 from hcol_hmumu.report.view import Row, View, category_names, title
+from hcol_hmumu.stages.fill import nominal_of
 
 _MASS = "Dimuon mass [GeV]"
 #: The levels of the paper's independence test.
@@ -161,7 +162,7 @@ def spectrum(view: View, row: Row, histogram: hist.Hist, fitted: dict[str, Any])
 
 
 def _nominal(histogram: hist.Hist, samples: list[str]) -> Any:
-    return sum(histogram[name, "nominal", :, :] for name in samples)
+    return sum(nominal_of(histogram, name) for name in samples)
 
 
 def _coarse(edges: np.ndarray, bins: int, *contents: Any) -> tuple[np.ndarray, list[np.ndarray]]:

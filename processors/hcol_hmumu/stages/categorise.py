@@ -11,7 +11,7 @@ from hcol.engine.stored_outputs import load_output
 from hcol.files import write_json
 from hcol.stats.categories import choose_boundaries
 from hcol_hmumu.settings import Categories
-from hcol_hmumu.stages.scores import HISTOGRAMS, SCORE_BINS
+from hcol_hmumu.stages.score_layout import HISTOGRAMS, SCORE_BINS
 
 BOUNDARIES = "categories.json"
 

@@ -14,7 +14,7 @@ from hcol.stats.roc import roc_curve
 from hcol_hmumu.settings import Independence
 from hcol_hmumu.stages.jackknife import Blocks, jackknife_error
 from hcol_hmumu.stages.models import Models
-from hcol_hmumu.stages.scores import FOLDER
+from hcol_hmumu.stages.score_layout import FOLDER
 from hcol_hmumu.stages.simulated import SimulatedEvents
 
 EVALUATION = "evaluation.json"
@@ -28,10 +28,7 @@ class _Evaluator:
     blocks: Blocks
 
     def __call__(self, label: str) -> dict[str, Any]:
-        signal, background = (
-            self.events.read(role, [label, "mass", "event_hash"])
-            for role in ("signal", "background")
-        )
+        signal, background = (self._read(role, label) for role in ("signal", "background"))
         score, weight, event_hash = (
             np.concatenate([signal[name], background[name]])
             for name in (label, "weight", "event_hash")
@@ -61,6 +58,12 @@ class _Evaluator:
                 ).tolist(),
             },
         }
+
+    def _read(self, role: str, label: str) -> dict[str, np.ndarray]:
+        sizes = self.settings.max_events, self.events.count(role)
+        return self.events.read(
+            role, [label, "mass"], lambda hashes: self.blocks.folds.sampled(hashes, *sizes)
+        )
 
     def _dependence(self, events: dict[str, np.ndarray], label: str) -> Any:
         score, mass, weight = events[label], events["mass"], np.abs(events["weight"])

@@ -19,7 +19,7 @@ from hcol.stats.peak_search import blinded_bins
 from hcol.stats.peak_settings import PeakSettings
 from hcol_hmumu.selection_settings import SelectionSettings
 from hcol_hmumu.stages.categorise import BOUNDARIES
-from hcol_hmumu.stages.scores import (
+from hcol_hmumu.stages.score_layout import (
     FOLDER,
     SCORE_BINS,
     carried_columns,
@@ -99,7 +99,12 @@ def _blind(
 def data_events(histograms: Mapping[str, Any], samples: Collection[str]) -> int:
     """The events of these data samples that are not blinded. Every model has the same."""
     histogram = next(iter(histograms.values()))
-    return round(sum(histogram[name, "nominal", :, :].values().sum() for name in samples))
+    return round(sum(nominal_of(histogram, name).values().sum() for name in samples))
+
+
+def nominal_of(histogram: hist.Hist, sample: str) -> Any:
+    """By category and mass. As a bare string, a name's * and ? would be wildcards."""
+    return histogram[hist.loc(sample), "nominal", :, :]
 
 
 def expected_yields(

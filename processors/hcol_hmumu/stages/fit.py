@@ -1,11 +1,11 @@
 """Build each discriminator's workspaces, and fit them."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import hist
-import numpy as np
 
 from hcol.engine.stages import StageContext
 from hcol.engine.stored_outputs import load_output, save_output
@@ -14,7 +14,7 @@ from hcol.files import write_json
 from hcol.stats.fitting import fit as fit_workspace
 from hcol.stats.peak_search import PeakSearch, build_peak_search
 from hcol.stats.peak_settings import PeakSettings
-from hcol_hmumu.stages.fill import MASS_HISTOGRAMS, data_events
+from hcol_hmumu.stages.fill import MASS_HISTOGRAMS, data_events, nominal_of
 
 FITS = "fits.json"
 CURVES = "histograms/curves.hcol"
@@ -67,16 +67,14 @@ class Fitter:
         return row, {"edges": search.edges, "curves": search.curves, "data": search.data}
 
     def _categories(self, histogram: hist.Hist) -> list[dict[str, Any]]:
-        totals: Any = histogram[:, "nominal", :, :: hist.sum]
         simulated = self.roles["signal"] + self.roles["background"]
+        sums = {name: nominal_of(histogram, name).project("category").view() for name in simulated}
         return [
             {
-                "yields": {name: totals[name, category].value for name in simulated},
-                "errors": {
-                    name: float(np.sqrt(totals[name, category].variance)) for name in simulated
-                },
+                "yields": {name: float(own.value[category]) for name, own in sums.items()},
+                "errors": {name: math.sqrt(own.variance[category]) for name, own in sums.items()},
             }
-            for category in range(len(totals.axes["category"]))
+            for category in range(len(histogram.axes["category"]))
         ]
 
 

@@ -12,7 +12,7 @@ from hcol_hmumu.features import FEATURES
 
 MANIFEST = "models/models.json"
 _PURPOSES = 4
-_FOLD, SUBSAMPLE, VALIDATION, JACKKNIFE = range(_PURPOSES)
+_FOLD, _SUBSAMPLE, VALIDATION, JACKKNIFE = range(_PURPOSES)
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,10 @@ class Folds:
 
     def of(self, event_hash: np.ndarray) -> np.ndarray:
         return (self.draw(event_hash, _FOLD) * self.count).astype(np.int64)
+
+    def sampled(self, event_hash: np.ndarray, wanted: int, available: float) -> np.ndarray:
+        """Which events are among about `wanted` drawn from `available`."""
+        return self.draw(event_hash, _SUBSAMPLE) < wanted / max(1, available)
 
     def draw(self, event_hash: np.ndarray, purpose: int) -> np.ndarray:
         """From 0 to 1, independent of the fold and of the draws for other purposes."""

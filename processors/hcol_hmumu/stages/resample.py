@@ -17,7 +17,7 @@ from hcol_hmumu.stages.fill import FillProcessor, expected_yields
 from hcol_hmumu.stages.fit import Fitter
 from hcol_hmumu.stages.jackknife import Blocks
 from hcol_hmumu.stages.models import Models
-from hcol_hmumu.stages.scores import FOLDER
+from hcol_hmumu.stages.score_layout import FOLDER
 
 REPLICAS = "replicas.json"
 

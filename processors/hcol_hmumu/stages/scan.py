@@ -2,11 +2,13 @@
 
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from hcol.engine.stages import StageContext
 from hcol.engine.tasks import map_tasks
 from hcol.files import write_json
+from hcol.learn.discriminators import load_discriminator
 from hcol.learn.strength import measure
 from hcol_hmumu.stages.models import Models
 from hcol_hmumu.stages.train import Job, Trainer
@@ -14,23 +16,29 @@ from hcol_hmumu.stages.train import Job, Trainer
 STRENGTH_SCAN = "strength_scan.json"
 
 
-def _trial(trainer: Trainer, task: tuple[str, Job, float]) -> dict[str, Any]:
-    name, job, strength = task
-    model = trainer.train(job, trainer.sets.outside(job.features, job.fold), strength)
+def _trial(trainer: Trainer, task: tuple[str, Job, float, Path | None]) -> dict[str, Any]:
+    name, job, strength, trained = task
+    if trained:
+        model = load_discriminator(trained, trainer.device)
+    else:
+        model = trainer.train(job, trainer.sets.outside(job.features, job.fold), strength)
     trial = measure(model, strength, trainer.sets.inside(job.features, job.fold))
     return {"name": name, "features": job.features, **asdict(trial)}
 
 
 def scan(context: StageContext) -> None:
     training, trainer = context.settings.training, Trainer.of(context)
-    features = Models.load(context.out).featured.features
-    jobs = {name: Job(features, 0, getattr(training, name)) for name in training.discriminators}
-    tasks = [
-        (name, job, multiple * job.settings.strength)
-        for name, job in jobs.items()
-        for multiple in sorted(training.strength_scan)
-        if job.settings.strength
-    ]
+    models = Models.load(context.out)
+    tasks = []
+    for model in models.models:
+        job = Job(model.features, 0, getattr(training, model.name))
+        if job.settings.strength and model.features == models.featured.features:
+            # Under `max_dcor` the study's own model was trained on fewer events.
+            own = {} if training.max_dcor else {1: context.out / model.files[job.fold]}
+            tasks += [
+                (model.name, job, multiple * job.settings.strength, own.get(multiple))
+                for multiple in sorted(training.strength_scan)
+            ]
     trials = map_tasks(
         partial(_trial, trainer),
         tasks,

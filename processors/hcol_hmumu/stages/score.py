@@ -17,7 +17,7 @@ from hcol.engine.stored_outputs import save_output
 from hcol.errors import HcolError
 from hcol.learn.discriminators import load_discriminator
 from hcol_hmumu.stages.models import Models, input_columns
-from hcol_hmumu.stages.scores import (
+from hcol_hmumu.stages.score_layout import (
     FOLDER,
     HISTOGRAMS,
     SCORE_BINS,

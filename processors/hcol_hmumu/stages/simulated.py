@@ -36,9 +36,9 @@ class SimulatedEvents:
         self,
         role: str,
         columns: Sequence[str],
-        keep: Callable[[np.ndarray], np.ndarray] | None = None,
+        keep: Callable[[np.ndarray], np.ndarray],
     ) -> dict[str, np.ndarray]:
-        """Columns and `weight`, signed and per fb⁻¹, of the events whose hash passes `keep`.
+        """Columns, `event_hash` and `weight`, signed and per fb⁻¹, where the hash passes `keep`.
 
         They are in the order of their hashes, so that the order of the files changes nothing.
         """
@@ -49,7 +49,7 @@ class SimulatedEvents:
             for path in self.files[name] if sample.role == role else ():
                 with pq.ParquetFile(path) as file:
                     table = file.read(list(parts), use_threads=False)
-                rows = keep(table["event_hash"].to_numpy()) if keep else slice(None)
+                rows = keep(table["event_hash"].to_numpy())
                 for column, values in parts.items():
                     values.append(table[column].to_numpy()[rows])
                 parts["weight"][-1] = parts["weight"][-1].astype(float) * sample.scale()

@@ -1,6 +1,5 @@
 """Train every discriminator once for each fold, each training being one task."""
 
-import hashlib
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -11,7 +10,7 @@ from hcol.engine.fingerprints import code_fingerprint, fingerprint
 from hcol.engine.stages import StageContext
 from hcol.engine.stages_skim import SKIM_FOLDER
 from hcol.engine.tasks import map_tasks
-from hcol.files import read_json, write_json
+from hcol.files import read_json, sha256_of, write_json
 from hcol.learn.discriminators import (
     Discriminator,
     ModelSettings,
@@ -63,8 +62,8 @@ class Trainer:
         else:
             model = self.train(job, self.sets.outside(job.features, job.fold), strength)
         model.save(model_path)
-        digest = hashlib.sha256(model_path.read_bytes()).hexdigest()
-        write_json(record_path, {"format_version": 1, "strength": strength, "sha256": digest})
+        record = {"format_version": 1, "strength": strength, "sha256": sha256_of(model_path)}
+        write_json(record_path, record)
 
 
 def train(context: StageContext) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hcol.learn.labelled import Labelled
-from hcol_hmumu.stages.models import SUBSAMPLE, VALIDATION, Folds, input_columns
+from hcol_hmumu.stages.models import VALIDATION, Folds, input_columns
 from hcol_hmumu.stages.simulated import SimulatedEvents
 
 _VALIDATION_SHARE = 0.3
@@ -43,11 +43,11 @@ class TrainingSets:
         columns = input_columns(features)
 
         def read(role: str) -> dict[str, np.ndarray]:
-            share = self.max_events / max(1, self.events.count(role) * (1 - 1 / self.folds.count))
+            outside = self.events.count(role) * (1 - 1 / self.folds.count)
             return self.events.read(
                 role,
                 [*columns, "mass"],
-                lambda hashes: keep(hashes) & (self.folds.draw(hashes, SUBSAMPLE) < share),
+                lambda hashes: keep(hashes) & self.folds.sampled(hashes, self.max_events, outside),
             )
 
         signal, background = read("signal"), read("background")

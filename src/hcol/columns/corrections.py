@@ -14,10 +14,11 @@ import numpy as np
 from hcol.columns.branches import Branches
 from hcol.columns.buffers import beside, to_host
 from hcol.columns.correction_settings import DIRECTIONS, CorrectionSettings
-from hcol.columns.event_model import Events, Layout, owners
+from hcol.columns.event_model import Events, Layout
 from hcol.columns.lookups import BoundLookup
 from hcol.columns.lumi_mask import LumiMask
 from hcol.errors import InputError
+from hcol.files import MAX_JSON_BYTES
 
 _OBJECT_VARIABLES = ("pt", "eta", "abs_eta", "phi")
 _LIST_ENTRY = re.compile(r"(.+)\[([0-9]{1,9})\]")
@@ -28,6 +29,8 @@ class Chosen(NamedTuple):
 
     objects: Any
     positions: np.ndarray
+    #: Which of the selected events each belongs to.
+    owners: np.ndarray | None = None
 
 
 class Corrections:
@@ -98,7 +101,7 @@ class Corrections:
     def factors(
         self, branches: Branches, rows: np.ndarray, chosen: Callable[[str], Chosen], *, vary: bool
     ) -> dict[str, Any]:
-        """What multiplies the weights of the simulated events at `rows`, which must be in order.
+        """What multiplies the weights of the simulated events at `rows`.
 
         That is `nominal`, and if `vary`, `<name>_up` and `<name>_down` for each weight variation.
         `chosen("muon")` and `chosen("jet")` give the selected objects of those events.
@@ -137,12 +140,14 @@ class Corrections:
         kept = chosen(settings.per)
         values = self._lookups[name].evaluate(partial(_per_object, branches, kept), changes)
         product = np.ones(len(rows))
-        np.multiply.at(product, owners(to_host(kept.objects.offsets)[rows], kept.positions), values)
+        np.multiply.at(product, kept.owners, values)
         return product
 
 
 def _read(path: Path) -> bytes:
     try:
+        if path.stat().st_size > MAX_JSON_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_JSON_BYTES >> 20} MiB")
         return path.read_bytes()
     except OSError as error:
         raise InputError(
@@ -167,7 +172,7 @@ def _per_event(branches: Branches, rows: np.ndarray, name: str) -> np.ndarray:
 
 
 def _per_object(branches: Branches, chosen: Chosen, name: str) -> np.ndarray:
-    objects, positions = chosen
+    objects, positions, _ = chosen
     if name in _OBJECT_VARIABLES:
         values = to_host(getattr(objects, name.removeprefix("abs_")))[positions]
         return abs(values) if name == "abs_eta" else values

@@ -1,6 +1,7 @@
 """Corrections from correctionlib files."""
 
 import gzip
+import io
 import zlib
 from collections.abc import Callable, Iterable
 from functools import lru_cache
@@ -10,6 +11,7 @@ import numpy as np
 
 from hcol.columns.correction_settings import Inputs, Lookup
 from hcol.errors import InputError
+from hcol.files import MAX_JSON_BYTES
 
 
 class BoundLookup:
@@ -70,6 +72,9 @@ class BoundLookup:
 def _parse(stored: bytes, compressed: bool) -> dict[str, Any]:
     from correctionlib import CorrectionSet
 
-    text = (gzip.decompress(stored) if compressed else stored).decode("utf-8-sig")
-    corrections = CorrectionSet.from_string(text)
+    stream = gzip.GzipFile(fileobj=io.BytesIO(stored)) if compressed else io.BytesIO(stored)
+    content = stream.read(MAX_JSON_BYTES + 1)
+    if len(content) > MAX_JSON_BYTES:
+        raise ValueError(f"it unpacks to more than the limit of {MAX_JSON_BYTES >> 20} MiB")
+    corrections = CorrectionSet.from_string(content.decode("utf-8-sig"))
     return {**corrections, **corrections.compound}

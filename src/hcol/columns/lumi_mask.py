@@ -28,6 +28,8 @@ class LumiMask:
         try:
             # As pairs, so that a run that is listed twice keeps both its entries.
             runs = _RUNS.validate_python(json.loads(text, object_pairs_hook=list))
+        except json.JSONDecodeError as error:
+            raise InputError(f"{path} is not a luminosity mask, nor JSON: {error}") from None
         except (ValueError, RecursionError):
             runs = []
         ranges = np.array(sorted((run, *span) for run, spans in runs for span in spans), np.uint64)

@@ -2,7 +2,7 @@
 
 import queue
 from collections.abc import Collection
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import imagecodecs
@@ -24,6 +24,8 @@ def _decompress_xz(data: Any, size: int) -> Any:
 uproot.compression._decompress_ZLIB.library = "deflate"
 # uproot's liblzma is 5.2, and 5.8 takes little over half its time.
 uproot.compression._decompress_LZMA.decompress = _decompress_xz
+# It runs its regular expressions on the same few names for every branch of every file.
+uproot.model.classname_regularize = cache(uproot.model.classname_regularize)
 
 _USUAL_TREES = ("Events", "Delphes", "events")
 # NanoAOD's other trees: a file that has only these has lost its events.
