@@ -148,3 +148,12 @@ def test_a_changed_input_or_correction_file_reaches_a_moved_study(data, tmp_path
     assert selected() == (4, 0)
     shutil.copyfile(data / "nanoaod/nano_tt_v12.root", folder / "DY.root")
     assert selected()[0] != 4
+
+
+def test_given_files_are_refused_before_others_are_generated(data, tmp_path, capsys):
+    given = f"samples.DY={{files: {data}/nanoaod/scouting_nano.root, cross_section_pb: 1}}"
+    options = ["--set=samples.DY=null", f"--set={given}", "--set=samples.DY.role=background"]
+    options += ["--set=features=[S]", "--preset=smoke", "--until=skim"]
+    assert main(["run", "hmumu", f"--out={tmp_path}", "--workers=0", *options]) == 1
+    assert "lacks the branches Muon_pt" in capsys.readouterr().err
+    assert not (tmp_path / "samples").exists()

@@ -168,14 +168,18 @@ def test_data_is_never_added_to_simulation(tmp_path):
         hcol.run(Leading(), {"all": files})
 
 
-def test_a_small_file_that_is_checked_late_is_still_checked(tmp_path, monkeypatch):
+@pytest.mark.parametrize("chunk_size", [None, 30])
+def test_a_file_that_is_checked_late_is_still_checked(tmp_path, monkeypatch, chunk_size):
     class Wary(Leading):
         def check(self, first_events):
             if first_events.flat("event")[0] == 3_000_000:
                 raise InputError("it is suspect")
 
     monkeypatch.setattr(survey, "FIRST_FILES", 1)
-    files = [toy_file(tmp_path, seed) for seed in range(4)]
-    assert_matches(hcol.run(Wary(), files[:3]).output["input"], expected(0, 1, 2))
+    files = [toy_file(tmp_path, seed, events=100) for seed in range(4)]
+    result = hcol.run(Wary(), files[:3], chunk_size=chunk_size)
+    assert_matches(result.output["input"], expected(0, 1, 2, events=100))
+    seen = []
     with pytest.raises(InputError, match=r"toy3\.root: it is suspect"):
-        hcol.run(Wary(), files, skip_bad_files=True)
+        hcol.run(Wary(), files, chunk_size=chunk_size, progress=lambda *done: seen.append(done))
+    assert seen

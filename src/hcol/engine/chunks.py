@@ -13,10 +13,10 @@ CHUNK_EVENTS = 100_000
 CHUNK_BYTES = 128 << 20
 
 
-def is_one_chunk(events: int, file_bytes: int | None, chunk_size: int | None) -> bool:
+def is_one_chunk(source: Source, file_bytes: int | None, chunk_size: int | None) -> bool:
     """Whether a file is so small that its branches need not be looked at to cut it."""
     is_small = file_bytes is not None and 4 * file_bytes <= CHUNK_BYTES
-    return is_small and 0 < events <= (chunk_size or CHUNK_EVENTS)
+    return is_small and 0 < source.num_entries <= (chunk_size or CHUNK_EVENTS)
 
 
 def chunk_edges(source: Source, columns: Collection[str], chunk_size: int | None) -> np.ndarray:

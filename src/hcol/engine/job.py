@@ -10,7 +10,8 @@ from hcol.engine.checkpoints import Checkpoints, Chunk
 from hcol.engine.merging import Stretch, Tally
 from hcol.engine.open_files import OpenFiles
 from hcol.engine.processor import ColumnProcessor
-from hcol.engine.survey import SKIP_ADVICE, File, Finding, Surveyor, examine
+from hcol.engine.refusals import SKIP_ADVICE
+from hcol.engine.survey import File, Finding, Surveyor, examine
 from hcol.errors import InputError
 from hcol.stopwatch import phase
 
@@ -113,10 +114,10 @@ class Job:
         with self.open_files.source(file.path, file.tree) as source:
             if (source.file_id, source.num_entries) != (file.file_id, file.events):
                 raise ReadError(file.path, "it was replaced during the run")
-            if file.checked_late:
+            if file.checked_late and chunk.start == 0:
                 with phase("check"):
-                    for problem in examine(self.processor, source, file.origin)[1]:
-                        raise InputError(problem)
+                    if problems := examine(self.processor, source, file.origin)[1]:
+                        raise InputError(problems[0])
             try:
                 with phase("compute"):
                     record = self.process(_TimedBranches(source, file.origin, *chunk[1:]), name)

@@ -25,7 +25,8 @@ from hcol.engine.filesets import Fileset, load_fileset
 from hcol.engine.fingerprints import code_fingerprint, fingerprint, processor_fingerprint
 from hcol.engine.job import Job
 from hcol.engine.merging import Tally
-from hcol.engine.survey import Finding, listed_files, refuse_problems, with_data_apart
+from hcol.engine.refusals import refuse_problems, with_data_apart
+from hcol.engine.survey import Finding, listed_files
 from hcol.engine.tasks import Progress, task_window
 from hcol.errors import InputError
 from hcol.kernels.device import require_device

@@ -12,6 +12,7 @@ from hcol.engine.merging import add_into
 from hcol.engine.stages import StageContext
 from hcol.engine.study_samples import MANIFEST, Sample, Simulation
 from hcol.engine.tasks import map_tasks
+from hcol.errors import import_extra
 from hcol.files import read_json, write_json
 from hcol.simulate.settings import MAX_SEED, Detector, Generator
 from hcol.simulate.shards import Preselection, simulate_shard
@@ -69,6 +70,8 @@ def generate_samples(
         for path in (shard.path, shard.summary)
     )
     if missing := [s for s in everything if not (s.path.exists() and s.summary.exists())]:
+        if not context.execution.scheduler and not all(s.generator.hepmc for s in missing):
+            import_extra("pythia8mc", "sim")  # before a cluster is started in vain
         map_tasks(_generate, missing, client=context.client(), progress=context.progress)
     described = {name: _describe(planned, out) for name, planned in shards.items()}
     manifest = context.output(str(Path(within, MANIFEST)))

@@ -39,9 +39,6 @@ def given_files(settings: Any) -> Any:
 def check_given_files(context: StageContext) -> None:
     """A stage's `check`: refuse the users' files before other samples are generated."""
     samples, execution = context.settings.samples, context.execution
-    for name, sample in samples.items():
-        if sample.files and sample.role != "data":
-            _cross_section(name, sample, {})
     given = _fileset(samples, {})
     if given and len(given) < len(samples) and context.study.processor:
         from hcol.engine.runner import check_input
@@ -109,13 +106,6 @@ def _fileset(samples: Mapping[str, Any], generated: Mapping[str, list[Path]]) ->
     return fileset
 
 
-def _cross_section(name: str, sample: Any, generated: Any) -> float:
-    cross_section = sample.cross_section_pb or generated.get("cross_section_pb")
-    if cross_section is None:
-        raise InputError(f"samples.{name}.cross_section_pb is needed: its files state none")
-    return cross_section
-
-
 def _normalise(name: str, sample: Any, summary: Any, generated: Any) -> SkimmedSample:
     from hcol.engine.normalisation import scale_factor
 
@@ -126,7 +116,9 @@ def _normalise(name: str, sample: Any, summary: Any, generated: Any) -> SkimmedS
         )
     if sample.role == "data":
         return SkimmedSample(sample.role, None, None, summary["events_selected"])
-    cross_section = _cross_section(name, sample, generated)
+    cross_section = sample.cross_section_pb or generated.get("cross_section_pb")
+    if cross_section is None:
+        raise InputError(f"samples.{name}.cross_section_pb is needed: its files state none")
     scale = scale_factor(
         summary,
         name=name,

@@ -1,4 +1,4 @@
-"""The check before any work: what each file holds, and every reason to refuse the input."""
+"""The check before any work: what each file holds, and what is wrong with it."""
 
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -11,7 +11,7 @@ from hcol.columns.branches import Origin
 from hcol.columns.locations import ReadError, with_retries
 from hcol.columns.sources import FileBranches, RunsTotals, Source
 from hcol.engine.chunks import chunk_edges, is_one_chunk
-from hcol.engine.filesets import DEFAULT_DATASET, Fileset
+from hcol.engine.filesets import Fileset
 from hcol.engine.fingerprints import stamp_or_none
 from hcol.engine.open_files import OpenFiles
 from hcol.engine.processor import ColumnProcessor
@@ -19,12 +19,9 @@ from hcol.errors import InputError
 
 #: How many of a file's events a processor's `check` sees.
 FIRST_EVENTS = 1000
-#: Past this many files of a dataset, one of a single small chunk gets that check as it is
-#: processed: checking it beforehand would take as long again.
+#: Past this many files of a dataset, that check waits for the file's first chunk wherever doing it
+#: beforehand would take about as long as the work.
 FIRST_FILES = 16
-SKIP_ADVICE = " (--skip-bad-files, or skip_bad_files=True, leaves out such files and lists them)"
-DATA_DATASET = "data"
-_PROBLEMS_SHOWN = 200
 
 
 @dataclass(frozen=True)
@@ -96,20 +93,28 @@ class Surveyor:
                 stamp=stamp,
                 events=source.num_entries,
                 runs=source.runs_totals(),
-                checked_late=file.checked_late
-                and stamp is not None
-                and is_one_chunk(source.num_entries, stamp[0], self.chunk_size),
             )
-            columns, problems = examine(self.processor, source, file.origin, not file.checked_late)
+            columns, problems = examine(self.processor, source, file.origin, with_events=False)
             if problems:
                 return Finding(file, problems=problems)
+            with source.reading("its index"):
+                if file.checked_late and stamp and is_one_chunk(source, stamp[0], self.chunk_size):
+                    edges = np.array([0, source.num_entries])
+                else:
+                    edges = chunk_edges(source, columns, self.chunk_size)
+                    late = file.checked_late and _starts_with_most(source, columns)
+                    file = replace(file, checked_late=late)
+            if not file.checked_late:
+                problems = examine(self.processor, source, file.origin)[1]
             if isinstance(self.processor, ColumnProcessor):
                 file = replace(file, is_data=self.processor.is_data(source.names, file.origin))
-            edges = np.array([0, source.num_entries])
-            if not file.checked_late:
-                with source.reading("its index"):
-                    edges = chunk_edges(source, columns, self.chunk_size)
-        return Finding(replace(file, chunks=len(edges) - 1), edges)
+        return Finding(replace(file, chunks=len(edges) - 1), edges, problems=problems)
+
+
+def _starts_with_most(source: Source, columns: Collection[str]) -> bool:
+    """Whether reading the first events inflates much of the file, as with one row group."""
+    entries = source.num_entries
+    return entries > 0 and any(2 * source.edges(name)[1] >= entries for name in columns)
 
 
 def examine(
@@ -142,64 +147,3 @@ def listed_files(fileset: Fileset) -> list[File]:
         for index, file in enumerate(dataset.files)
     ]
     return [File(number, *about) for number, about in enumerate(listed)]
-
-
-def with_data_apart(findings: Sequence[Finding]) -> list[Finding]:
-    """Give data a dataset of its own, where it came with simulation and neither was named."""
-    files = [finding.file for finding in findings]
-    if DEFAULT_DATASET not in _mixed(files) or any(f.dataset == DATA_DATASET for f in files):
-        return list(findings)
-    return [
-        replace(finding, file=replace(file, dataset=DATA_DATASET))
-        if file.is_data and file.dataset == DEFAULT_DATASET
-        else finding
-        for finding, file in zip(findings, files, strict=True)
-    ]
-
-
-def _mixed(files: Sequence[File]) -> dict[str, str]:
-    """The problem of each dataset that holds both data and simulation."""
-    paths = {(file.dataset, file.is_data): file.path for file in reversed(files)}
-    return {
-        name: f"dataset {name!r} holds data ({path}) and simulation ({paths[name, False]}), whose "
-        "weights cannot be added: make them two datasets"
-        for (name, is_data), path in paths.items()
-        if is_data and (name, False) in paths
-    }
-
-
-def refuse_problems(findings: Sequence[Finding], skip_bad_files: bool) -> None:
-    """Raise one error that lists everything wrong with the input."""
-    files = [finding.file for finding in findings]
-    problems = [*_duplicates(files), *_mixed(files).values()]
-    problems += [problem for finding in findings for problem in finding.problems]
-    unreadable = [ReadError(f.file.path, f.unreadable) for f in findings if f.unreadable]
-    if unreadable and not (skip_bad_files and len(unreadable) < len(findings)):
-        problems += map(str, unreadable)
-        if len(unreadable) < len(findings):
-            problems[-1] += SKIP_ADVICE
-    if len(problems) > 1:
-        lines = [f"the input has {len(problems)} problems:", *problems[:_PROBLEMS_SHOWN]]
-        more = len(problems) - _PROBLEMS_SHOWN
-        raise InputError("\n  ".join([*lines, f"and {more} more"] if more > 0 else lines))
-    if problems:
-        raise InputError(problems[0])
-
-
-def _duplicates(files: Sequence[File]) -> list[str]:
-    first: dict[Any, File] = {}
-    problems = []
-    for file in files:
-        # Files with nothing to count twice may well have the same bytes.
-        identity = file.file_id if file.events or file.runs else file.path
-        other = first.setdefault((identity, file.tree), file)
-        if other is not file:
-            names = [
-                f"{f.path} (in {f.dataset!r})" if file.dataset != other.dataset else f.path
-                for f in (other, file)
-            ]
-            problems.append(
-                f"{names[0]} and {names[1]} are the same file, so its events would count twice: "
-                "list it once"
-            )
-    return problems
