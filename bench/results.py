@@ -134,8 +134,8 @@ def to_json(result: Result) -> dict:
 
 
 def number(value: float) -> str:
-    """Three significant digits, with no exponent above 1."""
-    return f"{float(f'{value:.3g}'):,g}"
+    """Three significant digits, with separators in place of an exponent."""
+    return f"{float(f'{value:.3g}'):,.12g}"
 
 
 def duration(seconds: float) -> str:

@@ -1,7 +1,7 @@
 """Files to scores and histograms, on any cluster and any files, and where the time goes."""
 
 import time
-from functools import cached_property, partial
+from functools import partial
 
 import cloudpickle
 import hist
@@ -17,6 +17,7 @@ from bench.timing import Row, compare
 from hcol.engine.cluster import connect
 from hcol.engine.processor import Processed
 from hcol.errors import UnavailableError
+from hcol.learn.dense import RoutedNetwork
 from hcol.learn.settings import NetworkSettings
 from hcol.stopwatch import phase
 from hcol_hmumu import HmumuProcessor
@@ -34,14 +35,9 @@ class Scoring(HmumuProcessor):
 
     def __init__(self):
         super().__init__(features="S")
-
-    @cached_property
-    def scorer(self):
-        from hcol.learn.dense import RoutedNetwork
-
         kinds, hidden = routing("S"), NetworkSettings().hidden
         network = RoutedNetwork(len(input_columns("S")), kinds.route, kinds.inputs, hidden)
-        return hcol.Scorer(network)
+        self.scorer = hcol.Scorer(network)
 
     def process_branches(self, branches, *, keep_rows=False):
         processed = super().process_branches(branches, keep_rows=True)
@@ -57,10 +53,11 @@ def split(run, client):
     start = time.perf_counter()
     result = run()
     wall, events = time.perf_counter() - start, result.account.events_read
-    summary = result.output["input"]
-    assert summary["cutflow"]["all"]["events"] == events
-    selected = summary["cutflow"]["mass_window"]["events"]
-    assert summary["scores"].sum(flow=True) == selected
+    # Data and simulation come as two datasets.
+    cutflows = [list(summary["cutflow"].values()) for summary in result.output.values()]
+    seen, selected = (sum(cutflow[step]["events"] for cutflow in cutflows) for step in (0, -1))
+    scored = sum(summary["scores"].sum(flow=True) for summary in result.output.values())
+    assert (seen, scored) == (events, selected), "an event was lost"
     threads = sum(client.nthreads().values()) if client else 1
     seconds = {name: value for name, value in result.seconds.items() if value}
     seconds["waiting and the rest"] = max(threads * wall - sum(seconds.values()), 0)
@@ -68,7 +65,7 @@ def split(run, client):
     counts |= {"chunks": result.account.chunks, "threads": threads}
     lines = [
         ", ".join(f"{name} {count:,}" for name, count in counts.items()),
-        f"{duration(wall)} of wall clock: {number(events / wall / 1e3)} thousand events a second",
+        f"{duration(wall)} of wall clock: {number(events / wall)} events a second",
         *(
             f"{name:>20} {value / sum(seconds.values()):6.1%}  {duration(value)}"
             for name, value in seconds.items()
@@ -79,11 +76,13 @@ def split(run, client):
 
 def against_coffea(first, ours, chunk_size, client):
     trees = {file.path: file.tree for file in first.account.files}
-    if first.output["input"]["unlike_peers"] or None in trees.values():
+    if None in trees.values() or any(one["unlike_peers"] for one in first.output.values()):
         raise UnavailableError(
             "the peer's selection reads only simulated NanoAOD in ROOT files, with "
             + ", ".join(sorted(_PEERS_BRANCHES))
         )
+    if not all(map(str.isascii, trees)):
+        raise UnavailableError("coffea takes only ASCII paths: link the files under such names")
     return compare(
         HISTOGRAMS,
         lambda: ours(HmumuProcessor(features="S")).output["input"],
