@@ -16,6 +16,8 @@ T = TypeVar("T")
 RETRY_DELAYS = (0.25, 1.0, 4.0)
 # What a network file system gives when its server is away for a moment.
 _PASSING_ERRNOS = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN, errno.ECONNRESET}
+# xrootd raises a plain OSError, with its own code in the text.
+_XROOTD_NOT_FOUND = "[3011]"
 
 
 class ReadError(InputError):
@@ -56,7 +58,8 @@ def read_error(path: str, error: Exception, what: str = "") -> ReadError:
     """Describe a library's failure on one line, and judge whether another try could help."""
     # fsspec reports any HTTP failure as a missing file, with the real one as its cause.
     cause = error.__cause__ if isinstance(error, FileNotFoundError) else None
-    if isinstance(error, FileNotFoundError) and getattr(cause, "status", cause) in (None, 404):
+    absent = isinstance(error, FileNotFoundError) and getattr(cause, "status", cause) in (None, 404)
+    if absent or (is_url(path) and _XROOTD_NOT_FOUND in str(error)):
         return ReadError(path, "there is no such file")
     if is_url(path):
         transient = not isinstance(error, ValueError | PermissionError | ImportError)

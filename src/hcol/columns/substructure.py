@@ -5,9 +5,11 @@ from typing import Any
 import awkward as ak
 from awkward.contents import Content
 
-from hcol.columns.buffers import as_floats, flat_buffer, jagged_buffers
+from hcol.columns.branches import Jagged
+from hcol.columns.buffers import as_floats, flat_buffer, packed_lists
 from hcol.errors import InputError
 from hcol.kernels.device import array_module
+from hcol.kernels.offsets import offsets_of
 from hcol.kernels.substructure import Constituents, JetAxes, substructure
 
 #: Beyond this, ΔR^β leaves the range of the float32 that it is computed in.
@@ -90,7 +92,7 @@ def _columns(records: Any, fields: tuple[str, ...], what: str) -> list[ak.Array]
 def _measure(axes: list[Content], parts: list[Content], beta: float) -> Content:
     jets = JetAxes(*map(flat_buffer, axes, (f"the jets' {field}" for field in _JET_FIELDS)))
     columns = [
-        jagged_buffers(_present(part), f"the constituents' {field}")
+        _present(part, f"the constituents' {field}")
         for part, field in zip(parts, _CONSTITUENT_FIELDS, strict=True)
     ]
     (offsets, *others), (*momenta, charge) = zip(*columns, strict=True)
@@ -101,6 +103,12 @@ def _measure(axes: list[Content], parts: list[Content], beta: float) -> Content:
     return ak.contents.RecordArray(list(map(ak.contents.NumpyArray, result)), list(result._fields))
 
 
-def _present(lists: Content) -> Content:
+def _present(lists: Content, name: str) -> Jagged:
     """Without the missing constituents that padding and coffea's cross-references leave."""
-    return ak.drop_none(lists, axis=1, highlevel=False) if "?" in str(lists.form.type) else lists
+    offsets, items = packed_lists(lists, name)
+    if items.is_option:
+        present = items.project()
+        if len(present) < len(items):
+            offsets = offsets_of(items.mask_as_bool(valid_when=True))[offsets]
+        items = present
+    return Jagged(offsets, flat_buffer(items, name))
