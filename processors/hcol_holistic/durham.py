@@ -86,14 +86,14 @@ def _merge(
         old = owner[particle]
         owner[particle] = kept if old == gone else gone if old == last else old
     for index in range(last):
-        if index == kept or nearest[index] == kept or nearest[index] == gone:
-            _find_nearest(axes, last, index, nearest, angle)
-            continue
-        if nearest[index] == last:
-            nearest[index] = gone
         apart = _apart(axes, index, kept)
-        if apart < angle[index]:
+        lost = nearest[index] == kept or nearest[index] == gone
+        if index == kept or (lost and apart > angle[index]):
+            _find_nearest(axes, last, index, nearest, angle)
+        elif lost or apart < angle[index]:
             nearest[index], angle[index] = kept, apart
+        elif nearest[index] == last:
+            nearest[index] = gone
 
 
 @compiled(inline="always")

@@ -29,6 +29,11 @@ PAIRS = np.array(
 
 
 def event_features(events: Events, collision_energy: float) -> Columns:
+    blocks = [_features(block, collision_energy) for block in events.blocks()]
+    return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+
+
+def _features(events: Events, collision_energy: float) -> Columns:
     candidates = events.candidates
     columns = (
         _kinematics(events, collision_energy)

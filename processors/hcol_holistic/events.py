@@ -1,5 +1,6 @@
 """Selected events, seen as the Z's muons and a Higgs candidate made of every other particle."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -11,6 +12,7 @@ from hcol.columns.particle_model import FIELDS
 from hcol.columns.pdg import Species
 from hcol.columns.records import Records, offsets_after, row_of_each
 from hcol.kernels.offsets import offsets_of
+from hcol.learn.inputs import runs_within
 from hcol_holistic import vectors
 from hcol_holistic.durham import Clustering, durham
 from hcol_holistic.vertices import Vertices, find_vertices
@@ -24,6 +26,8 @@ PARTICLE_FIELDS = (*FIELDS, "impact_error", "is_z_muon")
 _LEAST_MASS = 1.0
 #: Tracks of a lower significance are not searched for vertices.
 _LEAST_SIGNIFICANCE = 2.5
+#: The arrays derived from a particle take about 500 bytes.
+_BLOCK_PARTICLES = 50_000
 
 
 class Jets(NamedTuple):
@@ -128,6 +132,13 @@ class Events(ParticleGroups):
         lists = {field: rows[PARTICLE_PREFIX + field] for field in PARTICLE_FIELDS}
         columns = {field: own.flatten().to_numpy(False) for field, own in lists.items()}
         return cls(offsets_of(lists["px"].value_lengths().to_numpy()), columns)
+
+    def blocks(self) -> Iterator[Self]:
+        """One run of these events or more, each few enough to work on in little memory."""
+        for run in runs_within(np.diff(self.offsets), _BLOCK_PARTICLES) or [slice(0, 0)]:
+            offsets = self.offsets[run.start : run.stop + 1]
+            columns = {name: own[offsets[0] : offsets[-1]] for name, own in self.columns.items()}
+            yield type(self)(offsets - offsets[0], columns)
 
     def skim_columns(self) -> dict[str, ak.Array]:
         lists = Records(self.offsets, self.columns).to_awkward()

@@ -7,9 +7,10 @@ import hist
 import numpy as np
 
 from hcol.columns.branches import Branches, Origin
-from hcol.columns.particle_model import FIELDS, Particles
+from hcol.columns.particle_model import FIELDS, Particles, require_particle_limit
+from hcol.columns.particle_settings import ParticleReading
 from hcol.columns.particles import identity_of, particle_columns, particles_of, weights_of
-from hcol.columns.records import Records, row_of_each
+from hcol.columns.records import Records, offsets_after
 from hcol.columns.smearing import impact_width
 from hcol.engine.processor import ColumnProcessor, Processed
 from hcol.errors import InputError
@@ -17,7 +18,7 @@ from hcol.kernels.cutflow import cutflow
 from hcol_holistic import vectors
 from hcol_holistic.event_features import event_features
 from hcol_holistic.events import Events
-from hcol_holistic.selection import NeutrinoCuts, z_muons
+from hcol_holistic.selection import NeutrinoCuts, total_momentum, z_muons
 from hcol_holistic.selection_settings import Channel, SelectionSettings
 
 _MASS_BINS = 480
@@ -29,7 +30,7 @@ class HolisticProcessor(ColumnProcessor):
     The μμ channel asks for two muons of opposite charge, and the νν channel for its preselection.
     A dataset's `channel` metadata takes the place of `selection.channel`. The output for each
     dataset holds `sum_weights` before cuts, the `cutflow`, and the histogram of `mass`: that of
-    all particles but the Z's muons, in GeV. docs/holistic.md lists a skim's columns.
+    all particles but the Z's muons, in GeV. docs/holistic-method.md lists a skim's columns.
 
     >>> HolisticProcessor(selection={"channel": "nunu"}).selection.preselection.min_pt
     10.0
@@ -47,21 +48,25 @@ class HolisticProcessor(ColumnProcessor):
         return particle_columns(available, self.selection.reading, origin.path)
 
     def process_branches(self, branches: Branches, *, keep_rows: bool = False) -> Processed:
-        particles, weights = particles_of(branches, self.selection.reading), weights_of(branches)
+        # Impact parameters enter no cut and no histogram, so only a skim needs them prepared.
+        as_stored = ParticleReading(ideal_identity=self.selection.ideal_identity)
+        particles = particles_of(branches, self.selection.reading if keep_rows else as_stored)
+        weights = weights_of(branches)
+        require_particle_limit(particles.offsets, branches.origin.path)
         is_z_muon, cuts = self._cuts(particles, self._channel(branches.origin))
         passed = np.logical_and.accumulate(list(cuts.values()))
         counted = cutflow(list(cuts), passed.sum(axis=0), weights)
         rows = np.flatnonzero(passed[-1])
-        events = self._events(particles, is_z_muon, rows)
 
         axis = hist.axis.Regular(
             _MASS_BINS, 0, self.selection.energy, name="mass", label="Mass [GeV]"
         )
         mass = hist.Hist(axis, storage=hist.storage.Weight())
-        mass.fill(vectors.mass(events.candidates.total), weight=weights[rows])
+        mass.fill(vectors.mass(total_momentum(particles, is_z_muon)[:, rows]), weight=weights[rows])
         summary = {"sum_weights": counted["all"]["weight"], "cutflow": counted, "mass": mass}
         if not keep_rows:
             return Processed(summary)
+        events = self._events(particles, is_z_muon, rows)
         flat = identity_of(branches) | {"event_hash": particles.event_hash, "weight": weights}
         table = {
             **{name: column[rows] for name, column in flat.items()},
@@ -80,16 +85,14 @@ class HolisticProcessor(ColumnProcessor):
 
     def _cuts(self, particles: Particles, channel: str) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Which particles are the Z's muons, and which events pass each cut."""
-        event, size = row_of_each(particles.offsets), len(particles.event_hash)
-        finite = np.all([np.isfinite(getattr(particles, name)) for name in FIELDS], axis=0)
-        cuts = {
-            "has_particles": np.diff(particles.offsets) > 0,
-            "finite": vectors.sum_by(event, size, ~(finite & (particles.energy >= 0))) == 0,
-        }
-        is_z_muon = np.zeros(len(event), bool)
+        offsets, sound = particles.offsets, particles.energy >= 0
+        for name in FIELDS:
+            sound &= np.isfinite(getattr(particles, name))
+        cuts = {"has_particles": np.diff(offsets) > 0, "finite": ~_any_in_event(offsets, ~sound)}
+        is_z_muon = np.zeros(len(sound), bool)
         if channel == "mumu":
             is_z_muon = z_muons(particles)
-            cuts["muon_pair"] = vectors.sum_by(event, size, is_z_muon) > 0
+            cuts["muon_pair"] = _any_in_event(offsets, is_z_muon)
         elif self.selection.preselection:
             with np.errstate(invalid="ignore"):
                 cuts |= NeutrinoCuts(self.selection.preselection, self.selection.energy)(particles)
@@ -101,3 +104,7 @@ class HolisticProcessor(ColumnProcessor):
         pt = np.maximum(np.hypot(columns["px"], columns["py"]), np.float32(1e-3))
         columns["impact_error"] = impact_width(self.selection.impact, pt, columns["pz"])
         return Events(offsets, columns)
+
+
+def _any_in_event(offsets: np.ndarray, marked: np.ndarray) -> np.ndarray:
+    return np.diff(offsets_after(offsets, np.flatnonzero(marked))) > 0

@@ -7,16 +7,41 @@ import numpy as np
 
 from hcol.columns.particle_model import Particles
 from hcol.columns.pdg import Species
-from hcol.columns.records import row_of_each
 from hcol.kernels.compiler import compiled
+from hcol.kernels.rows import span
 from hcol_holistic import vectors
 from hcol_holistic.selection_settings import Preselection
 
 Z_MASS = 91.1876
 
 
-def momenta_of(particles: Particles) -> np.ndarray:
-    return np.array([particles.px, particles.py, particles.pz, particles.energy], np.float64)
+def total_momentum(particles: Particles, without: np.ndarray | None = None) -> np.ndarray:
+    """(px, py, pz, E) × events: the sum of each one's particles, but those marked `without`."""
+    marks = np.zeros(len(particles.px), bool) if without is None else without
+    return _sum_momenta(particles.offsets, *_momenta(particles), marks)
+
+
+def _momenta(particles: Particles) -> list[np.ndarray]:
+    return [particles.px, particles.py, particles.pz, particles.energy]
+
+
+@compiled
+def _sum_momenta(
+    offsets: np.ndarray,
+    px: np.ndarray,
+    py: np.ndarray,
+    pz: np.ndarray,
+    energy: np.ndarray,
+    without: np.ndarray,
+) -> np.ndarray:
+    totals = np.empty((4, len(offsets) - 1))
+    for event in range(len(offsets) - 1):
+        x = y = z = e = 0.0
+        for at in span(offsets, event):
+            if not without[at]:
+                x, y, z, e = x + px[at], y + py[at], z + pz[at], e + energy[at]
+        totals[0, event], totals[1, event], totals[2, event], totals[3, event] = x, y, z, e
+    return totals
 
 
 @dataclass(frozen=True)
@@ -27,8 +52,7 @@ class NeutrinoCuts:
     collision_energy: float
 
     def __call__(self, particles: Particles) -> dict[str, np.ndarray]:
-        offsets = particles.offsets
-        visible = vectors.sum_by(row_of_each(offsets), len(offsets) - 1, momenta_of(particles))
+        visible = total_momentum(particles)
         missing = vectors.recoil(visible, self.collision_energy)
         return {
             "pt": vectors.transverse(visible) > self.cuts.min_pt,
@@ -46,7 +70,7 @@ def z_muons(particles: Particles) -> np.ndarray:
     muons = np.flatnonzero(particles.species == Species.MUON)
     marked = np.zeros(len(particles.species), bool)
     offsets = np.searchsorted(muons, particles.offsets)
-    momenta = np.ascontiguousarray(momenta_of(particles)[:, muons].T)
+    momenta = np.stack([own[muons] for own in _momenta(particles)], axis=1, dtype=np.float64)
     marked[muons] = _best_pairs(offsets, momenta, particles.charge[muons])
     return marked
 

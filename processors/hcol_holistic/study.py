@@ -37,6 +37,7 @@ STUDY = Study(
             f"{_STAGES}.skim:skim",
             settings=("samples", "selection"),
             after=("simulate",),
+            check="hcol.engine.stages_skim:check_given_files",
             inputs="hcol.engine.stages_skim:given_files",
         ),
         Stage("train", f"{_STAGES}.train:train", settings=_TRAINING, after=("skim",)),

@@ -18,7 +18,7 @@ from hcol.errors import InputError
 from hcol.stats.roc import roc_curve
 from hcol_holistic import HolisticProcessor
 from hcol_holistic.inputs import INPUTS
-from tests.hcol_holistic.toy_particles import muon, particle, process
+from tests.hcol_holistic.toy_particles import muon, particle, process, random_event
 
 ZH, ZZ = "delphes/cepc_mumuH_bb.root", "delphes/cepc_ZZ_mumuqq.root"
 OLD_EDM, NEW_EDM = "edm4hep/test_FCC_Winter2023.root", "edm4hep/p8_ee_WW_ecm240_edm4hep.root"
@@ -69,6 +69,19 @@ def test_each_cut_of_the_preselection():
     assert rows["missing_mass"].to_pylist() == pytest.approx([missing])
     assert len(process(events, channel="nunu", preselection=None)[1]) == 4
     assert len(process(events[1:], channel="nunu")[1]) == 0
+
+
+def test_an_event_past_the_particle_limit_is_refused():
+    with pytest.raises(InputError, match="20,001 particles and the limit is 20,000"):
+        process([[particle(1, 2, 3)] * 20_001])
+
+
+def test_features_do_not_depend_on_the_blocks_they_are_computed_in(monkeypatch):
+    rng = np.random.default_rng(0)
+    events = [random_event(rng, size) for size in (30, 0, 3, 60, 12)]
+    _, whole = process(events)
+    monkeypatch.setattr("hcol_holistic.events._BLOCK_PARTICLES", 40)
+    assert process(events)[1].equals(whole)
 
 
 def test_bad_settings_are_named():

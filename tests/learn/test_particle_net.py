@@ -114,6 +114,39 @@ def test_lists_and_missing_events_work_and_a_bad_particle_flags_only_its_event()
     np.testing.assert_allclose(scorer(*masked), expected, atol=1e-6)
 
 
+def test_lists_of_arrays_and_views_of_arrays_are_flattened_alike():
+    _, features = jets([4, 0, 9, 1, 2])
+    for view in (features, features[1:4], features[[3, 0, 0]], features[:, 1:], features[:, :, 1:]):
+        events = [np.array(event) for event in view.tolist()]
+        for given in (view, events, [torch.tensor(event) for event in events]):
+            clouds = Clouds.of(given, given)
+            assert clouds.sizes.tolist() == [len(event) for event in events]
+            assert clouds.features.tolist() == ak.flatten(view).tolist()
+
+
+def test_the_module_itself_refuses_an_event_past_the_particle_limit():
+    with pytest.raises(InputError, match="the limit is 20,000"):
+        seeded()(torch.zeros(20_002, 2), torch.zeros(20_002, 7), torch.tensor([0, 1, 20_002]))
+
+
+def test_a_model_file_names_only_hcols_networks(tmp_path):
+    path, description = tmp_path / "net.safetensors", tmp_path / "net.json"
+    save_network(seeded(), str(path))
+    saved = description.read_text()
+    for old, new in [('"ParticleNet"', '"os.system"'), ('"n_features": 7', '"n_features": 8')]:
+        description.write_text(saved.replace(old, new))
+        with pytest.raises(InputError, match=r"net\.safetensors is not a model[^\n]*$"):
+            load_network(path)
+    description.write_text(saved)
+    torch.save(seeded().state_dict(), path)
+    with pytest.raises(InputError, match="is not a model"):
+        load_network(path)
+    for network, name in [(seeded(), "net.json"), (torch.nn.Linear(1, 1), "net.safetensors")]:
+        with pytest.raises(InputError):
+            save_network(network, tmp_path / name)
+    assert description.read_text() == saved
+
+
 def test_event_features_reach_the_head_and_survive_a_file(tmp_path):
     network = seeded(n_event_features=2, fusion=24)
     save_network(network, tmp_path / "net.safetensors")

@@ -17,7 +17,7 @@ from hcol.engine.stages_simulate import generate_samples
 from hcol.engine.stages_skim import sample_fileset
 from hcol.files import write_json
 from hcol_holistic import vectors
-from hcol_holistic.selection import momenta_of
+from hcol_holistic.selection import total_momentum
 from hcol_holistic.stages.simulate import resized
 
 _FOLDER = "peaks"
@@ -39,7 +39,7 @@ class _HadronicMass(ColumnProcessor):
         particles, is_w = particles_of(branches), branches.origin.dataset == "W"
         event, size = row_of_each(particles.offsets), len(branches)
         lepton = is_w & (particles.species == Species.MUON) & (particles.energy > _FAST_MUON)
-        mass = vectors.mass(vectors.sum_by(event, size, momenta_of(particles) * ~lepton))
+        mass = vectors.mass(total_momentum(particles, lepton))
         kept = (vectors.sum_by(event, size, lepton) == is_w) & np.isfinite(mass)
         return Processed(
             {"mass": hist.Hist(_AXIS).fill(mass[kept], weight=weights_of(branches)[kept])}

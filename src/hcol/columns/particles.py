@@ -89,9 +89,10 @@ def particles_of(branches: Branches, reading: ParticleReading = _AS_STORED) -> P
         for name in FIELDS
     }
     for name in ("d0", "dz"):
-        columns[name] = np.where(abs(columns[name]) < _UNRESOLVED_MM, np.float32(0), columns[name])
+        # Adding 0 clears the sign of a zero. `where` would mispredict every other particle.
+        columns[name] = columns[name] * (abs(columns[name]) >= _UNRESOLVED_MM) + np.float32(0)
     particles = Particles(offsets, mix(*reader.numbers(branches)), **columns)
-    if reading.impact:
+    if reading.impact and stored["unsmeared"].any():
         pt = np.hypot(particles.px, particles.py)
         at = np.flatnonzero(stored["unsmeared"] & (pt > 0))
         hashes = hash_entries(particles.event_hash, offsets)[at]
@@ -122,7 +123,9 @@ def _centre_on_vertex(particles: Particles) -> None:
     tracks = np.flatnonzero(particles.charge)
     offsets = offsets_after(particles.offsets, tracks)
     event = row_of_each(offsets)
-    tracks = tracks[np.lexsort((particles.dz[tracks], event))]
+    # By event and then dz, as one integer: that sorts several times faster than two keys do.
+    bits = particles.dz[tracks].view(np.int32)
+    tracks = tracks[np.argsort((event << 32) + np.where(bits < 0, bits ^ 0x7FFFFFFF, bits))]
     # Whole numbers, so that an event's sums do not depend on the events before it.
     closeness = _PROMPT_MM / (_PROMPT_MM + np.nan_to_num(abs(particles.d0[tracks]), nan=np.inf))
     below = np.concatenate([[0], np.cumsum(1 + (1e6 * closeness**2).astype(np.int64))])

@@ -8,6 +8,8 @@ from hcol.settings import Settings
 
 
 class CloudTraining(Settings):
+    """How `hcol.train_particle_net` splits the events, and trains on them."""
+
     network: Literal["lite", "full"] = Field(
         default="lite", description="ParticleNet-Lite, or the full one"
     )
