@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
+from typing import ClassVar
 
 _VERDICTS = {True: ": met", False: ": MISSED", None: ""}
 
@@ -96,33 +97,33 @@ class Figure:
 
 
 @dataclass(frozen=True)
-class NotRun:
+class _Unmeasured:
+    work: str
+    reason: str
+    status: ClassVar[str]
+
+    def __str__(self) -> str:
+        return _lines(self.work, f"{self.status}: {self.reason}")
+
+
+class NotRun(_Unmeasured):
     """A row whose peer or device is absent."""
 
-    work: str
-    reason: str
-
-    def __str__(self) -> str:
-        return _lines(self.work, f"not run: {self.reason}")
+    status = "not run"
 
 
-@dataclass(frozen=True)
-class Failed:
+class Failed(_Unmeasured):
     """A row whose sides disagreed, or that broke."""
 
-    work: str
-    reason: str
-
-    def __str__(self) -> str:
-        return _lines(self.work, f"FAILED: {self.reason}")
+    status = "failed"
 
 
 Result = Comparison | Figure | NotRun | Failed
 
 
 def status(result: Result) -> str:
-    if isinstance(result, NotRun | Failed):
-        return "not run" if isinstance(result, NotRun) else "failed"
+    if isinstance(result, _Unmeasured):
+        return result.status
     return {True: "met", False: "missed", None: "without a target"}[result.met]
 
 

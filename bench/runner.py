@@ -12,6 +12,7 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 
 from bench import timing
+from bench.memory import keep_freed_memory
 from bench.results import Failed, NotRun, Result
 from hcol.errors import HcolError, UnavailableError
 
@@ -55,7 +56,10 @@ def _send_results(module: str, options: Options, pipe: Connection) -> None:
     os.set_inheritable(pipe.fileno(), False)
     timing.forced_rounds = options.rounds
     with suppress(KeyboardInterrupt), _reported(_title(module), pipe):
-        rows = import_module(module).rows
+        benchmark = import_module(module)
+        if not getattr(benchmark, "DEFAULT_ALLOCATOR", False):
+            keep_freed_memory()
+        rows = benchmark.rows
         for row in rows(options) if inspect.signature(rows).parameters else rows():
             if options.only.lower() in row.work.lower():
                 with _reported(row.work, pipe):

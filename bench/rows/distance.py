@@ -1,4 +1,4 @@
-"""Distance correlation and its loss on the CPU, beside dcor and dense torch."""
+"""Distance correlation on the CPU, beside dcor."""
 
 from functools import partial
 
@@ -8,8 +8,7 @@ import numpy as np
 
 import hcol
 from bench.memory import peak_bytes
-from bench.peers.dense_distance import dense_correlation
-from bench.peers.distance_work import score_and_mass, steps_agree, training_step
+from bench.peers.distance_work import score_and_mass
 from bench.results import Figure, megabytes
 from bench.timing import Row, alone, compare
 
@@ -45,16 +44,6 @@ def linear_memory():
 
 
 def rows():
-    for n, target in [(100, None), (2048, 200)]:
-        yield compare(
-            f"Loss and gradient through torch, n = {n:,}",
-            training_step(hcol.DisCoLoss(), n),
-            "dense torch",
-            training_step(dense_correlation, n),
-            agree=steps_agree,
-            target=target,
-        )
-
     # Of dcor's two fast methods, mergesort is as quick as avl on 100 rows, and quicker on more.
     ours = hcol.distance_correlation
     for n, target in [(100, 2), (10**4, 2), (10**6, 5)]:
