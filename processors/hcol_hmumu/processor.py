@@ -80,7 +80,8 @@ class HmumuProcessor(ColumnProcessor):
     def process_branches(self, branches: Branches, *, keep_rows: bool = False) -> Processed:
         chunk = self._chunk(branches)
         nominal = chunk.nominal()
-        cutflow, sums, tables = chunk.cutflow(nominal), {}, {}
+        sums: dict[str, list[np.ndarray]] = {}
+        cutflow, tables = chunk.cutflow(nominal), {}
         # One at a time, so that a histogram alone never holds the rows of every shift.
         for shift, selected in chain([("", nominal)], chunk.shifts()):
             sums |= {shift or name: binned for name, binned in self._binned(selected).items()}

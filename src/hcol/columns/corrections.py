@@ -30,7 +30,7 @@ class Chosen(NamedTuple):
     objects: Any
     positions: np.ndarray
     #: Which of the selected events each belongs to.
-    owners: np.ndarray | None = None
+    owners: np.ndarray
 
 
 class Corrections:
@@ -90,8 +90,8 @@ class Corrections:
             collection = f"{shift.objects}s"
             objects, size = getattr(events, collection), shift.size
             if size is None:
-                everything = Chosen(objects, np.arange(len(objects.pt)))
-                size = self._lookups[name].evaluate(partial(_per_object, branches, everything))
+                read = partial(_per_object, branches, objects, slice(None))
+                size = self._lookups[name].evaluate(read)
             size = beside(objects.pt, np.asarray(size, objects.pt.dtype))
             scaled = {"pt", "mass"}.intersection(objects._fields)
             for direction, scale in zip(DIRECTIONS, (1 + size, 1 - size), strict=True):
@@ -137,10 +137,11 @@ class Corrections:
         changes = None if direction == "nominal" else getattr(settings, direction)
         if settings.per == "event":
             return self._lookups[name].evaluate(partial(_per_event, branches, rows), changes)
-        kept = chosen(settings.per)
-        values = self._lookups[name].evaluate(partial(_per_object, branches, kept), changes)
+        objects, positions, owners = chosen(settings.per)
+        read = partial(_per_object, branches, objects, positions)
+        values = self._lookups[name].evaluate(read, changes)
         product = np.ones(len(rows))
-        np.multiply.at(product, kept.owners, values)
+        np.multiply.at(product, owners, values)
         return product
 
 
@@ -171,8 +172,9 @@ def _per_event(branches: Branches, rows: np.ndarray, name: str) -> np.ndarray:
     return values
 
 
-def _per_object(branches: Branches, chosen: Chosen, name: str) -> np.ndarray:
-    objects, positions, _ = chosen
+def _per_object(
+    branches: Branches, objects: Any, positions: np.ndarray | slice, name: str
+) -> np.ndarray:
     if name in _OBJECT_VARIABLES:
         values = to_host(getattr(objects, name.removeprefix("abs_")))[positions]
         return abs(values) if name == "abs_eta" else values

@@ -180,7 +180,11 @@ def _offsets(blocks: Sequence[Lists]) -> np.ndarray:
     offsets = np.zeros(edges[-1] + 1, np.int64)
     for (start, stop), (marks, _, unit) in zip(pairwise(edges), blocks, strict=True):
         shift = offsets[start] - marks[0] // unit
-        np.add(marks[1:] // unit, shift, out=offsets[start + 1 : stop + 1])
+        # Widened as it is copied, which is faster than in the same step as the arithmetic.
+        own = offsets[start + 1 : stop + 1]
+        own[:] = marks[1:] if unit == 1 else marks[1:] // unit
+        if shift:
+            own += shift
     if (offsets[1:] < offsets[:-1]).any():
         raise ValueError("it has lists of negative length")
     return offsets
