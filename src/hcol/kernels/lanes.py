@@ -112,6 +112,17 @@ def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return _LANES(_LANES, _LANES, _LANES, _LANES), emit
 
 
+@intrinsic
+def any_less(_: Any, a: Any, b: Any) -> Any:
+    """Whether a < b in some lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        mask = builder.bitcast(builder.fcmp_ordered("<", *arguments), ir.IntType(WIDTH))
+        return builder.icmp_unsigned("!=", mask, mask.type(0))
+
+    return types.boolean(_LANES, _LANES), emit
+
+
 def _define(python_operator: Callable[..., Any], instruction: str) -> None:
     @intrinsic
     def apply(_: Any, a: Any, b: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hcol.kernels.compiler import compiled
-from hcol.kernels.lanes import WIDTH, if_less, load, multiply_add, repeat, store
+from hcol.kernels.lanes import WIDTH, any_less, if_less, load, multiply_add, repeat, store
 from hcol.kernels.rows import RowKernel
 from hcol.kernels.tiles import step
 
@@ -43,7 +43,7 @@ def search(
 ) -> None:
     """For a CPU: fill `neighbours` for particles `start:stop`, which must be whole events.
 
-    Each lane serves one particle and keeps its own sorted list, with no branch to mispredict.
+    Each lane serves one particle and keeps its own sorted list, which it updates without a branch.
     """
     dimensions, k = points.shape[1], neighbours.shape[1]
     mine = np.zeros((dimensions, WIDTH), np.float32)
@@ -68,7 +68,9 @@ def search(
             for j in range(begin, end):
                 gap = lane_numbers - repeat(j - first)
                 distance = if_less(gap * gap, half, far, _squared_distances(mine, points, j))
-                _insert(distances, found, distance, repeat(j - begin))
+                # In a large event, most particles join none of the lists.
+                if any_less(distance, load(distances, k, 0)):
+                    _insert(distances, found, distance, repeat(j - begin))
             for lane in range(used):
                 for slot in range(k):
                     j = int(found[slot + 1, lane])
