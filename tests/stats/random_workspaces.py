@@ -60,3 +60,20 @@ def random_workspace(seed, bins=3):
     lumi = {"auxdata": [1.0], "sigmas": [0.03], "inits": [1.0], "bounds": [[0.5, 1.5]]}
     shape = {"inits": [0.4], "fixed": seed % 4 == 0}
     return workspace(channels, [{"name": "lumi", **lumi}, {"name": "shape", **shape}])
+
+
+def unequal_channels(seed):
+    """Six channels of one to three bins, with two or three samples each."""
+    parts = [random_workspace(15 * seed + bins, bins) for bins in (1, 2, 3)]
+    for number, part in enumerate(parts):
+        del part["channels"][number % 2]["samples"][0]
+        for each in part["channels"] + part["observations"]:
+            each["name"] += f" {number}"
+        for each in (each for channel in part["channels"] for each in channel["samples"]):
+            for own in each["modifiers"]:
+                if own["type"] in ("staterror", "shapesys"):
+                    own["name"] += f" {number}"
+    joined = {
+        key: [each for part in parts for each in part[key]] for key in ("channels", "observations")
+    }
+    return parts[0] | joined

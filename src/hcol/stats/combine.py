@@ -12,13 +12,11 @@ import uproot
 from hcol.errors import InputError
 from hcol.files import atomic_path, write_text
 from hcol.stats.likelihood import Likelihood
-from hcol.stats.rates import numpy_backend
 
 Sample = tuple[str, dict[str, Any]]
 _FIRST_LINE = "# Written by hcol, as are its shapes."
 
 
-@numpy_backend()
 def write_datacard(workspace: Mapping[str, Any], path: str | Path) -> None:
     """Write the datacard `path`, and its histograms beside it under the suffix `.root`.
 
@@ -31,7 +29,11 @@ def write_datacard(workspace: Mapping[str, Any], path: str | Path) -> None:
     if path.suffix == ".root":
         raise InputError(f"{path}: name the datacard, such as {path.stem}.txt, not its shapes")
     _refuse_overwriting(path, shapes_path)
-    samples = [(each["name"], sample) for each in likelihood.specs for sample in each["samples"]]
+    specs = [channel.spec for channel in likelihood.channels]
+    counts = {
+        each.spec["name"]: likelihood.observed.counts[each.bins] for each in likelihood.channels
+    }
+    samples = [(each["name"], sample) for each in specs for sample in each["samples"]]
     kinds: dict[str, set[str]] = {}
     for modifier in (each for _, sample in samples for each in sample["modifiers"]):
         if modifier["type"] in ("shapesys", "shapefactor"):
@@ -43,21 +45,20 @@ def write_datacard(workspace: Mapping[str, Any], path: str | Path) -> None:
     if kinds.pop(poi, None) != {"normfactor"}:
         raise InputError(f"Combine needs the parameter of interest {poi!r} to be a normfactor")
     processes = _processes(samples, poi)
-    for names in (kinds, [each.name for each in likelihood.channels], processes):
+    for names in (kinds, counts, processes):
         _refuse_collisions(names)
 
     histograms = {
-        f"{_word(channel.name)}/data_obs": _histogram(counts, counts)
-        for channel, counts in zip(likelihood.channels, likelihood.observed.counts, strict=True)
+        f"{_word(channel)}/data_obs": _histogram(own, own) for channel, own in counts.items()
     }
     for channel, sample in samples:
         histograms |= _histograms(channel, sample, kinds)
     lines = [
         _FIRST_LINE,
-        f"imax {len(likelihood.channels)}\njmax *\nkmax *",
+        f"imax {len(counts)}\njmax *\nkmax *",
         f"shapes * * {shapes_path.name} $CHANNEL/$PROCESS $CHANNEL/$PROCESS__$SYSTEMATIC",
-        _row("bin", (_word(channel.name) for channel in likelihood.channels)),
-        _row("observation", [-1] * len(likelihood.channels)),
+        _row("bin", map(_word, counts)),
+        _row("observation", [-1] * len(counts)),
         _row("bin", (_word(channel) for channel, _ in samples)),
         _row("process", (_word(sample["name"]) for _, sample in samples)),
         _row("process", (processes[sample["name"]] for _, sample in samples)),

@@ -11,7 +11,6 @@ from scipy.special import ndtr
 from hcol.errors import InputError
 from hcol.stats.likelihood import Data, Likelihood, Point
 from hcol.stats.minimizer import RIDGE, FitError, ImpossibleDataError, hessian, invert, minimize
-from hcol.stats.rates import numpy_backend
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,6 @@ class Profile:
         return 2 * max(held.value - self.best.value, 0.0)
 
 
-@numpy_backend()
 def fit(workspace: Mapping[str, Any], poi: str | Sequence[str] | None = None) -> FitResult:
     """Fit a pyhf workspace (a dict or a `pyhf.Workspace`) to its observations.
 
@@ -125,11 +123,6 @@ def covariance(likelihood: Likelihood, data: Data, best: Point) -> tuple[np.ndar
     chosen = is_interest | ~_at_bound(likelihood, best)
     indices = likelihood.floating[chosen]
 
-    def expected_curvature() -> np.ndarray:
-        asimov = likelihood.evaluate(best.x, likelihood.expected(best.x), curvature=True)
-        assert asimov.curvature is not None
-        return asimov.curvature[np.ix_(chosen, chosen)]
-
     def undetermined(matrix: np.ndarray, inverse: np.ndarray | None) -> np.ndarray:
         if inverse is None:
             return is_interest[chosen]
@@ -138,7 +131,9 @@ def covariance(likelihood: Likelihood, data: Data, best: Point) -> tuple[np.ndar
 
     # The expected curvature shows exactly what the data cannot tell apart. It also stands in for
     # the Hessian where that is not positive: at a bound, or without any events.
-    expected = expected_curvature()
+    asimov = likelihood.evaluate(best.x, likelihood.expected(best.x), curvature=True)
+    assert asimov.curvature is not None
+    expected = asimov.curvature[np.ix_(chosen, chosen)]
     fallback = invert(expected)
     if fallback is None or undetermined(expected, fallback).any():
         name = likelihood.parameters.names[indices[undetermined(expected, fallback).argmax()]]
@@ -148,9 +143,9 @@ def covariance(likelihood: Likelihood, data: Data, best: Point) -> tuple[np.ndar
         )
     observed = hessian(likelihood, data, best, chosen)
     inverse = invert(observed)
-    return indices, fallback if inverse is None or undetermined(
-        observed, inverse
-    ).any() else inverse
+    if inverse is None or undetermined(observed, inverse).any():
+        return indices, fallback
+    return indices, inverse
 
 
 def _at_bound(likelihood: Likelihood, point: Point) -> np.ndarray:

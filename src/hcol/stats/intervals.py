@@ -12,7 +12,6 @@ from hcol.errors import InputError
 from hcol.stats.fitting import Profile, covariance
 from hcol.stats.likelihood import Likelihood
 from hcol.stats.minimizer import FitError, minimize
-from hcol.stats.rates import numpy_backend
 
 
 class Interval(NamedTuple):
@@ -44,7 +43,6 @@ class Impact(NamedTuple):
     down: float
 
 
-@numpy_backend()
 def interval(
     workspace: Mapping[str, Any], confidence: float = 0.682689, *, poi: str | None = None
 ) -> Interval:
@@ -64,7 +62,6 @@ def interval(
     return Interval(profile.mu, low, high)
 
 
-@numpy_backend()
 def scan(
     workspace: Mapping[str, Any], values: ArrayLike | None = None, *, poi: str | None = None
 ) -> Scan:
@@ -80,7 +77,6 @@ def scan(
     return Scan(values, np.array(_at_lowest_minimum(profile, lambda: [*map(profile.q, values)])))
 
 
-@numpy_backend()
 def impacts(workspace: Mapping[str, Any], *, poi: str | None = None) -> list[Impact]:
     """The pull and impact of each Gaussian nuisance that is not profiled, largest impact first."""
     likelihood = Likelihood(workspace, poi)

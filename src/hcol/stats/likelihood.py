@@ -1,7 +1,9 @@
 """The likelihood of a pyhf workspace, with one factor in each bin profiled in closed form."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +15,10 @@ from hcol.stats.parameters import Parameters
 from hcol.stats.rates import (
     TINY,
     BinFactors,
-    Channel,
-    Modifiers,
+    Block,
     bin_derivative,
+    blocks_of,
+    read_channel,
     scale_bins,
 )
 from hcol.stats.workspaces import checked_copy
@@ -27,9 +30,9 @@ MAX_DERIVATIVES = 100_000_000
 
 
 class Data(NamedTuple):
-    """The counts of each channel, and each parameter's auxiliary measurement."""
+    """The count in each bin, channel after channel, and each parameter's auxiliary measurement."""
 
-    counts: list[np.ndarray]
+    counts: np.ndarray
     auxiliary: np.ndarray
 
 
@@ -57,21 +60,24 @@ class Likelihood:
             raise InputError("the measurement configures a parameter twice: keep one entry")
         self.notes = repair_bins(spec, configured, names[0])
 
-        #: The channels as the workspace gives them, in pyhf's order, with bad bins repaired.
-        self.specs = sorted(spec["channels"], key=lambda channel: channel["name"])
-        self.parameters = parameters = Parameters(self.specs, configured)
+        specs = sorted(spec["channels"], key=lambda channel: channel["name"])
+        self.parameters = parameters = Parameters(specs, configured)
         self.interests = [self._index(name) for name in names]
         self.poi = self.interests[0]
-        self._modifiers = Modifiers()
-        self.channels = [Channel(each, parameters, self._modifiers) for each in self.specs]
-        self._modifiers.finish()
-        counts = {each["name"]: each["data"] for each in spec["observations"]}
-        self.observed = Data([counts[each.name] for each in self.channels], parameters.auxiliary)
+        by_name = {each["name"]: each["data"] for each in spec["observations"]}
+        counts = [by_name[each["name"]] for each in specs]
+        self.observed = Data(np.concatenate(counts), parameters.auxiliary)
+        #: In pyhf's order, with bad bins repaired.
+        self.channels = [
+            read_channel(each, first, parameters)
+            for each, first in zip(specs, accumulate(map(len, counts), initial=0), strict=False)
+        ]
+        self._blocks = self._lay_out()
 
-        self._profiled = [self._choose_profiled(channel) for channel in self.channels]
         is_floating = ~parameters.fixed
-        for factors in filter(None, self._profiled):
-            is_floating[factors.indices] = False
+        for block, is_profiled in self._blocks:
+            if is_profiled:
+                is_floating[block.bin_factors[0].indices] = False
         #: The parameters left to the optimiser.
         self.floating = np.flatnonzero(is_floating)
         # Derivatives by any other parameter go to a spare last place.
@@ -80,11 +86,11 @@ class Likelihood:
 
     def expected(self, x: np.ndarray) -> Data:
         """The Asimov data for these parameters."""
-        response, counts = self._modifiers(x), []
-        for channel in self.channels:
-            templates, scales = channel.terms(response)
-            rates = np.sum(templates * scale_bins(scales, x, channel.bin_factors), axis=0)
-            counts.append(np.where(_is_positive(rates), rates, 0.0))
+        rates = np.empty(len(self.observed.counts))
+        for block, _ in self._blocks:
+            templates, scales, *_ = block.terms(x)
+            rates[block.bins] = (templates * scale_bins(scales, x, block.bin_factors)).sum(axis=0)
+        counts = np.where(_is_positive(rates), rates, 0.0)
         factor = self.parameters.factor
         return Data(counts, np.where(factor > 0, x * factor, x))
 
@@ -94,14 +100,14 @@ class Likelihood:
         gaussian, poisson = precision > 0, self.parameters.factor > 0
         auxiliary[gaussian] = rng.normal(auxiliary[gaussian], precision[gaussian] ** -0.5)
         auxiliary[poisson] = rng.poisson(auxiliary[poisson])
-        return Data([rng.poisson(rates).astype(np.float64) for rates in mean.counts], auxiliary)
+        return Data(rng.poisson(mean.counts).astype(np.float64), auxiliary)
 
     @np.errstate(all="ignore")
     def log_probability(self, toy: Data, mean: Data) -> float:
         """How likely `sample` is to draw `toy` around `mean`, up to a term in `toy` alone."""
         poisson = self.parameters.factor > 0
         counts, rates = (
-            np.concatenate([*each.counts, each.auxiliary[poisson]]) for each in (toy, mean)
+            np.concatenate([each.counts, each.auxiliary[poisson]]) for each in (toy, mean)
         )
         gaussian = self.parameters.precision @ (toy.auxiliary - mean.auxiliary) ** 2 / 2
         return -_poisson(counts, rates)[0] - gaussian
@@ -113,29 +119,28 @@ class Likelihood:
         Those are at a minimum, so they add nothing to the gradient. The value is infinite where
         the data are impossible.
         """
-        x, response, size = x.copy(), self._modifiers(x), len(self.floating) + 1
+        x, size = x.copy(), len(self.floating) + 1
         value, gradient = 0.0, np.zeros(len(x))
         matrix = np.zeros((size, size)) if curvature else None
-        for channel, profiled, n in zip(self.channels, self._profiled, data.counts, strict=True):
-            templates, scales = channel.terms(response)
-            others = [each for each in channel.bin_factors if each is not profiled]
-            scales = scale_bins(scales, x, others)
+        for block, is_profiled in self._blocks:
+            terms, n = block.terms(x), data.counts[block.bins]
+            profiled, others = block.bin_factors[:is_profiled], block.bin_factors[is_profiled:]
+            scales = scale_bins(terms.scales, x, others)
             spread: Any = 0.0
             if profiled:
-                spread = self._profile(x, profiled, templates * scales, n, data.auxiliary)
-                scales = scale_bins(scales, x, [profiled])
-            yields = templates * scales
+                spread = self._profile(x, profiled[0], terms.templates * scales, n, data.auxiliary)
+                scales = scale_bins(scales, x, profiled)
+            yields = terms.templates * scales
             cost, slope, bend = _poisson(n, yields.sum(axis=0))
             value += cost
-            derivatives = channel.derivatives(response, yields, scales)
-            gradient[channel.scalars] += derivatives @ slope
+            gradient[block.scalars] += block.gradient(terms, scales, slope)
             diagonals = [(each.indices, bin_derivative(yields, x, each)) for each in others]
             for indices, diagonal in diagonals:
-                gradient[indices] += diagonal * slope
+                np.add.at(gradient, indices, diagonal * slope)
             if matrix is not None:
                 # Profiling a factor acts as an added variance of the bin's count.
-                weights = bend / (1 + bend * spread)
-                self._add_curvature(matrix, weights, channel.scalars, derivatives, diagonals)
+                weights, derivatives = bend / (1 + bend * spread), block.derivatives(terms, scales)
+                self._add_curvature(matrix, weights, block.scalars, derivatives, diagonals)
 
         precision, factor = self.parameters.precision, self.parameters.factor
         offset = x - data.auxiliary
@@ -151,6 +156,12 @@ class Likelihood:
             matrix = matrix[:-1, :-1] + np.diag(stiffness[self.floating])
         return Point(x, value if value < np.inf else np.inf, gradient[self.floating], matrix)
 
+    def observation(self, counts: np.ndarray, place: int) -> str:
+        """What one of all the bins holds, for a message."""
+        channel = next(each for each in self.channels if place <= each.bins[-1])
+        name, index = channel.spec["name"], place - channel.bins[0]
+        return f"channel {name!r} observes {counts[place]:g} events in bin {index}"
+
     def _profile(
         self,
         x: np.ndarray,
@@ -161,7 +172,7 @@ class Likelihood:
     ) -> np.ndarray:
         """Put the factors' best values in `x`; return the variance that they add to each bin."""
         at, parameters = factors.indices, self.parameters
-        rest, scaled = (1 - factors.samples) @ yields, factors.samples @ yields
+        rest, scaled = ((yields * cells).sum(axis=0) for cells in (~factors.cells, factors.cells))
         is_gaussian = parameters.precision[at[0]] > 0
         strength = (parameters.precision if is_gaussian else parameters.factor)[at]
         solve = best_gaussian_factor if is_gaussian else best_poisson_factor
@@ -179,25 +190,43 @@ class Likelihood:
         derivatives: np.ndarray,
         diagonals: list[tuple[np.ndarray, np.ndarray]],
     ) -> None:
-        rows, weighted = self._place[scalars][:, None], derivatives * weights
-        matrix[rows, rows.T] += weighted @ derivatives.T
-        for indices, diagonal in diagonals:
-            columns = self._place[indices]
-            matrix[rows, columns] += weighted * diagonal
-            matrix[columns, rows] += weighted * diagonal
-            for other_indices, other in diagonals:
-                matrix[columns, self._place[other_indices]] += diagonal * weights * other
+        def add(rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> None:
+            # Channels of one block may share a `shapefactor`, so places repeat.
+            np.add.at(matrix.ravel(), (rows * len(matrix) + columns).ravel(), values.ravel())
 
-    def _choose_profiled(self, channel: Channel) -> BinFactors | None:
-        """The constrained factors of this channel that have the most free parameters."""
-        parameters = self.parameters
-        candidates = [
-            each
-            for each in channel.bin_factors
-            if each.indices[0] not in self.interests
-            and (parameters.precision[each.indices].all() or parameters.factor[each.indices].all())
+        rows, weighted = self._place[scalars][:, None], derivatives * weights
+        add(rows, rows.T, weighted @ derivatives.T)
+        for indices, diagonal in diagonals:
+            columns, crossed = self._place[indices], weighted * diagonal
+            add(rows, columns, crossed)
+            add(columns, rows, crossed)
+            for other_indices, other in diagonals:
+                add(columns, self._place[other_indices], diagonal * weights * other)
+
+    def _lay_out(self) -> list[tuple[Block, bool]]:
+        """Blocks of like channels, each with whether its first bin factors are profiled."""
+        alike = defaultdict(list)
+        for channel in self.channels:
+            # Of the constrained factors, those that have the most free parameters come first.
+            factors, fixed = channel.bin_factors, self.parameters.fixed
+            factors.sort(key=lambda each: (not self._constraint(each), fixed[each.indices].sum()))
+            constraint = self._constraint(factors[0]) if factors else None
+            # Samples are padded to the most in their block, so their numbers must be similar.
+            magnitude = len(channel.spec["samples"]).bit_length() // 2
+            alike[constraint, len(factors), magnitude].append(channel)
+        return [
+            (block, bool(constraint))
+            for (constraint, *_), channels in alike.items()
+            for block in blocks_of(channels, self.parameters)
         ]
-        return min(candidates, key=lambda each: parameters.fixed[each.indices].sum(), default=None)
+
+    def _constraint(self, factors: BinFactors) -> str | None:
+        """The kind of constraint on these factors, if it lets them be profiled."""
+        if factors.indices[0] in self.interests:
+            return None
+        if self.parameters.precision[factors.indices].all():
+            return "Gaussian"
+        return "Poisson" if self.parameters.factor[factors.indices].all() else None
 
     def _index(self, name: str) -> int:
         names = self.parameters.names
@@ -219,17 +248,16 @@ class Likelihood:
                 f"{len(self.floating):,} free parameters, besides one staterror or shapesys factor "
                 f"for each bin, are more than the limit of {MAX_PARAMETERS:,}"
             )
-        for channel, counts in zip(self.channels, self.observed.counts, strict=True):
-            if len(channel.scalars) * channel.bins > MAX_DERIVATIVES:
+        for block, _ in self._blocks:
+            if len(block.scalars) * len(block.bins) > MAX_DERIVATIVES:
                 raise InputError(
-                    f"channel {channel.name!r}: bins times parameters are more than the limit of "
+                    f"channel {block.name!r}: bins times parameters are more than the limit of "
                     f"{MAX_DERIVATIVES:,}; split the channel"
                 )
-            if counts.min() < 0:
-                raise InputError(
-                    f"channel {channel.name!r} observes {counts.min():g} events in bin "
-                    f"{counts.argmin()}: counts cannot be negative"
-                )
+        if (counts := self.observed.counts).min() < 0:
+            raise InputError(
+                f"{self.observation(counts, int(counts.argmin()))}: counts cannot be negative"
+            )
 
 
 def _is_positive(rates: np.ndarray) -> np.ndarray:

@@ -12,7 +12,6 @@ from hcol.stats.fitting import Profile
 from hcol.stats.intervals import check_confidence, crossing
 from hcol.stats.likelihood import Likelihood
 from hcol.stats.minimizer import FitError, minimize
-from hcol.stats.rates import numpy_backend
 from hcol.stats.toys import fit_toys
 
 BANDS = (-2, -1, 0, 1, 2)
@@ -27,7 +26,6 @@ class Limit(NamedTuple):
     expected: tuple[float, ...]
 
 
-@numpy_backend()
 def upper_limit(
     workspace: Mapping[str, Any], *, confidence: float = 0.95, toys: int = 0, seed: int = 0
 ) -> Limit:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve, solve_triangular
+from scipy.linalg.lapack import dpotrs
 from scipy.optimize import lsq_linear
 
 from hcol.errors import HcolError
@@ -35,8 +36,9 @@ def minimize(
     """The minimum of -ln L, with the parameters at the indices `fixed` held at those values."""
     parameters, floating = likelihood.parameters, likelihood.floating
     lower, upper = parameters.lower[floating], parameters.upper[floating]
-    free = ~np.isin(floating, list(fixed or {}))
-    point = _first_point(likelihood, data, fixed or {}, start)
+    fixed = fixed or {}
+    free = (floating[:, None] != list(fixed)).all(axis=1)
+    point = _first_point(likelihood, data, fixed, start)
     # The Hessian costs a gradient for each parameter, so it waits until the cheap steps have.
     patience = min(8 + len(floating) // 4, MAX_ITERATIONS // 2)
     for iteration in range(MAX_ITERATIONS):
@@ -112,10 +114,11 @@ def _bounded_step(
     units = _units(matrix)
     scales = np.sqrt(np.diag(units))
     root = np.linalg.cholesky(matrix / units + RIDGE * len(matrix) * np.eye(len(matrix)))
-    target = -solve_triangular(root, gradient / scales, lower=True, check_finite=False)
-    step = solve_triangular(root.T, target, check_finite=False) / scales
+    # SciPy's wrappers around LAPACK take ten times as long as it does on a dozen parameters.
+    step = -dpotrs(root.T, gradient / scales)[0] / scales
     if ((lower <= step) & (step <= upper)).all():
         return step
+    target = -solve_triangular(root, gradient / scales, lower=True)
     limits = lower * scales, upper * scales
     return lsq_linear(root.T, target, limits, method="bvls", tol=1e-14).x / scales
 
@@ -140,11 +143,9 @@ def _first_point(
         point = likelihood.evaluate(x, data, curvature=True)
         if point.value < np.inf:
             return point
-    pairs = zip(likelihood.channels, data.counts, likelihood.expected(x).counts, strict=True)
-    for channel, counts, rates in pairs:
-        for index in np.flatnonzero((counts > 0) & (rates == 0)):
-            raise ImpossibleDataError(
-                f"channel {channel.name!r} observes {counts[index]:g} events in bin {index}, where "
-                "none are expected: add the missing background, or change the inits"
-            )
+    for place in np.flatnonzero((data.counts > 0) & (likelihood.expected(x).counts == 0)):
+        raise ImpossibleDataError(
+            f"{likelihood.observation(data.counts, place)}, where none are expected: add the "
+            "missing background, or change the inits"
+        )
     raise FitError("the fit cannot start: the likelihood is not finite at the parameters' inits")

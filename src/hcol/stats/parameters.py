@@ -48,7 +48,7 @@ def _requirements(
     """What pyhf asks of each modifier, and where each channel starts in a shared `staterror`."""
     required = defaultdict(list)
     relative_errors: dict[str, list[float]] = defaultdict(list)
-    offsets = {}
+    offsets, asked = {}, set()
     for channel in channels:
         totals: dict[str, Any] = defaultdict(float)
         for sample in channel["samples"]:
@@ -58,7 +58,8 @@ def _requirements(
                     totals[name] += np.array([sample["data"], data**2])
                 elif kind == "shapesys" and name in required:
                     raise InputError(f"shapesys {name!r} cannot be shared: give each its own name")
-                else:
+                elif (form := (name, kind, len(sample["data"]))) not in asked:
+                    asked.add(form)
                     needs = getattr(pyhf.modifiers, kind).required_parset(sample["data"], data)
                     required[name].append(needs)
         for name, (total, variance) in totals.items():

@@ -1,164 +1,213 @@
 """The expected events of a workspace's channels, and their derivatives.
 
-pyhf evaluates every modifier on every sample and bin. Here its interpolators see each modifier
-once, and a bin meets only the modifiers that act on it, so the cost is linear in the bins.
+pyhf evaluates every modifier on every sample and bin. Here a bin meets only the modifiers that act
+on it, so the cost is linear in the bins. Small channels are laid side by side in one block, so
+that a thousand of them cost no more calls than one large channel.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyhf
-from scipy.sparse import csr_array
+from scipy.sparse import coo_array
 
+from hcol.stats.interpolation import RateFactors, shift_weights
 from hcol.stats.parameters import Parameters
 
 #: Stands for a factor of zero, so that a product can be divided by it again.
 TINY = 1e-60
-_STEPS = np.array([0.0, -1e-5, 1e-5])
-
-
-@contextmanager
-def numpy_backend() -> Iterator[None]:
-    """Run pyhf's interpolators in NumPy's float64, and give the caller's back end back."""
-    backend, optimizer = pyhf.get_backend()
-    if (backend.name, backend.precision) == ("numpy", "64b"):
-        yield
-        return
-    pyhf.set_backend("numpy", precision="64b")
-    try:
-        yield
-    finally:
-        pyhf.set_backend(backend, optimizer)
-
-
-class Response(NamedTuple):
-    """What the modifiers do at one point: values first, then derivatives by their parameter."""
-
-    factors: np.ndarray
-    factor_slopes: np.ndarray
-    #: Modifier × (down, up): how much of each template's shift is added.
-    weights: np.ndarray
-    weight_slopes: np.ndarray
-
-
-class Modifiers:
-    """Every scale factor and every `histosys` of a workspace, in the order they were added."""
-
-    def __init__(self) -> None:
-        self.scales: list[int] = []
-        self.shapes: list[int] = []
-        self._normsys: dict[int, list[list[list[float]]]] = {}
-
-    def add_scale(self, parameter: int, normsys: dict[str, float] | None) -> None:
-        if normsys:
-            self._normsys[len(self.scales)] = [[[normsys["lo"]], [1.0], [normsys["hi"]]]]
-        self.scales.append(parameter)
-
-    def finish(self) -> None:
-        self._interpolated = np.array(list(self._normsys), dtype=int)
-        if self._normsys:
-            self._code4 = pyhf.interpolators.code4(list(self._normsys.values()), subscribe=False)
-        # The interpolation is linear in the templates, so two unit shifts tell all.
-        self._code4p = pyhf.interpolators.code4p([[[[1, 0], [0, 0], [0, 1]]]], subscribe=False)
-
-    def __call__(self, x: np.ndarray) -> Response:
-        factors, slopes = x[self.scales], np.ones(len(self.scales))
-        if self._normsys:
-            near = np.asarray(self._code4(factors[self._interpolated, None] + _STEPS))[:, 0, :, 0]
-            factors[self._interpolated], slopes[self._interpolated] = _value_and_slope(near)
-        near = np.empty((0, 3, 2))
-        if self.shapes:
-            alphas = (x[self.shapes, None] + _STEPS).reshape(1, -1)
-            near = np.asarray(self._code4p(alphas)).reshape(-1, 3, 2)
-        return Response(_nonzero(factors), slopes, *_value_and_slope(near))
+#: A block takes further channels while its bins times its modifiers stay below this.
+_BLOCK_SIZE = 2**18
 
 
 class BinFactors(NamedTuple):
-    """A modifier with a parameter for each bin, and a 1 for each sample that it scales."""
+    """A modifier with a parameter for each bin, and whether it scales each sample and bin."""
 
     indices: np.ndarray
-    samples: np.ndarray
+    cells: np.ndarray
 
 
-class Channel:
-    """yield = (nominal + Σ shifts) × Π scale factors × Π bin factors, for each sample and bin."""
+class Channel(NamedTuple):
+    spec: dict[str, Any]
+    #: The places of its bins among those of all channels.
+    bins: np.ndarray
+    bin_factors: list[BinFactors]
 
-    def __init__(self, spec: dict[str, Any], parameters: Parameters, modifiers: Modifiers) -> None:
-        self.name = spec["name"]
-        self.nominal = np.array([sample["data"] for sample in spec["samples"]])
-        samples, self.bins = self.nominal.shape
-        first_scale, first_shape = len(modifiers.scales), len(modifiers.shapes)
-        scaled, shifted, shifts = [], [], []
-        by_bin: dict[str, BinFactors] = {}
-        for row, sample in enumerate(spec["samples"]):
-            for modifier in sample["modifiers"]:
-                name, kind, data = modifier["name"], modifier["type"], modifier["data"]
-                if kind == "histosys":
-                    modifiers.shapes.append(parameters.first[name])
-                    shifted.append(row)
-                    shifts.append(np.array([data["lo_data"], data["hi_data"]]) - sample["data"])
-                elif kind in ("normfactor", "normsys", "lumi"):
-                    modifiers.add_scale(parameters.first[name], data)
-                    scaled.append(row)
-                else:
-                    indices = parameters.of_bins(name, self.name, self.bins)
-                    by_bin.setdefault(name, BinFactors(indices, np.zeros(samples))).samples[row] = 1
-        self.bin_factors = list(by_bin.values())
-        self._scales = slice(first_scale, len(modifiers.scales))
-        self._shapes = slice(first_shape, len(modifiers.shapes))
-        self._scaled, self._shifted = np.array(scaled, dtype=int), np.array(shifted, dtype=int)
-        self._shifts = np.array(shifts)
 
-        used = np.array(modifiers.scales[self._scales] + modifiers.shapes[self._shapes], dtype=int)
+class Terms(NamedTuple):
+    """A block at one point, before its bin factors."""
+
+    #: Sample × bin: the shifted templates, and the product of the scale factors.
+    templates: np.ndarray
+    scales: np.ndarray
+    #: d ln(factor) / d(its parameter), for each scale factor.
+    log_slopes: np.ndarray
+    weight_slopes: np.ndarray | None
+
+
+def read_channel(spec: dict[str, Any], first_bin: int, parameters: Parameters) -> Channel:
+    samples, by_name = spec["samples"], dict[str, BinFactors]()
+    bins = len(samples[0]["data"])
+    for row, sample in enumerate(samples):
+        for modifier in sample["modifiers"]:
+            if modifier["type"] in ("staterror", "shapesys", "shapefactor"):
+                if (name := modifier["name"]) not in by_name:
+                    indices = parameters.of_bins(name, spec["name"], bins)
+                    by_name[name] = BinFactors(indices, np.zeros((len(samples), bins), bool))
+                by_name[name].cells[row] = True
+    return Channel(spec, np.arange(first_bin, first_bin + bins), list(by_name.values()))
+
+
+class Block:
+    """yield = (nominal + Σ shifts) × Π scale factors × Π bin factors, for each sample and bin.
+
+    Its channels have equally many bin factors. Those with fewer samples are padded with empty ones.
+    """
+
+    def __init__(self, channels: Sequence[Channel], parameters: Parameters) -> None:
+        self.name = channels[0].spec["name"]
+        self.bins = np.concatenate([each.bins for each in channels])
+        widths = [len(each.bins) for each in channels]
+        self._edges, self._channel_of = (
+            np.cumsum([0, *widths]),
+            np.arange(len(widths)).repeat(widths),
+        )
+        self._columns = [slice(*ends) for ends in pairwise(self._edges.tolist())]
+        self._shape = max(len(each.spec["samples"]) for each in channels), len(channels)
+        self._nominal = self._side_by_side(
+            [sample["data"] for sample in each.spec["samples"]] for each in channels
+        )
+        self.bin_factors = [
+            BinFactors(
+                np.concatenate([each.indices for each in layer]),
+                self._side_by_side(each.cells for each in layer) > 0,
+            )
+            for layer in zip(*(each.bin_factors for each in channels), strict=True)
+        ]
+
+        # Each modifier with its parameter, and its sample's row and channel.
+        places: dict[str, list[tuple[int, int, int]]] = {
+            "normsys": [],
+            "normfactor": [],
+            "histosys": [],
+        }
+        places["lumi"] = places["normfactor"]
+        data: dict[str, list[Any]] = {kind: [] for kind in places}
+        for number, channel in enumerate(channels):
+            for row, sample in enumerate(channel.spec["samples"]):
+                for modifier in sample["modifiers"]:
+                    if (kind := modifier["type"]) in places:
+                        places[kind].append((parameters.first[modifier["name"]], row, number))
+                        data[kind].append(modifier["data"])
+        scales, shapes = (
+            np.array(each, int).reshape(-1, 3).T
+            for each in (places["normsys"] + places["normfactor"], places["histosys"])
+        )
         #: The parameters that act on whole samples here.
-        self.scalars, local = np.unique(used, return_inverse=True)
-        self._scale_cells = local[: len(scaled)] * samples + self._scaled
-        if shifts:
-            self._sum_by_sample = _summing(self._shifted, samples)
-            self._sum_by_scalar = _summing(local[len(scaled) :], len(self.scalars))
+        self.scalars = np.union1d(scales[0], shapes[0])
+        self._scale_scalars = self.scalars.searchsorted(scales[0])
+        self._scale_samples = scales[1] * len(channels) + scales[2]
+        self._normsys = len(data["normsys"])
+        self._rate_factors = RateFactors(
+            *(np.array([each[side] for each in data["normsys"]], float) for side in ("lo", "hi"))
+        )
+        self._has_shifts = bool(data["histosys"])
+        if self._has_shifts:
+            self._lay_out_shifts(*shapes, data["histosys"])
 
-    def terms(self, response: Response) -> tuple[np.ndarray, np.ndarray]:
-        """Each sample's shifted template, and the product of its scale factors."""
-        templates, scales = self.nominal, np.ones(len(self.nominal))
-        np.multiply.at(scales, self._scaled, response.factors[self._scales])
-        if self._shifted.size:
-            shifts = np.einsum("kd,kdb->kb", response.weights[self._shapes], self._shifts)
-            templates = templates + self._sum_by_sample @ shifts
-        return templates, scales[:, None]
+    def _side_by_side(self, parts: Iterable[Any]) -> np.ndarray:
+        joined = np.zeros((self._shape[0], len(self.bins)))
+        for part, columns in zip(parts, self._columns, strict=True):
+            joined[: len(part), columns] = part
+        return joined
 
-    def derivatives(self, response: Response, yields: np.ndarray, scales: np.ndarray) -> np.ndarray:
-        """d(expected events)/d(parameter), for each of `scalars` and each bin."""
-        relative = response.factor_slopes[self._scales] / response.factors[self._scales]
-        cells = np.bincount(self._scale_cells, relative, len(self.scalars) * len(yields))
-        derivatives = cells.reshape(-1, len(yields)) @ yields
-        if self._shifted.size:
-            slopes = np.einsum("kd,kdb->kb", response.weight_slopes[self._shapes], self._shifts)
-            derivatives += self._sum_by_scalar @ (slopes * scales[self._shifted])
+    def _lay_out_shifts(
+        self, indices: np.ndarray, rows: np.ndarray, channels: np.ndarray, data: list[Any]
+    ) -> None:
+        widths, scalars, n_bins = np.diff(self._edges)[channels], len(self.scalars), len(self.bins)
+        bins = np.arange(widths.sum()) + (self._edges[channels + 1] - widths.cumsum()).repeat(
+            widths
+        )
+        cells = (rows * n_bins).repeat(widths) + bins
+        low, high = (
+            np.concatenate([each[side] for each in data]) for side in ("lo_data", "hi_data")
+        )
+        shifts = np.concatenate([(high - low) / 2, (high + low) / 2 - self._nominal.ravel()[cells]])
+        weights = self.scalars.searchsorted(indices).repeat(widths)
+        weights, cells = np.concatenate([weights, weights + scalars]), np.tile(cells, 2)
+        size = self._nominal.size
+        # From the cells to the weights; its transpose; and from the cells to each weight and bin.
+        self._to_weights = coo_array((shifts, (weights, cells)), (2 * scalars, size)).tocsr()
+        self._to_cells = self._to_weights.T
+        places = weights * n_bins + np.tile(bins, 2)
+        self._to_bins = coo_array((shifts, (places, cells)), (2 * scalars * n_bins, size))
+
+    def terms(self, x: np.ndarray) -> Terms:
+        alphas = x[self.scalars]
+        factors, slopes = alphas[self._scale_scalars], np.ones(len(self._scale_scalars))
+        if count := self._normsys:
+            factors[:count], slopes[:count] = self._rate_factors(factors[:count])
+        factors, scales = _nonzero(factors), np.ones(self._shape)
+        np.multiply.at(scales.ravel(), self._scale_samples, factors)
+        templates, weight_slopes = self._nominal, None
+        if self._has_shifts:
+            weights, weight_slopes = shift_weights(alphas)
+            templates = templates + (self._to_cells @ weights.ravel()).reshape(templates.shape)
+        return Terms(templates, scales.take(self._channel_of, 1), slopes / factors, weight_slopes)
+
+    def gradient(self, terms: Terms, scales: np.ndarray, slope: np.ndarray) -> np.ndarray:
+        """`derivatives(terms, scales) @ slope`, in far fewer operations."""
+        scales = scales * slope
+        by_sample = np.add.reduceat(terms.templates * scales, self._edges[:-1], axis=1)
+        parts = by_sample.take(self._scale_samples) * terms.log_slopes
+        gradient = np.bincount(self._scale_scalars, parts, len(self.scalars))
+        if terms.weight_slopes is None:
+            return gradient
+        by_weight = (self._to_weights @ scales.ravel()).reshape(2, -1)
+        return gradient + (by_weight * terms.weight_slopes).sum(axis=0)
+
+    def derivatives(self, terms: Terms, scales: np.ndarray) -> np.ndarray:
+        """d(expected events)/d(parameter), by `scalars` and bin. `scales` has the bin factors too."""
+        scalars, yields = len(self.scalars), terms.templates * scales
+        log_slopes = np.zeros((*self._shape, scalars))
+        np.add.at(
+            log_slopes.ravel(),
+            self._scale_samples * scalars + self._scale_scalars,
+            terms.log_slopes,
+        )
+        derivatives = np.empty((scalars, len(self.bins)))
+        for own, columns in zip(log_slopes.transpose(1, 2, 0), self._columns, strict=True):
+            derivatives[:, columns] = own @ yields[:, columns]
+        if terms.weight_slopes is not None:
+            by_weight = (self._to_bins @ scales.ravel()).reshape(2, scalars, -1)
+            derivatives += np.einsum("wk,wkb->kb", terms.weight_slopes, by_weight)
         return derivatives
 
 
+def blocks_of(channels: Iterable[Channel], parameters: Parameters) -> Iterator[Block]:
+    """The channels, which must have equally many bin factors, in blocks that suit the cache."""
+    members, names, bins = list[Channel](), set[str](), 0
+    for channel in channels:
+        own = {each["name"] for sample in channel.spec["samples"] for each in sample["modifiers"]}
+        names, bins = names | own, bins + len(channel.bins)
+        if members and bins * max(len(names), 32) > _BLOCK_SIZE:
+            yield Block(members, parameters)
+            members, names, bins = [], own, len(channel.bins)
+        members.append(channel)
+    yield Block(members, parameters)
+
+
 def scale_bins(scales: np.ndarray, x: np.ndarray, bin_factors: list[BinFactors]) -> np.ndarray:
-    for indices, samples in bin_factors:
-        scales = scales * np.where(samples[:, None], _nonzero(x[indices]), 1.0)
+    for indices, cells in bin_factors:
+        scales = scales * np.where(cells, _nonzero(x[indices]), 1.0)
     return scales
 
 
 def bin_derivative(yields: np.ndarray, x: np.ndarray, factors: BinFactors) -> np.ndarray:
     """d(expected events)/d(the bin's own parameter), for each bin."""
-    return factors.samples @ yields / _nonzero(x[factors.indices])
+    return (yields * factors.cells).sum(axis=0) / _nonzero(x[factors.indices])
 
 
 def _nonzero(factors: np.ndarray) -> np.ndarray:
     return np.where(np.abs(factors) < TINY, TINY, factors)
-
-
-def _value_and_slope(near: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return near[:, 0], (near[:, 2] - near[:, 1]) / (_STEPS[2] - _STEPS[1])
-
-
-def _summing(groups: np.ndarray, count: int) -> csr_array:
-    """The matrix that adds up the rows of each group."""
-    rows = np.arange(len(groups))
-    return csr_array((np.ones(len(groups)), (groups, rows)), shape=(count, len(groups)))

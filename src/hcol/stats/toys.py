@@ -9,7 +9,6 @@ from hcol.errors import InputError
 from hcol.stats.fitting import Profile
 from hcol.stats.likelihood import Likelihood
 from hcol.stats.minimizer import minimize
-from hcol.stats.rates import numpy_backend
 
 
 class Injection(NamedTuple):
@@ -40,7 +39,6 @@ class Injection(NamedTuple):
         return float(self.pulls.std(ddof=1))
 
 
-@numpy_backend()
 def inject(workspace: Mapping[str, Any], mu: float, *, toys: int = 200, seed: int = 0) -> Injection:
     """Fit toys that hold a signal of strength `mu`, with the other parameters at their best fit.
 

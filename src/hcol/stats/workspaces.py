@@ -80,15 +80,18 @@ def _check_sample(sample: dict[str, Any], bins: int, channel: str) -> None:
 def _copy(node: Any, where: str, depth: int = 0) -> Any:
     if depth > MAX_DEPTH:
         raise InputError(f"{where}: nested more than {MAX_DEPTH} deep")
-    if isinstance(node, Mapping):
-        return {key: _copy(value, f"{where}.{key}", depth + 1) for key, value in node.items()}
-    if isinstance(node, list | tuple | np.ndarray):
+    if isinstance(node, (list, tuple, np.ndarray)):
         if where.endswith(_BIN_KEYS):
             return _numbers(node, where)
         return [_copy(item, f"{where}[{index}]", depth + 1) for index, item in enumerate(node)]
-    is_open_bound = ".bounds[" in where and node in (np.inf, -np.inf)
-    if isinstance(node, int | float) and not (abs(node) < 1e300 or is_open_bound):
-        raise InputError(f"{where}: not a finite number")
+    if isinstance(node, (int, float)):
+        if not (abs(node) < 1e300 or (".bounds[" in where and abs(node) == np.inf)):
+            raise InputError(f"{where}: not a finite number")
+    elif isinstance(node, (dict, Mapping)):
+        return {
+            key: value if type(value) is str else _copy(value, f"{where}.{key}", depth + 1)
+            for key, value in node.items()
+        }
     return node
 
 
@@ -99,28 +102,34 @@ def _numbers(values: Any, where: str) -> np.ndarray:
         raise InputError(f"{where}: not a flat list of numbers") from error
     if array.ndim != 1 or array.dtype.kind not in "iuf" or not np.isfinite(array).all():
         raise InputError(f"{where}: not a flat list of finite numbers")
-    return array.astype(np.float64)
+    return array.astype(np.float64, copy=False)
 
 
-def _outline(node: Any, key: str = "") -> tuple[Any, Hashable]:
-    """`node` with each list cut to one item of each form, and its own form.
+def _outline(node: Any) -> Any:
+    """`node` with each list cut to one item of each form.
 
     The schema cannot tell items of one form apart, and checking them all takes longer than a fit.
     """
-    if isinstance(node, dict):
-        parts = {key: _outline(value, key) for key, value in node.items()}
-        outline = {key: part[0] for key, part in parts.items()}
-        return outline, frozenset((key, part[1]) for key, part in parts.items())
-    if isinstance(node, list | np.ndarray):
-        items = node[:1].tolist() if isinstance(node, np.ndarray) else node
-        by_form = {form: item for item, form in map(_outline, items)}
-        return list(by_form.values()), tuple(by_form)
-    is_keyword = isinstance(node, str) and (key == "type" or node == "lumi")
-    return node, node if is_keyword else type(node).__name__
+    if type(node) is dict:
+        return {key: _outline(value) for key, value in node.items()}
+    if type(node) is list:
+        return [_outline(item) for item in {_form(item): item for item in node}.values()]
+    return node[:1].tolist() if type(node) is np.ndarray else node
+
+
+def _form(node: Any, key: str = "") -> Hashable:
+    kind = type(node)
+    if isinstance(node, str):
+        return node if key == "type" or node == "lumi" else kind
+    if kind is dict:
+        return *node, *map(_form, node.values(), node)
+    if kind is list:
+        return frozenset(map(_form, node))
+    return (kind, not node.size) if kind is np.ndarray else kind
 
 
 def _check_schema(workspace: dict[str, Any]) -> None:
-    node, _ = _outline(workspace)
+    node = _outline(workspace)
     try:
         pyhf.schema.validate(node, "workspace.json")
     except pyhf.exceptions.InvalidSpecification as error:
