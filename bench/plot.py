@@ -38,7 +38,7 @@ def plot(comparisons: Sequence[Comparison], title: str, path: Path) -> None:
         _ratios(left, rows)
         _memory(right, rows)
         _style(left, label, "×")
-        _style(right, "Peak memory in MB", "")
+        _style(right, "Peak MB of a warm call", "")
         names = [f"{shorten(row.work, 100)}\nagainst {row.peer.name}" for row in rows]
         left.set_yticks(range(len(rows)), names, fontsize=8, parse_math=False)
         left.set_ylim(len(rows) - 0.5, -0.5)
