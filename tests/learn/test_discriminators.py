@@ -56,10 +56,10 @@ def test_a_saved_model_scores_the_same_in_any_chunks(tmp_path, settings, device)
     loaded = load_discriminator(tmp_path / names[0], device)
     assert loaded is load_discriminator(tmp_path / names[0], device)
     features = events.features.copy()
-    features[5, 2] = np.nan
+    features[5, 2] = features[7, ROUTING.route] = np.nan
     pieces = [loaded.score(piece) for piece in np.split(features, [0, 1, 100])]
     np.testing.assert_allclose(np.concatenate(pieces), model.score(features), atol=1e-5)
-    assert np.flatnonzero(np.isnan(np.concatenate(pieces))).tolist() == [5]
+    assert np.flatnonzero(np.isnan(np.concatenate(pieces))).tolist() == [5, 7]
 
 
 @each_kind

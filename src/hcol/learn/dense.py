@@ -44,10 +44,13 @@ class RoutedNetwork(nn.Module):
     def kinds(self, features: torch.Tensor) -> torch.Tensor:
         return features[:, self.route].clamp(0, len(self.inputs) - 1).long()
 
-    def standardise(self, kind: int, features: torch.Tensor) -> torch.Tensor:
-        """The inputs of network `kind`, for events of that kind."""
-        columns = self.columns.split([len(own) for own in self.inputs])[kind]
-        scaled = ((features - self.centres[kind]) / self.scales[kind]).index_select(1, columns)
+    def columns_of(self, kind: int) -> torch.Tensor:
+        return self.columns.split([len(own) for own in self.inputs])[kind]
+
+    def standardise(self, kind: int, inputs: torch.Tensor) -> torch.Tensor:
+        """What network `kind` is given, from the columns that it sees."""
+        columns = self.columns_of(kind)
+        scaled = (inputs - self.centres[kind, columns]) / self.scales[kind, columns]
         return _TAIL_SCALE * torch.asinh(scaled / _TAIL_SCALE)
 
     def logits(self, kind: int, standardised: torch.Tensor) -> torch.Tensor:
@@ -59,7 +62,8 @@ class RoutedNetwork(nn.Module):
         for kind in range(len(self.inputs)):
             # Picking rows would make the host wait for a GPU, which is quicker to take them all.
             rows = slice(None) if features.is_cuda else torch.nonzero(kinds == kind)[:, 0]
-            logits = self.logits(kind, self.standardise(kind, features[rows]))
+            inputs = features[rows].index_select(1, self.columns_of(kind))
+            logits = self.logits(kind, self.standardise(kind, inputs))
             pooled[rows] = torch.where(kinds[rows] == kind, logits, pooled[rows])
         return pooled
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
@@ -15,6 +16,8 @@ from hcol.learn.settings import NetworkSettings
 
 _RELAXATION = 0.01
 _RAMP_SHARE = 0.25
+#: Standardising makes several copies of what it is given.
+_ROWS_AT_ONCE = 16_384
 
 
 def train_network(
@@ -37,7 +40,7 @@ def train_network(
             events.features.shape[1], routing.route, routing.inputs, settings.hidden
         )
     network.offsets.copy_(torch.from_numpy(events.log_prior_ratios(routing)))
-    kinds = _standardised_kinds(network, events, place)
+    kinds = _standardised_kinds(network, events, routing, place)
     network.to(place)
 
     n_batches = max(1, round(len(events.weights) / settings.batch_size))
@@ -68,23 +71,20 @@ def train_network(
 
 
 def _standardised_kinds(
-    network: RoutedNetwork, events: Labelled, place: torch.device
+    network: RoutedNetwork, events: Labelled, routing: Routing, place: torch.device
 ) -> list[tuple[torch.Tensor, torch.Tensor]]:
     """Fit the network's scaling; give each kind's inputs, and (label, weight, protected) rows."""
-    features = torch.as_tensor(events.features, dtype=torch.float32)
     centred = events.protected - events.protected.mean()
-    columns = (events.is_signal, events.balanced_weights(), centred)
-    targets = torch.stack([torch.as_tensor(c, dtype=torch.float32) for c in columns], dim=1)
-    kind_of = network.kinds(features)
+    targets = np.stack([events.is_signal, events.balanced_weights(), centred], 1, dtype=np.float32)
     kinds = []
-    for kind in range(len(network.inputs)):
-        rows = features[kind_of == kind]
+    for kind, (rows, given) in enumerate(routing.split(events.features)):
+        inputs, columns = torch.as_tensor(given, dtype=torch.float32), network.columns_of(kind)
         if len(rows) > 1:
-            spread, network.centres[kind] = torch.std_mean(rows, dim=0)
-            network.scales[kind] = torch.where(spread > 0, spread, 1)
-        kinds.append(
-            (network.standardise(kind, rows).to(place), targets[kind_of == kind].to(place))
-        )
+            spread, network.centres[kind, columns] = torch.std_mean(inputs, dim=0)
+            network.scales[kind, columns] = torch.where(spread > 0, spread, 1)
+        for part in inputs.split(_ROWS_AT_ONCE):
+            part.copy_(network.standardise(kind, part))
+        kinds.append((inputs.to(place), torch.from_numpy(targets[rows]).to(place)))
     return kinds
 
 

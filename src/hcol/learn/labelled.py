@@ -1,6 +1,6 @@
 """Events of two classes, as every discriminator's training takes them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,15 @@ class Routing:
     inputs: Sequence[Sequence[int]]
 
     def kinds(self, features: np.ndarray) -> np.ndarray:
-        return np.clip(features[:, self.route], 0, len(self.inputs) - 1).astype(np.int64)
+        kinds = np.nan_to_num(features[:, self.route])
+        return np.clip(kinds, 0, len(self.inputs) - 1).astype(np.int64)
+
+    def split(self, features: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each kind: its rows, and a copy of the columns that its model sees."""
+        kinds = self.kinds(features)
+        for kind, columns in enumerate(self.inputs):
+            rows = np.flatnonzero(kinds == kind)
+            yield rows, features[rows[:, None], columns]
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from hcol.files import read_json, write_json
 from hcol.learn.boosting_objective import DisCoObjective
 from hcol.learn.labelled import Labelled, Routing
 from hcol.learn.settings import TreeSettings
+from hcol.stopwatch import phase
 
 FORMAT_VERSION = 1
 _LEAST_LEAF_EVENTS = 20
@@ -27,12 +28,13 @@ class RoutedTrees:
     offsets: Sequence[float]
     ensembles: Sequence[lightgbm.Booster | None]
 
+    @phase("score")
     def score(self, features: np.ndarray) -> np.ndarray:
-        kinds = self.routing.kinds(features)
-        pooled = np.asarray(self.offsets)[kinds]
-        for kind, ensemble in enumerate(self.ensembles):
-            if ensemble and (rows := np.flatnonzero(kinds == kind)).size:
-                inputs = features[rows[:, None], self.routing.inputs[kind]]
+        pooled = np.asarray(self.offsets)[self.routing.kinds(features)]
+        for (rows, inputs), ensemble in zip(
+            self.routing.split(features), self.ensembles, strict=True
+        ):
+            if ensemble and len(rows):
                 pooled[rows] += ensemble.predict(inputs, raw_score=True, num_threads=1)
         return np.where(np.isfinite(features).all(axis=1), expit(pooled), np.nan)
 
@@ -55,7 +57,7 @@ class RoutedTrees:
                 raise ValueError(f"its format is version {content['format_version']}")
             ensembles = [text and lightgbm.Booster(model_str=text) for text in content["ensembles"]]
             return cls(Routing(content["route"], content["inputs"]), content["offsets"], ensembles)
-        except (OSError, ValueError, KeyError, lightgbm.basic.LightGBMError) as error:
+        except (OSError, ValueError, KeyError, TypeError, lightgbm.basic.LightGBMError) as error:
             raise InputError(f"{path} is not a model that this hcol can load: {error}") from error
 
 
@@ -63,22 +65,21 @@ def train_trees(
     events: Labelled, routing: Routing, settings: TreeSettings, *, seed: int = 0
 ) -> RoutedTrees:
     """Grow the ensembles in step, each round from the gradient of the loss on the pooled score."""
-    kinds, offsets = routing.kinds(events.features), events.log_prior_ratios(routing)
+    offsets = events.log_prior_ratios(routing)
     objective = DisCoObjective(
         events.is_signal, events.protected, events.balanced_weights(), strength=settings.strength
     )
-    members = [np.flatnonzero(kinds == kind) for kind in range(len(routing.inputs))]
-    ensembles = [
-        _empty_ensemble(events.features[rows[:, None], columns], settings, seed)
-        for rows, columns in zip(members, routing.inputs, strict=True)
+    kinds = [
+        (rows, _empty_ensemble(inputs, settings, seed))
+        for rows, inputs in routing.split(events.features)
     ]
-    logits = offsets[kinds]
+    logits = offsets[routing.kinds(events.features)]
     for _ in range(settings.trees):
         gradient, curvature = objective(logits)
-        for rows, offset, ensemble in zip(members, offsets, ensembles, strict=True):
+        for (rows, ensemble), offset in zip(kinds, offsets, strict=True):
             if ensemble:
                 logits[rows] = offset + _grow(ensemble, gradient[rows], curvature[rows])
-    return RoutedTrees(routing, offsets.tolist(), ensembles)
+    return RoutedTrees(routing, offsets.tolist(), [ensemble for _, ensemble in kinds])
 
 
 def _empty_ensemble(inputs: np.ndarray, settings: TreeSettings, seed: int) -> Any:
