@@ -62,6 +62,12 @@ def test_every_modifier_reaches_the_card_or_its_shapes(tmp_path):
         }
 
 
+def test_a_fixed_staterror_does_not_float_in_combine(tmp_path):
+    errors, fixed = modifier("stat", "staterror", [3]), [{"name": "stat", "fixed": True}]
+    write_datacard(counting([5], [50], None, errors, parameters=fixed), tmp_path / "card.txt")
+    assert (tmp_path / "card.txt").read_text().endswith("rate -1 -1\n")
+
+
 @pytest.mark.parametrize(
     ("modifiers", "message"),
     [

@@ -112,7 +112,11 @@ def _parameter(
     index, data = parameters.first[name], [_data(sample, name) for _, sample in samples]
     users = [pair for pair, each in zip(samples, data, strict=True) if each]
     if "staterror" in kinds:
-        return [f"{_word(channel)} autoMCStats 0 1" for channel, _ in users]
+        return [
+            f"{_word(channel)} autoMCStats 0 1"
+            for channel, sample in users
+            if not parameters.fixed[parameters.of_bins(name, channel, len(sample["data"]))].all()
+        ]
     if "normfactor" in kinds:
         start, low, high = (
             each[index] for each in (parameters.start, parameters.lower, parameters.upper)

@@ -168,7 +168,7 @@ class Block:
         return gradient + (by_weight * terms.weight_slopes).sum(axis=0)
 
     def derivatives(self, terms: Terms, scales: np.ndarray) -> np.ndarray:
-        """d(expected events)/d(parameter), by `scalars` and bin. `scales` has the bin factors too."""
+        """d(expected events)/d(parameter), by `scalars` and bin. `scales` include bin factors."""
         scalars, yields = len(self.scalars), terms.templates * scales
         log_slopes = np.zeros((*self._shape, scalars))
         np.add.at(
