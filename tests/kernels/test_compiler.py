@@ -4,6 +4,7 @@ import sys
 
 import numba
 
+import hcol
 from hcol.kernels.compiler import compiled
 
 
@@ -31,3 +32,14 @@ def test_a_kernel_runs_where_nothing_can_be_cached(monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_LOCATOR_CLASSES", "ZipCacheLocator")
     double = compiled(lambda x: 2 * x)
     assert (double(21), double.stats.cache_path) == (42, None)
+
+
+def test_a_cached_kernel_spares_the_extensions_and_leaves_them_to_others():
+    program = (
+        "import sys, hcol; hcol.distance_correlation([1, 2, 4], [1, 3, 2]);"
+        "print('vector' in sys.modules);"
+        "import numba, vector; print(numba.njit(lambda v: v.rho)(vector.obj(x=3.0, y=4.0)))"
+    )
+    hcol.distance_correlation([1, 2, 4], [1, 3, 2])
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert printed.split() == ["False", "5.0"]

@@ -11,6 +11,8 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core import entrypoints
+from numba.core.caching import FunctionCache
 
 
 def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
@@ -27,9 +29,24 @@ def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     function.__qualname__ += "_" + _digest(*modules)
     kernel = numba.njit(function, nogil=True, error_model="numpy", **options)
     if numba.extending.is_jitted(kernel):  # not under NUMBA_DISABLE_JIT
+        kernel._compilation_chain_init_hook = lambda: None  # it would load the extensions
         with suppress(RuntimeError):  # no folder is writable, or the function is in no file
-            kernel.enable_caching()
+            kernel._cache = _Cache(function)
     return kernel
+
+
+class _Cache(FunctionCache):
+    """Leaves other libraries' numba extensions unloaded until something is really compiled.
+
+    Kernels take plain arrays, and loading awkward's and vector's costs most of a second.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        loaded, entrypoints._already_initialized = entrypoints._already_initialized, True
+        try:
+            return super().load_overload(signature, context)
+        finally:
+            entrypoints._already_initialized = loaded
 
 
 def _home_of(value: Any) -> str | None:
