@@ -16,9 +16,10 @@ lint: $(VENV)/.dev
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy
 
-# weaver's dependencies are not needed, and a peer that cannot be installed is shown as not run.
+# Two peers are in no extra. One that cannot be installed is shown as not run.
 bench: $(VENV)/.bench
 	-$(PYTHON) -m pip install --quiet --no-deps --constraint constraints.txt weaver-core
+	-$(PYTHON) -m pip install --quiet --constraint constraints.txt jax
 	$(PYTHON) -m bench $(ROWS)
 
 reference: $(VENV)/.dev
