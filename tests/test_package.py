@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 import hcol
+import hcol_hmumu
+import hcol_holistic
 
 ROOT = Path(__file__).parents[1]
 LAYERS = ["kernels", "columns", "stats", "learn", "simulate", "engine", "report", "cli"]
@@ -70,3 +72,10 @@ def test_the_public_names():
     }
     assert promised <= set(hcol.__all__)
     assert all(callable(getattr(hcol, name)) for name in hcol.__all__)
+
+
+@pytest.mark.parametrize("package", [hcol, hcol_hmumu, hcol_holistic])
+def test_type_checkers_are_shown_every_lazy_name(package):
+    public = {name: getattr(package, name) for name in package.__all__}
+    homes = {f"{value.__module__}.{name}" for name, value in public.items()}
+    assert set(imports(Path(package.__file__).with_suffix(".pyi"))) == homes
