@@ -145,7 +145,7 @@ def _first_point(
             return point
     for place in np.flatnonzero((data.counts > 0) & (likelihood.expected(x).counts == 0)):
         raise ImpossibleDataError(
-            f"{likelihood.observation(data.counts, place)}, where none are expected: add the "
+            f"{likelihood.observation(data.counts, int(place))}, where none are expected: add the "
             "missing background, or change the inits"
         )
     raise FitError("the fit cannot start: the likelihood is not finite at the parameters' inits")

@@ -114,7 +114,7 @@ class Block:
         )
         self._has_shifts = bool(data["histosys"])
         if self._has_shifts:
-            self._lay_out_shifts(*shapes, data["histosys"])
+            self._lay_out_shifts(shapes, data["histosys"])
 
     def _side_by_side(self, parts: Iterable[Any]) -> np.ndarray:
         joined = np.zeros((self._shape[0], len(self.bins)))
@@ -122,9 +122,8 @@ class Block:
             joined[: len(part), columns] = part
         return joined
 
-    def _lay_out_shifts(
-        self, indices: np.ndarray, rows: np.ndarray, channels: np.ndarray, data: list[Any]
-    ) -> None:
+    def _lay_out_shifts(self, modifiers: np.ndarray, data: list[Any]) -> None:
+        indices, rows, channels = modifiers
         widths, scalars, n_bins = np.diff(self._edges)[channels], len(self.scalars), len(self.bins)
         bins = np.arange(widths.sum()) + (self._edges[channels + 1] - widths.cumsum()).repeat(
             widths

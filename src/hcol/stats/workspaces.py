@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -117,7 +117,8 @@ def _outline(node: Any) -> Any:
     return node[:1].tolist() if type(node) is np.ndarray else node
 
 
-def _form(node: Any, key: str = "") -> Hashable:
+def _form(node: Any, key: str = "") -> Any:
+    """All that the schema can see of `node`, as something hashable."""
     kind = type(node)
     if isinstance(node, str):
         return node if key == "type" or node == "lumi" else kind
