@@ -27,7 +27,7 @@ def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     captured = inspect.getclosurevars(function).nonlocals.values()
     modules = [function.__module__, *filter(None, map(_home_of, captured))]
     function.__qualname__ += "_" + _digest(*modules)
-    kernel = numba.njit(function, nogil=True, error_model="numpy", **options)
+    kernel: Any = numba.njit(function, nogil=True, error_model="numpy", **options)
     if numba.extending.is_jitted(kernel):  # not under NUMBA_DISABLE_JIT
         kernel._compilation_chain_init_hook = lambda: None  # it would load the extensions
         with suppress(RuntimeError):  # no folder is writable, or the function is in no file
