@@ -28,7 +28,7 @@ def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     modules = [function.__module__, *filter(None, map(_home_of, captured))]
     function.__qualname__ += "_" + _digest(*modules)
     kernel: Any = numba.njit(function, nogil=True, error_model="numpy", **options)
-    if numba.extending.is_jitted(kernel):  # not under NUMBA_DISABLE_JIT
+    if kernel is not function:  # as it is under NUMBA_DISABLE_JIT
         kernel._compilation_chain_init_hook = lambda: None  # it would load the extensions
         with suppress(RuntimeError):  # no folder is writable, or the function is in no file
             kernel._cache = _Cache(function)
