@@ -4,6 +4,7 @@ import pytest
 
 import hcol
 from bench.peers.pyhf_fits import modifier
+from hcol import files
 from hcol.errors import InputError
 from hcol.stats import workspaces
 from hcol.stats.workspaces import load_workspace
@@ -22,9 +23,9 @@ def test_reads_files_as_editors_save_them(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "not a JSON workspace"),
-        (GOOD[:-9], "not a JSON workspace"),
-        ("[" * 100_000, "not a JSON workspace"),
+        ("", "not UTF-8 JSON"),
+        (GOOD[:-9], "not UTF-8 JSON"),
+        ("[" * 100_000, "nested too deeply"),
         ('{"a":' * 50 + "1" + "}" * 50, "nested more than"),
         ("[]", "not a list"),
         ("{}", "'channels' is a required property"),
@@ -58,7 +59,7 @@ def test_absent_and_oversized_files(tmp_path, monkeypatch):
     monkeypatch.setattr(workspaces, "MAX_BINS", 0)
     with pytest.raises(InputError, match="more bins than the limit"):
         load_workspace(path)
-    monkeypatch.setattr(workspaces, "MAX_FILE_BYTES", 10)
+    monkeypatch.setattr(files, "MAX_JSON_BYTES", 10)
     with pytest.raises(InputError, match="larger than the limit"):
         load_workspace(path)
 

@@ -13,4 +13,4 @@ def make_processor(settings: Any, device: str) -> HolisticProcessor:
 
 
 def skim(context: StageContext) -> None:
-    skim_samples(context, HolisticProcessor(context.settings.selection))
+    skim_samples(context, make_processor(context.settings, context.execution.device))

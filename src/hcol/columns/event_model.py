@@ -120,7 +120,7 @@ def entry_numbers(branches: Branches, rows: np.ndarray) -> list[np.ndarray]:
     """A run, section and number for events that have none: 64 bits of the file, and the entry."""
     file = int(mix(0, *branches.origin.file_id.encode()))
     halves = [np.full(len(rows), half, np.uint32) for half in divmod(file, 2**32)]
-    return [*halves, to_host(branches.entries())[rows]]
+    return [*halves, to_host(branches.entries())[rows].astype(np.uint64)]
 
 
 def read_collection(branches: Branches, *names: str) -> list[Buffer]:

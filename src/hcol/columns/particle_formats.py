@@ -7,12 +7,11 @@ import numpy as np
 
 from hcol.columns.branches import Branches
 from hcol.columns.buffers import to_host
-from hcol.columns.event_model import read_collection
+from hcol.columns.event_model import entry_numbers, read_collection
 from hcol.columns.particle_model import FIELDS, FORMAT_VERSION, VERSION_BRANCH
 from hcol.columns.particle_settings import ParticleReading
 from hcol.columns.records import Records
 from hcol.errors import InputError
-from hcol.kernels.hashing import mix
 
 
 class ParticleFormat(ABC):
@@ -36,9 +35,7 @@ class ParticleFormat(ABC):
 
     def numbers(self, branches: Branches) -> list[np.ndarray]:
         """Run, block and event. Most simulations number every file from 0, so the file is named."""
-        file = int(mix(0, *branches.origin.file_id.encode()))
-        halves = [np.full(len(branches), half, np.uint32) for half in divmod(file, 2**32)]
-        return [*halves, to_host(branches.entries()).astype(np.uint64)]
+        return entry_numbers(branches, np.arange(len(branches)))
 
 
 def host_collection(branches: Branches, *names: str) -> list[np.ndarray]:

@@ -48,7 +48,7 @@ def read_particles(path: str | os.PathLike[str], **reading: Any) -> ak.Array:
     >>> len(particles), particles.fields
     (3, ['px', 'py', 'pz', 'energy', 'charge', 'd0', 'dz', 'species'])
     """
-    settings = ParticleReading(**reading)
+    settings = ParticleReading.checked(reading, "read_particles")
     with open_source(os.fspath(path)) as source:
         origin = Origin("events", source.path, source.file_id)
         branches = FileBranches(source, origin, 0, source.num_entries)

@@ -1,6 +1,5 @@
 """Reading and checking pyhf workspaces."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -10,8 +9,8 @@ import numpy as np
 import pyhf
 
 from hcol.errors import InputError
+from hcol.files import parse_users_json
 
-MAX_FILE_BYTES = 256 * 2**20
 MAX_BINS = 1_000_000
 #: The schema itself needs nine levels.
 MAX_DEPTH = 12
@@ -23,17 +22,12 @@ def load_workspace(path: str | Path) -> dict[str, Any]:
     path = Path(path)
     try:
         with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise InputError(f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-        workspace = json.loads(content, object_pairs_hook=_without_repeats)
+            workspace = parse_users_json(file)
         checked_copy(workspace)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
-    except InputError as error:
+    except ValueError as error:
         raise InputError(f"{path}: {error}") from error
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not a JSON workspace: {error}") from error
     return workspace
 
 
@@ -146,13 +140,6 @@ def _check_schema(workspace: dict[str, Any]) -> None:
             elif isinstance(node, dict) and "name" in node:
                 where += f"[{node['name']!r}]"
         raise InputError(f"{where}: {problem}") from error
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    content = dict(pairs)
-    if len(content) < len(pairs):
-        _refuse_repeats((key for key, _ in pairs), "key")
-    return content
 
 
 def _refuse_repeats(names: Iterable[str], kind: str) -> None:
