@@ -25,7 +25,8 @@ def event_file(events=EVENTS, *, wide=False, compression="zlib", seed=0) -> Path
     name = f"{'wide' if wide else 'narrow'}-{compression}-{events}{f'-seed{seed}' if seed else ''}"
     path = FOLDER / f"{name}-v1.root"
     if not path.exists():
-        print(f"(writing {path}, once)", file=sys.stderr, flush=True)
+        if events >= BASKET_EVENTS:
+            print(f"(writing {path}, once)", file=sys.stderr, flush=True)
         with atomic_path(path) as partial:
             _write_events(partial, events, seed, wide, compression)
     return path

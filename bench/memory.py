@@ -8,19 +8,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from hcol import allocator
+
 MEASURABLE = sys.platform == "linux"
 _SAMPLE_SECONDS = 0.02
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def keep_freed_memory() -> None:
-    """Have glibc reuse what is freed, as hcol's workers do.
+    """Have glibc reuse what is freed, as in hcol's runs, but with room for the peers' arrays.
 
     Its own limits move with a process's history, and cost weaver from 0 to 40% in page faults.
     """
-    if option := getattr(ctypes.CDLL(None), "mallopt", None):
-        option(_M_TRIM_THRESHOLD, 2**31 - 1)
-        option(_M_MMAP_THRESHOLD, 32 << 20)
+    allocator.keep_freed_memory(2**31 - 1)
 
 
 def resident_bytes() -> int:

@@ -17,7 +17,8 @@ from hcol.kernels.rows import map_leaves
 from hcol.kernels.substructure import Constituents
 from hcol_hmumu.features import JET1_SUBSTRUCTURE, JET2_SUBSTRUCTURE, KINEMATIC
 from hcol_hmumu.jet_shapes import JetShapes
-from hcol_hmumu.selection import CUTS, Picks, apply_cuts, kinematic_features
+from hcol_hmumu.kinematic_features import kinematic_features
+from hcol_hmumu.selection import CUTS, Picks, apply_cuts
 from hcol_hmumu.selection_settings import SelectionSettings
 
 
@@ -86,14 +87,14 @@ class Chunk:
                 passed = (passed + 1) * passing
             rows, picks, mass = _only(passed[rows] == len(self._cuts) - 1, (rows, picks, mass))
 
-        blocks: dict[tuple, Buffer] = {KINEMATIC: kinematic_features(events, picks)}
-        if self._shapes:
-            blocks[JET1_SUBSTRUCTURE + JET2_SUBSTRUCTURE] = self._shapes.of(events.jets, picks)
+        features, finite = kinematic_features(events, picks)
+        finite &= xp.isfinite(mass)
         columns = {"mass": mass, "n_jets": picks.n_jets.astype(np.int32)}
-        finite = xp.isfinite(mass)
-        for names, block in blocks.items():
-            columns.update(zip(names, block, strict=True))
-            finite &= xp.isfinite(block).all(axis=0)
+        columns.update(zip(KINEMATIC, features, strict=True))
+        if self._shapes:
+            shapes = self._shapes.of(events.jets, picks)
+            columns.update(zip(JET1_SUBSTRUCTURE + JET2_SUBSTRUCTURE, shapes, strict=True))
+            finite &= xp.isfinite(shapes).all(axis=0)
         if not finite.all():
             rows, picks, values = _only(finite, (rows, picks, tuple(columns.values())))
             columns = dict(zip(columns, values, strict=True))

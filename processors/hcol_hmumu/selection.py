@@ -1,6 +1,5 @@
-"""The cuts and the kinematic features, each one loop over events, for the CPU or a GPU."""
+"""The cuts, as loops over events for the CPU or a GPU."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,23 +10,19 @@ from hcol.kernels.device import Buffer, array_module
 from hcol.kernels.kinematics import (
     MUON_MASS,
     added,
-    azimuth,
-    collins_soper,
-    delta_phi,
     delta_r_squared,
     invariant_mass,
     pair_momenta,
-    pseudorapidity,
-    rapidity,
-    transverse_momentum,
 )
+from hcol.kernels.prefetch import prefetch
 from hcol.kernels.rows import RowKernel, formula, span
-from hcol_hmumu.features import KINEMATIC, KinematicColumns
 from hcol_hmumu.selection_settings import SelectionSettings
 
 CUTS = ("two_muons", "opposite_charge", "electron_veto", "b_veto", "vbf_veto", "mass_window")
 #: Unsigned, as the positions from `span` are.
 _FIRST: Any = np.uint64(0)
+#: How many events early their objects are asked for.
+_AHEAD = 6
 
 
 class Thresholds(NamedTuple):
@@ -88,20 +83,25 @@ def apply_cuts(events: Events, settings: SelectionSettings) -> Candidates:
     )
 
 
-def kinematic_features(events: Events, picks: Picks) -> Buffer:
-    """One float32 row for each of `KINEMATIC`, with 0 where a jet is absent."""
-    xp, count, jets = array_module(picks.n_jets), len(picks.n_jets), events.jets
-    if len(jets.pt) == 0:
-        # Every row reads a jet, whether it has one or not.
-        jets = Jets(*(xp.zeros(1, column.dtype) for column in jets))
-    features = xp.empty((len(KINEMATIC), count), np.float32)
-    _describe(count, (events.muons, jets, picks), KinematicColumns(*features))
-    return features
-
-
 @RowKernel
 def _cut(row: int, inputs: tuple[Events, Thresholds, Buffer], outputs: tuple) -> None:
+    events, _, rows = inputs
+    _ask_for(events, np.uint64(rows[min(row + _AHEAD, len(rows) - 1)]))
     outputs[0][row] = _cuts_passed(row, inputs, outputs[1], outputs[2])
+
+
+@formula
+def _ask_for(events: Events, event: Any) -> None:
+    muons, electrons, jets = events
+    for column in (muons.pt, muons.eta, muons.phi):
+        prefetch(column, muons.offsets[event])
+    for column in (electrons.pt, electrons.eta):
+        prefetch(column, electrons.offsets[event])
+    for column in (jets.pt, jets.eta, jets.phi):
+        # From the middle, since an event's jets often span two lines of the cache.
+        prefetch(column, (jets.offsets[event] + jets.offsets[event + np.uint64(1)]) >> 1)
+    prefetch(jets.mass, jets.offsets[event])
+    prefetch(jets.b_tagged, jets.offsets[event])
 
 
 @formula
@@ -145,20 +145,18 @@ def _cuts_passed(
             jet2 = jet
         n_jets += 1
 
-    if n_jets >= 2 and abs(np.float64(jets.eta[jet1]) - jets.eta[jet2]) > cuts.vbf_delta_eta:
-        one, other = pair_momenta(_jet(jets, jet1), _jet(jets, jet2))
-        if invariant_mass(added(one, other)) > cuts.vbf_mass:
-            return 4
-
     picks.muon1[row], picks.muon2[row] = muon1, muon2
     picks.jet1[row], picks.jet2[row], picks.n_jets[row] = jet1, jet2, n_jets
+    if n_jets >= 2 and abs(np.float64(jets.eta[jet1]) - jets.eta[jet2]) > cuts.vbf_delta_eta:
+        one, other = pair_momenta(jet_at(jets, jet1), jet_at(jets, jet2))
+        return 4 if invariant_mass(added(one, other)) > cuts.vbf_mass else 5
     return 5
 
 
 @RowKernel
 def _weigh(row: int, inputs: tuple[Muons, Picks], outputs: tuple) -> None:
     muons, picks = inputs
-    one, other = pair_momenta(_muon(muons, picks.muon1[row]), _muon(muons, picks.muon2[row]))
+    one, other = pair_momenta(muon_at(muons, picks.muon1[row]), muon_at(muons, picks.muon2[row]))
     outputs[0][row] = invariant_mass(added(one, other))
 
 
@@ -174,51 +172,10 @@ def _overlap(jets: Jets, jet: int, muons: Muons, muon: int, cuts: Thresholds) ->
 
 
 @formula
-def _muon(muons: Muons, muon: int) -> tuple[float, float, float, float]:
+def muon_at(muons: Muons, muon: int) -> tuple[float, float, float, float]:
     return muons.pt[muon], muons.eta[muon], muons.phi[muon], MUON_MASS
 
 
 @formula
-def _jet(jets: Jets, jet: int) -> tuple[float, float, float, float]:
+def jet_at(jets: Jets, jet: int) -> tuple[float, float, float, float]:
     return jets.pt[jet], jets.eta[jet], jets.phi[jet], jets.mass[jet]
-
-
-@RowKernel
-def _describe(row: int, inputs: tuple[Muons, Jets, Picks], out: Any) -> None:
-    """Has no branch, so that the CPU does several rows at once: absent jets are zeroed after."""
-    muons, jets, picks = inputs
-    muon1, muon2 = _muon(muons, picks.muon1[row]), _muon(muons, picks.muon2[row])
-    (pt1, eta1, phi1, _), (pt2, eta2, _, _) = muon1, muon2
-    leading, trailing = pair_momenta(muon1, muon2)
-    pair = added(leading, trailing)
-    mass, pair_rapidity = invariant_mass(pair), rapidity(pair)
-    negative = muons.negative[picks.muon1[row]]
-    out.cos_theta_cs[row], out.phi_cs[row] = collins_soper(leading, trailing, negative)
-    out.dimuon_pt[row], out.dimuon_rapidity[row] = transverse_momentum(pair), pair_rapidity
-    out.muon1_eta[row], out.muon2_eta[row] = eta1, eta2
-    out.muon1_pt_over_mass[row], out.muon2_pt_over_mass[row] = pt1 / mass, pt2 / mass
-
-    pair_eta, pair_phi = pseudorapidity(pair), phi1 + azimuth(pair)
-    jet1, jet2 = _jet(jets, picks.jet1[row]), _jet(jets, picks.jet2[row])
-    (pt1, eta1, phi1, _), (pt2, eta2, phi2, _) = jet1, jet2
-    one, two = picks.n_jets[row] >= 1, picks.n_jets[row] >= 2
-    distance = math.sqrt(delta_r_squared(pair_eta, pair_phi, eta1, phi1))
-    out.jet1_pt[row], out.jet1_eta[row] = _if(one, pt1), _if(one, eta1)
-    out.delta_r_dimuon_jet1[row] = _if(one, distance)
-
-    first, second = pair_momenta(jet1, jet2)
-    y1, y2 = rapidity(first), rapidity(second)
-    out.jet2_pt[row], out.jet2_eta[row] = _if(two, pt2), _if(two, eta2)
-    out.dijet_mass[row] = _if(two, invariant_mass(added(first, second)))
-    out.delta_eta_jets[row] = _if(two, abs(eta1 - eta2))
-    out.delta_phi_jets[row] = _if(two, abs(delta_phi(phi1, phi2)))
-    out.delta_eta_dimuon_jet1[row] = _if(two, abs(pair_eta - eta1))
-    out.delta_eta_dimuon_jet2[row] = _if(two, abs(pair_eta - eta2))
-    out.delta_phi_dimuon_jet1[row] = _if(two, abs(delta_phi(pair_phi, phi1)))
-    out.delta_phi_dimuon_jet2[row] = _if(two, abs(delta_phi(pair_phi, phi2)))
-    out.zeppenfeld[row] = _if(two, (pair_rapidity - (y1 + y2) / 2) / abs(y1 - y2))
-
-
-@formula
-def _if(present: bool, value: float) -> float:
-    return value if present else 0.0

@@ -37,7 +37,7 @@ def test_gpu_tests_pass_in_the_simulator():
 
 def test_every_row_kernel_compiles_and_is_given_the_arguments_it_declares(monkeypatch):
     """The simulator accepts any Python; only the compiler shows that it is legal on a GPU."""
-    from hcol_hmumu import HmumuProcessor, selection
+    from hcol_hmumu import HmumuProcessor, kinematic_features, selection
     from tests.columns.toy_layouts import both_layouts, nanoaod
 
     calls, run = [], RowKernel.__call__
@@ -51,7 +51,7 @@ def test_every_row_kernel_compiles_and_is_given_the_arguments_it_declares(monkey
         # The last has no electrons and no jets, whose buffers are then empty.
         for events in (*both_layouts(20), nanoaod({})):
             HmumuProcessor().process(events)
-    modules = (energy_correlation, links, substructure, selection)
+    modules = (energy_correlation, links, substructure, selection, kinematic_features)
     members = [value for module in modules for value in vars(module).values()]
     assert set(dict(calls)) == {value for value in members if isinstance(value, RowKernel)}
 

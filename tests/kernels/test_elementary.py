@@ -13,6 +13,11 @@ def worst(ours, exact, points, scale=lambda *point: 1):
     return max(abs(np.subtract(ours(*p), exact(*p))).max() / scale(*p) for p in points)
 
 
+def power(base, exponent):
+    with np.errstate(invalid="ignore"):
+        return elementary.exp2_single(exponent * elementary.log2_single(base))
+
+
 def line(low, high):
     return np.linspace(low, high, 401)[:, None]
 
@@ -49,12 +54,12 @@ def test_atan2_in_every_octant_and_on_the_axes():
 @pytest.mark.parametrize(("exponent", "tolerance"), [(0.1, 4e-7), (1, 2e-6), (5, 1e-5)])
 def test_power(exponent, tolerance):
     points = [(np.float32(x), np.float32(exponent)) for (x,) in np.exp(line(-14, 6))]
-    assert worst(elementary.power, math.pow, points, math.pow) < tolerance
-    assert elementary.power(np.float32(0), np.float32(exponent)) == 0
+    assert worst(power, math.pow, points, math.pow) < tolerance
+    assert power(np.float32(0), np.float32(exponent)) == 0
 
 
 def test_power_that_underflows_is_zero():
-    assert elementary.power(np.float32(1e-14), np.float32(5)) == 0
+    assert power(np.float32(1e-14), np.float32(5)) == 0
 
 
 def test_delta_phi_is_wrapped_to_a_half_open_turn():

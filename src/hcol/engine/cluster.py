@@ -29,9 +29,6 @@ _LOCAL_CONFIG = {
     # The scheduler lives in this process, and its logs would grow with the number of tasks.
     "distributed.admin.low-level-log-length": 100,
     "distributed.admin.log-length": 100,
-    # Dask's default hands each freed array back to the system, and the next one faults it in again.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 256 << 20,
-    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
 }
 
 

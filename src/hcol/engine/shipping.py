@@ -11,6 +11,7 @@ import cloudpickle
 from distributed import Client, WorkerPlugin, get_worker
 
 import hcol
+from hcol.allocator import keep_freed_memory
 from hcol.engine.fingerprints import module_of
 from hcol.engine.worker_code import require_same_code, users_code
 from hcol.errors import HcolError, InputError
@@ -26,6 +27,7 @@ class Parcel(WorkerPlugin):
 
     def setup(self, worker: Any) -> None:
         self._unpacked: dict[int, Any] = {}
+        keep_freed_memory()
 
     def teardown(self, worker: Any) -> None:
         self._unpacked.clear()

@@ -34,6 +34,7 @@ _EXP2 = tuple(map(np.float32, [0.00133908634, 0.00967603192, 0.05550357, 0.24022
 
 _TAN_EIGHTH, _LN2 = math.tan(math.pi / 8), math.log(2)
 _ZERO, _ONE, _SMALLEST_EXPONENT = np.float32(0), np.float32(1), np.float32(-126)
+_LOG_OF_ZERO = np.float32(-math.inf)
 _SQRT_HALF_BITS32 = np.float32(math.sqrt(0.5)).view(np.int32)
 _SQRT_HALF_BITS64 = np.float64(math.sqrt(0.5)).view(np.int64)
 # Adding one of these rounds a float to an integer, which is left in its low bits.
@@ -42,9 +43,11 @@ _ROUNDER32, _ROUNDER64 = np.float32(1.5 * 2**23), 1.5 * 2**52
 
 @formula
 def _polynomial(coefficients: tuple, x: Any) -> Any:
-    value = coefficients[0]
-    for coefficient in coefficients[1:]:
-        value = value * x + coefficient
+    """Horner's rule in x², over pairs of terms: its chain of dependent steps is half as long."""
+    square, count = x * x, len(coefficients)
+    value = coefficients[0] if count % 2 else coefficients[0] * x + coefficients[1]
+    for index in range(2 - count % 2, count, 2):
+        value = value * square + (coefficients[index] * x + coefficients[index + 1])
     return value
 
 
@@ -104,17 +107,23 @@ def atan2(y: float, x: float) -> float:
 
 
 @formula
-def power(base: Any, exponent: Any) -> Any:
-    """base ** exponent in float32, for a finite base ≥ 0. It vectorises, which `pow` does not.
-
-    >>> round(float(power(np.float32(0.3), np.float32(0.1))), 5), round(0.3**0.1, 5)
-    (0.88657, 0.88657)
-    """
-    bits = np.float32(base).view(np.int32)
+def log2_single(x: Any) -> Any:
+    """log₂ x in float32, for a finite x ≥ 0."""
+    bits = np.float32(x).view(np.int32)
     octave = np.int32(np.int32(bits - _SQRT_HALF_BITS32) >> 23)
     fraction = np.int32(bits - (octave << 23)).view(np.float32) - _ONE
-    log2 = exponent * (np.float32(octave) + fraction * _polynomial(_LOG2, fraction))
-    rounded = np.float32(log2 + _ROUNDER32)
-    within_octave = np.float32(_polynomial(_EXP2, log2 - (rounded - _ROUNDER32)))
+    value = np.float32(octave) + fraction * _polynomial(_LOG2, fraction)
+    return value if x > _ZERO else _LOG_OF_ZERO
+
+
+@formula
+def exp2_single(x: Any) -> Any:
+    """2 ** x in float32, for x < 127. With `log2_single` it makes a `pow` that vectorises.
+
+    >>> round(float(exp2_single(np.float32(0.1) * log2_single(0.3))), 5), round(0.3**0.1, 5)
+    (0.88657, 0.88657)
+    """
+    rounded = np.float32(x + _ROUNDER32)
+    within_octave = np.float32(_polynomial(_EXP2, x - (rounded - _ROUNDER32)))
     scaled = np.int32(within_octave.view(np.int32) + (rounded.view(np.int32) << 23))
-    return scaled.view(np.float32) if (base > _ZERO) & (log2 > _SMALLEST_EXPONENT) else _ZERO
+    return scaled.view(np.float32) if x > _SMALLEST_EXPONENT else _ZERO

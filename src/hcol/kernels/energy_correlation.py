@@ -6,17 +6,18 @@ import numpy as np
 
 from hcol.kernels.compiler import compiled
 from hcol.kernels.device import Buffer
-from hcol.kernels.elementary import power
+from hcol.kernels.elementary import exp2_single, log2_single
 from hcol.kernels.kinematics import TURN, delta_phi, delta_r_squared
+from hcol.kernels.lanes import WIDTH, if_less, load, multiply_add, repeat, store
 from hcol.kernels.rows import RowKernel, formula, span
 
 #: Jets summed side by side on the CPU.
 _LANES = 64
 #: Jets ordered by size at a time: few enough that their constituents stay in the cache.
 _WINDOW = 1024
+#: Pairs held at a time in each lane: few enough to stay in the first cache.
+_ROWS = 32
 
-#: Enough independent work to keep the vector units busy.
-_PAIRS_PER_STEP = 3
 _TURN = np.float32(TURN)
 
 
@@ -28,7 +29,7 @@ def _sum_one_jet(jet: int, inputs: tuple, outputs: tuple) -> None:
         partial = np.float32(0)
         for j in range(offsets[jet], i):
             squared = np.float32(delta_r_squared(eta[i], phi[i], eta[j], phi[j]))
-            partial += np.float32(pt[j]) * power(squared, exponent)
+            partial += np.float32(pt[j]) * exp2_single(exponent * log2_single(squared))
         total += np.float64(partial) * pt[i]
     outputs[0][jet] = total
 
@@ -37,7 +38,8 @@ def _sum_one_jet(jet: int, inputs: tuple, outputs: tuple) -> None:
 def _sum_in_lanes(count: int, inputs: tuple, outputs: tuple) -> None:
     """Gives each SIMD lane its own jet, so no sum is reordered and no jet affects another."""
     axes, constituents, beta = inputs
-    partial, total = np.empty(_LANES, np.float32), np.empty(_LANES)
+    exponent, pairs = np.float32(beta / 2), np.empty((1, _ROWS * _LANES), np.float32)
+    partial, total = np.empty((1, _LANES), np.float32), np.empty(_LANES)
     for first in range(0, count, _WINDOW):
         offsets, points = _about_the_axes(first, min(first + _WINDOW, count), axes, constituents)
         sizes = offsets[1:] - offsets[:-1]
@@ -60,11 +62,9 @@ def _sum_in_lanes(count: int, inputs: tuple, outputs: tuple) -> None:
             for i in range(1, sizes[members[0]]):
                 while sizes[members[active - 1]] <= i:
                     active -= 1
-                # Whole vectors are faster than a remainder; the spare lanes are then ignored.
-                lanes = (active + 7) & ~7 if active > 1 else 1
-                _pair_with_earlier(i, pts, etas, phis, np.float32(beta / 2), lanes, partial)
+                _pair_with_earlier(i, (pts, etas, phis), exponent, active, pairs, partial)
                 for lane in range(active):
-                    total[lane] += np.float64(partial[lane]) * pts[i, lane]
+                    total[lane] += np.float64(partial[0, lane]) * pts[i, lane]
             for lane, member in enumerate(members):
                 outputs[0][first + member] = total[lane]
 
@@ -85,20 +85,41 @@ def _about_the_axes(first: int, last: int, axes: Any, constituents: Any) -> tupl
 
 @formula
 def _pair_with_earlier(
-    i: int, pts: Buffer, etas: Buffer, phis: Buffer, exponent: np.float32, lanes: int, sums: Buffer
+    i: int, columns: tuple, exponent: np.float32, lanes: int, pairs: Buffer, sums: Buffer
 ) -> None:
-    """Σ over j < i of pT_j (ΔR_ij²)^exponent, in each lane."""
+    """Σ over j < i of pT_j (ΔR_ij²)^exponent, in each lane.
+
+    Each step has its own loop: in one, the CPU would wait on the long chain of a single pair.
+    """
+    pts, etas, phis = columns
+    zero, turn = repeat(0), repeat(_TURN)
     sums[:] = 0
-    for first in range(0, i, _PAIRS_PER_STEP):
-        for lane in range(lanes):
-            total = sums[lane]
-            for step in range(_PAIRS_PER_STEP):
-                # Past the end, i is paired with itself, which adds 0.
-                j = min(first + step, i)
-                along, around = etas[i, lane] - etas[j, lane], abs(phis[i, lane] - phis[j, lane])
-                around = min(around, _TURN - around)
-                total += pts[j, lane] * power(along * along + around * around, exponent)
-            sums[lane] = total
+    for first in range(0, i, _ROWS):
+        last, filled = min(first + _ROWS, i), 0
+        for lane in range(0, lanes, WIDTH):
+            eta, phi = load(etas, i, lane), load(phis, i, lane)
+            for j in range(first, last):
+                along, around = eta - load(etas, j, lane), phi - load(phis, j, lane)
+                around = if_less(around, zero - around, zero - around, around)
+                around = if_less(around, turn - around, around, turn - around)
+                store(pairs, 0, filled, multiply_add(along, along, around * around))
+                filled += WIDTH
+        _raise(pairs, filled, exponent)
+        filled = 0
+        for lane in range(0, lanes, WIDTH):
+            total = load(sums, 0, lane)
+            for j in range(first, last):
+                total = multiply_add(load(pts, j, lane), load(pairs, 0, filled), total)
+                filled += WIDTH
+            store(sums, 0, lane, total)
+
+
+@compiled(fastmath={"contract"}, _nrt=False)
+def _raise(values: Buffer, count: int, exponent: np.float32) -> None:
+    for index in range(np.uint64(count)):
+        values[0, index] = exponent * log2_single(values[0, index])
+    for index in range(np.uint64(count)):
+        values[0, index] = exp2_single(values[0, index])
 
 
 @formula

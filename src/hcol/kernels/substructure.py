@@ -12,7 +12,7 @@ from hcol.kernels.energy_correlation import sum_pairs
 from hcol.kernels.kinematics import delta_phi
 from hcol.kernels.rows import RowKernel, formula, span
 
-#: C1 takes time in proportion to the square of a jet's size: some seconds at this one.
+#: C1 takes time in proportion to the square of a jet's size: about twenty seconds at this one.
 MAX_CONSTITUENTS = 50_000
 #: The variables that are inversely proportional to the jet's pT. The rest do not depend on it.
 OVER_JET_PT = ("girth", "rms_pt", "pull_eta", "pull_phi")

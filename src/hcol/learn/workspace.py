@@ -4,6 +4,8 @@ import weakref
 
 import numpy as np
 
+from hcol.allocator import keep_freed_memory
+
 _CACHE_LINE = 64
 #: Room for the next batch to hold more particles than this one.
 _HEADROOM = 1.25
@@ -14,8 +16,7 @@ class Workspace:
 
     def __init__(self) -> None:
         self._spare: dict[str, np.ndarray] = {}
-        # Once glibc has seen a block this large freed, it keeps torch's smaller ones too.
-        np.empty(31 << 20, np.uint8)
+        keep_freed_memory()  # for torch's own tensors
 
     def __reduce__(self) -> tuple[type, tuple]:
         return Workspace, ()
