@@ -1,4 +1,5 @@
 from contextlib import suppress
+from itertools import permutations
 
 import awkward as ak
 import hist
@@ -136,3 +137,15 @@ def test_files_share_a_layout_until_a_type_differs(tmp_path, monkeypatch, hides_
     )
     assert hcol.run(values, paths, schema=BaseSchema).output == reference
     assert parsed == paths[::2]
+
+
+def test_a_branch_keeps_the_shape_that_its_own_file_gives_it(tmp_path):
+    shapes = [np.arange(3.0), ak.Array([[1.0, 2.0], [], [3.0]])]
+    shapes += [np.arange(3.0 * size).reshape(3, size) for size in (2, 3)]
+    written = {
+        write_tree(tmp_path / f"{number}.root", {"event": np.arange(3), "x": x}): x.tolist()
+        for number, x in enumerate(shapes)
+    }
+    for one, other in permutations(written, 2):
+        found = hcol.run(lambda events: events.x.tolist(), [one, other], schema=BaseSchema).output
+        assert found == written[one] + written[other]

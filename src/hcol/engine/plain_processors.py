@@ -22,13 +22,13 @@ class PlainProcessor:
 
     def __init__(self, processor: Any, schema: Any) -> None:
         self._process, self._schema = WorkingCopy(processor), schema
-        self._layout = SimpleNamespace(kind=None, file_id=None)
+        self._layout = SimpleNamespace(kind=None, file_id=None, shared=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PlainProcessor, (self._process.pristine, self._schema)
 
     def __call__(self, branches: FileBranches) -> Any:
-        """Files with the same branch names share a layout, until a branch shows another type.
+        """TTrees with the same branch names share a layout, until a branch shows another type.
 
         Working one out parses every branch, which takes a second for NanoAOD.
         """
@@ -44,7 +44,8 @@ class PlainProcessor:
         }
         schema = self._schema or _usual_schema(source)
         kind = (origin.dataset, source.format, source.tree, schema, list(source.names))
-        if kind == self._layout.kind and origin.file_id != self._layout.file_id:
+        other_file = origin.file_id != self._layout.file_id
+        if self._layout.shared and other_file and kind == self._layout.kind:
             mapping = _BranchMapping(branches, self._layout.dtypes)
             try:
                 output = self._process(self._events(mapping, metadata))
@@ -53,7 +54,7 @@ class PlainProcessor:
                     raise
             if not mapping.misfit:
                 return output
-        if (kind, origin.file_id) != (self._layout.kind, self._layout.file_id):
+        if other_file or kind != self._layout.kind:
             self._layout = _layout(source, schema, dict(metadata), kind)
         return self._process(self._events(_BranchMapping(branches, {}), metadata))
 
@@ -91,8 +92,22 @@ def _layout(source: Any, schema: Any, metadata: dict[str, Any], kind: Any) -> Si
         ) from error
     dtypes = form.expected_from_buffers(buffer_key="{attribute}/{form_key}")
     return SimpleNamespace(
-        kind=kind, file_id=source.file_id, form=form, behavior=built.behavior, dtypes=dtypes
+        kind=kind,
+        file_id=source.file_id,
+        form=form,
+        behavior=built.behavior,
+        dtypes=dtypes,
+        # A buffer shows neither an array's fixed size nor the richer types of the other formats.
+        shared=source.format == "TTree" and not _has_fixed_size(form.type),
     )
+
+
+def _has_fixed_size(part: Any) -> bool:
+    if isinstance(part, ak.types.RecordType | ak.types.UnionType):
+        return any(map(_has_fixed_size, part.contents))
+    if isinstance(part, ak.types.ListType | ak.types.OptionType):
+        return _has_fixed_size(part.content)
+    return isinstance(part, ak.types.RegularType)
 
 
 class _BranchMapping(BaseSourceMapping):
