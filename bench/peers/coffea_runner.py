@@ -28,18 +28,22 @@ class AwkwardProcessor(processor.ProcessorABC):
         return accumulator
 
 
-def run_coffea(files, chunk_size, select, client=None):
-    """As in a new process: the entries of `files`, a path or paths to trees, are not yet known."""
+def under_runner(instance, fileset, *, client=None, schema=NanoAODSchema, **options):
+    """Quietly, and as in a new process: the entries of the files are not yet known."""
     if client is None:
         executor = processor.IterativeExecutor(status=False)
     else:
         executor = processor.DaskExecutor(client=client, status=False)
-    runner = processor.Runner(
-        executor, schema=NanoAODSchema, chunksize=chunk_size, metadata_cache={}
-    )
-    trees = files if isinstance(files, dict) else {str(files): "Events"}
+    runner = processor.Runner(executor, schema=schema, metadata_cache={}, **options)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
-        return runner({"input": {"files": trees}}, AwkwardProcessor(select))
+        return runner(fileset, instance, treename="Events")
+
+
+def run_coffea(files, chunk_size, select, client=None, **options):
+    """`files` is a path, or paths to trees."""
+    fileset = {"input": {"files": files if isinstance(files, dict) else {str(files): "Events"}}}
+    peer = AwkwardProcessor(select)
+    return under_runner(peer, fileset, client=client, chunksize=chunk_size, **options)
 
 
 def same_summary(ours, theirs):

@@ -1,7 +1,5 @@
 """Whole events and odd clouds: ParticleNet, `read_particles` and the holistic processor."""
 
-import contextlib
-import io
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -10,12 +8,12 @@ import awkward as ak
 import numpy as np
 import uproot
 from coffea.nanoevents import BaseSchema
-from coffea.processor import IterativeExecutor, Runner
 
 import hcol
 from bench.peers import particle_net_work as work
 from bench.peers import weaver_net
 from bench.peers.awkward_holistic import AwkwardHolistic
+from bench.peers.coffea_runner import under_runner
 from bench.rows.generation import ZH
 from bench.rows.particle_net import beside_onnxruntime
 from bench.timing import alone, compare
@@ -57,12 +55,6 @@ def networks():
         yield beside_onnxruntime(f"Lite, {name}", theirs, jets, batch_size=batch_size, target=2)
 
 
-def under_coffea(processor, fileset):
-    runner = Runner(IterativeExecutor(status=False), schema=BaseSchema, metadata_cache={})
-    with contextlib.redirect_stdout(io.StringIO()):
-        return runner(fileset, processor, treename="Events")
-
-
 def same_masses(ours, theirs):
     """The peer sums in float32, which moves a few events into the next bin."""
     ours, theirs = (output["zh"]["mass"].values().cumsum() for output in (ours, theirs))
@@ -83,6 +75,7 @@ def whole_events(path):
     ours = partial(hcol.read_particles, path)
     yield compare(name, ours, "uproot", with_uproot, agree=same_particles, target=2, note=note)
     fileset, processor = {"zh": [str(path)]}, HolisticProcessor()
+    under_coffea = partial(under_runner, schema=BaseSchema)
     peer = partial(under_coffea, AwkwardHolistic(), fileset)
     for way, ours in {
         "hcol.run": lambda: hcol.run(processor, fileset).output,

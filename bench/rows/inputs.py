@@ -1,14 +1,10 @@
 """Input that the engine was not tuned to: many small files, other formats, plain processors."""
 
-import contextlib
-import io
 import warnings
 
 import awkward as ak
 import numpy as np
 import uproot
-from coffea import processor
-from coffea.nanoevents import NanoAODSchema
 
 import hcol
 from bench.event_files import EVENTS, event_file
@@ -62,13 +58,6 @@ def coffea_on_root(files):
     return run_coffea(dict.fromkeys(files, "Events"), DEFAULT_CHUNK_SIZE, select)
 
 
-def coffea_on_parquet(path):
-    executor = processor.IterativeExecutor(status=False)
-    runner = processor.Runner(executor, schema=NanoAODSchema, format="parquet", metadata_cache={})
-    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
-        return runner({"input": {"files": {path: "Events"}}}, AwkwardProcessor(select))
-
-
 def same_output(ours, theirs):
     np.testing.assert_allclose(ours["mass"].values(), theirs["mass"].values(), atol=1e-6)
 
@@ -96,7 +85,11 @@ def rows():
     parquet = converted(".parquet", write_parquet)
     for name, path, peer in [
         ("RNTuple", rntuple, lambda: coffea_on_root([rntuple])),
-        ("Parquet", parquet, lambda: coffea_on_parquet(parquet)),
+        (
+            "Parquet",
+            parquet,
+            lambda: run_coffea(parquet, DEFAULT_CHUNK_SIZE, select, format="parquet"),
+        ),
     ]:
         yield compare(
             f"{name} to histograms, {EVENTS // 10:,} events",

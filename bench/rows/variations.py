@@ -1,18 +1,19 @@
 """The H → μμ selection under twenty systematic shifts, and inside coffea's own `Runner`."""
 
-import contextlib
-import io
-import warnings
 from functools import partial
 
 import awkward as ak
 import numpy as np
-from coffea.nanoevents import NanoAODSchema
-from coffea.processor import IterativeExecutor, Runner
 
 from bench.event_files import EVENTS, event_file
 from bench.peers import awkward_selection
-from bench.peers.coffea_runner import DEFAULT_CHUNK_SIZE, AwkwardProcessor, run_coffea, same_summary
+from bench.peers.coffea_runner import (
+    DEFAULT_CHUNK_SIZE,
+    AwkwardProcessor,
+    run_coffea,
+    same_summary,
+    under_runner,
+)
 from bench.peers.toy_events import toy_events
 from bench.timing import compare
 from hcol_hmumu import HmumuProcessor
@@ -51,12 +52,6 @@ def same_nominal(shifted, plain):
     np.testing.assert_array_equal(shifted["nominal", :].values(), plain["nominal", :].values())
 
 
-def under_runner(path):
-    runner = Runner(IterativeExecutor(status=False), schema=NanoAODSchema, metadata_cache={})
-    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
-        return runner({"input": [str(path)]}, HmumuProcessor(), treename="Events")["input"]
-
-
 def rows():
     shifted, events = HmumuProcessor(corrections={"shifts": SHIFTS}), toy_events(100_000)
     yield compare(
@@ -79,7 +74,7 @@ def rows():
     path = event_file()
     yield compare(
         f"HmumuProcessor inside coffea's Runner, {EVENTS:,} events",
-        partial(under_runner, path),
+        lambda: under_runner(HmumuProcessor(), {"input": [str(path)]})["input"],
         "a hand-tuned awkward processor there",
         partial(run_coffea, path, DEFAULT_CHUNK_SIZE, awkward_selection.select),
         agree=same_summary,

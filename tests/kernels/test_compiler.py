@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 
@@ -6,6 +5,7 @@ import numba
 
 import hcol
 from hcol.kernels.compiler import compiled
+from tests.kernels.new_process import words_printed
 
 
 def test_a_constant_from_another_file_is_not_frozen_into_the_cache(tmp_path):
@@ -21,9 +21,7 @@ def test_a_constant_from_another_file_is_not_frozen_into_the_cache(tmp_path):
 
     def run(value):
         (tmp_path / "study/masses.py").write_text(f"MASSES = ({value}, 125.0)\n")
-        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-        command = [sys.executable, "-c", program]
-        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True).split()
+        return words_printed(program, tmp_path)
 
     assert [run(91.0), run(91.0), run(91.19)] == [["91.0", "1"], ["91.0", "0"], ["91.19", "1"]]
 

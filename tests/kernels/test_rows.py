@@ -1,12 +1,9 @@
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
 from hcol.errors import InputError
 from hcol.kernels.rows import RowKernel, map_leaves, span
+from tests.kernels.new_process import words_printed
 
 
 @RowKernel
@@ -61,8 +58,6 @@ def test_a_second_process_compiles_nothing_until_a_formula_changes(tmp_path):
         (tmp_path / "study/formulas.py").write_text(
             f"from hcol.kernels.rows import formula\n@formula\ndef value():\n    return {value}\n"
         )
-        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-        command = [sys.executable, "-c", program]
-        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True).split()
+        return words_printed(program, tmp_path)
 
     assert [run(1), run(1), run(22)] == [["1", "1"], ["1", "0"], ["22", "1"]]

@@ -102,8 +102,7 @@ def check_input(processor: Any, fileset: Any, *, client: "Client | None", **opti
     """Raise what `run` would before any work, given its `chunk_size` and `skip_bad_files`."""
     job = Job(processor, schema=None, checkpoints=None, **options)
     with _executor(job, client) as executor:
-        findings = with_data_apart(executor.each("survey", listed_files(load_fileset(fileset))))
-    refuse_problems(findings, job.skip_bad_files)
+        _surveyed(job, load_fileset(fileset), executor)
 
 
 def describe(processor: Any) -> tuple[dict[str, Any], list[str]]:
@@ -143,9 +142,7 @@ def execute(
     """Check the input, call `on_start`, do the work, and give its sum and its account."""
     report = progress or (lambda done, total: None)
     with _executor(job, client) as executor:
-        findings = with_data_apart(executor.each("survey", listed_files(fileset)))
-        refuse_problems(findings, job.skip_bad_files)
-        findings = _with_empty_chunks(findings)
+        findings = _with_empty_chunks(_surveyed(job, fileset, executor))
         if on_start:
             on_start()
         count = sum(finding.file.chunks for finding in findings)
@@ -186,6 +183,12 @@ def _executor(job: Job, client: "Client | None") -> Iterator[InProcess | OnClust
         check_workers(client, device=device, folder=folder)
         with task_window(client, job, device) as window:
             yield OnCluster(client, window)
+
+
+def _surveyed(job: Job, fileset: Fileset, executor: InProcess | OnCluster) -> Sequence[Finding]:
+    findings = with_data_apart(executor.each("survey", listed_files(fileset)))
+    refuse_problems(findings, job.skip_bad_files)
+    return findings
 
 
 def _with_empty_chunks(findings: Sequence[Finding]) -> list[Finding]:
