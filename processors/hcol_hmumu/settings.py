@@ -25,8 +25,10 @@ class HmumuSample(Sample):
 
     @model_validator(mode="after")
     def _can_be_normalised(self) -> Self:
-        if self.role == "data" and (self.is_generated or self.cross_section_pb):
-            raise ValueError("data need `files`, and have no cross section")
+        if self.role == "data" and (
+            self.is_generated or self.cross_section_pb or self.k_factor != 1
+        ):
+            raise ValueError("data need `files`, and have no cross section or K factor")
         if self.role != "data" and self.files and self.cross_section_pb is None:
             raise ValueError("a simulated sample given as `files` needs `cross_section_pb`")
         return self
@@ -127,6 +129,11 @@ class HmumuSettings(StudySettings, ProcessorSettings):
         for role in ("signal", "background"):
             if not any(sample.role == role for sample in self.samples.values()):
                 raise ValueError(f"samples: none has the role {role}")
+        return self
+
+    @model_validator(mode="after")
+    def _cross_sections_hold(self) -> Self:
+        self.simulation.check_cross_sections(self.samples)
         return self
 
     @model_validator(mode="after")

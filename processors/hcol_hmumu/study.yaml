@@ -29,7 +29,9 @@ samples:
         - "25:onMode = off"
         - "25:onIfMatch = 13 -13"
   DY:
-    role: background  # with no cross_section_pb, the generator's is used
+    role: background
+    # With no cross_section_pb, the generator's is used, times this.
+    k_factor: 1.33  # 2,026 pb at NNLO over Pythia's 1,526, for masses above 50 GeV
     rate_uncertainty: 0.05
     events: 90_000
     generator:

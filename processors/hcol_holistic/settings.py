@@ -143,6 +143,7 @@ class HolisticSettings(StudySettings):
                     f"samples: {channel} needs two processes at least, one of them among "
                     f"{', '.join(MODES)}; it has {', '.join(sorted(processes))}"
                 )
+        self.simulation.check_cross_sections(self.samples)
         if self.detector.layout != "particles":
             raise ValueError("detector.layout must be `particles`: the network sees whole events")
         return self

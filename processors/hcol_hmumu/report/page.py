@@ -15,6 +15,11 @@ from hcol_hmumu.settings import HmumuSettings
 from hcol_hmumu.stages.fill import MASS_HISTOGRAMS
 from hcol_hmumu.stages.fit import CURVES
 
+_BIASED = (
+    "This fit finds μ = {mu:.2f} in background alone. The interval and the limits below leave "
+    "that bias out, so do not quote them."
+)
+
 
 def report(context: StageContext) -> None:
     out, settings = context.out, HmumuSettings.model_construct(**vars(context.settings))
@@ -49,6 +54,11 @@ def _sections(view: View, histograms: Any, curves: Any) -> Iterator[Section]:
             "The spurious signal is what the floating fit finds in simulated background alone, in "
             "units of its uncertainty. A significance is only as good as this is small, and the "
             "error shows how far the size of the simulated sample lets one tell.",
+            *(
+                f"{title(row)} has no significance, since {row['significance_null_reason']}."
+                for row in view.rows
+                if row["significance"] is None
+            ),
             *([tables.gains(view)] if view.results["gain_from_substructure"] else []),
             *unblinded,
             figures.roc(view),
@@ -88,6 +98,7 @@ def _sections(view: View, histograms: Any, curves: Any) -> Iterator[Section]:
         "Signal strength",
         [
             f"{title(best)}, with the background floating, on {data}.",
+            *([_BIASED.format(**best["spurious_signal"])] if best["significance"] is None else []),
             tables.strength(inference),
             tables.impacts(inference),
             tables.injections(inference),

@@ -11,6 +11,7 @@ import numpy as np
 from hcol.engine.skim_folders import open_skim
 from hcol.engine.stages_skim import SKIM_FOLDER, skimmed_samples
 from hcol.files import read_json
+from hcol_hmumu.report.view import Row, label
 from hcol_hmumu.settings import HmumuSettings
 from hcol_hmumu.stages.categorise import BOUNDARIES
 from hcol_hmumu.stages.evaluate import EVALUATION
@@ -48,7 +49,9 @@ def gather(out: Path, settings: HmumuSettings, histograms: Any) -> dict[str, Any
             "features": model.features,
             **evaluation[model.label],
             **fits[model.label],
-            "significance_error": jackknife_error(replicas[model.label]),
+            "significance_error": None
+            if fits[model.label]["significance"] is None
+            else jackknife_error(replicas[model.label]),
             "strengths": model.strengths,
             "boundaries": [
                 [first / boundaries["score_bins"] for first in fold]
@@ -92,11 +95,18 @@ def _gains(discriminators: list[dict[str, Any]], replicas: dict[str, list[float]
             "auc_error": jackknife_error(
                 np.subtract(row["auc_replicas"], plain[name]["auc_replicas"])
             ),
-            "significance": row["significance"] / plain[name]["significance"] - 1,
-            "significance_error": jackknife_error(
-                np.divide(replicas[f"{name}_J"], replicas[f"{name}_S"])
-            ),
+            **_significance_gain(plain[name], row, replicas),
         }
         for row in discriminators
         if row["features"] == "J" and (name := row["name"]) in plain
     ]
+
+
+def _significance_gain(plain: Row, full: Row, replicas: dict[str, list[float]]) -> Row:
+    gain = error = None
+    withheld = [label(row) for row in (plain, full) if row["significance"] is None]
+    if not withheld:
+        gain = full["significance"] / plain["significance"] - 1
+        error = jackknife_error(np.divide(replicas[label(full)], replicas[label(plain)]))
+    reason = f"there is no significance for {' or '.join(withheld)}" if withheld else None
+    return {"significance": gain, "significance_error": error, "significance_null_reason": reason}

@@ -10,6 +10,10 @@ from hcol_hmumu.report.view import TITLES, Row, View, category_names, efficiency
 _ABSENT = "–"
 
 
+def _unless_null(row: Row, form: str) -> str:
+    return _ABSENT if row["significance"] is None else form.format(**row)
+
+
 def significance(view: View) -> Table:
     header = [
         "Discriminator",
@@ -24,9 +28,9 @@ def significance(view: View) -> Table:
             title(row),
             f"{row['auc']:.3f} ± {row['auc_error']:.3f}",
             str(paper.AUC.get(label(row), _ABSENT)),
-            f"{row['significance']:.2f} ± {row['significance_error']:.2f}σ",
+            _unless_null(row, "{significance:.2f} ± {significance_error:.2f}σ"),
             f"{paper.SIGNIFICANCE[label(row)]}σ" if label(row) in paper.SIGNIFICANCE else _ABSENT,
-            f"{row['significance_floating']:.2f}σ",
+            _unless_null(row, "{significance_floating:.2f}σ"),
             "{signal:+.1f} ± {noise:.1f}σ".format(**row["spurious_signal"]),
         ]
         for row in view.rows
@@ -43,7 +47,7 @@ def gains(view: View) -> Table:
             [
                 TITLES[gain["name"]],
                 "{auc:+.4f} ± {auc_error:.4f}".format(**gain),
-                f"{100 * gain['significance']:+.1f} ± {100 * gain['significance_error']:.1f}%",
+                _unless_null(gain, "{significance:+.1%} ± {significance_error:.1%}"),
                 f"{full / plain - 1:+.1%}" if plain and full else _ABSENT,
             ]
         )
@@ -87,7 +91,11 @@ def injections(inference: Row) -> Table:
 
 def observed(view: View) -> Table:
     rows = [
-        [title(row), "{mu:.2f} ± {mu_error:.2f}".format(**fitted), f"{fitted['significance']:.2f}σ"]
+        [
+            title(row),
+            "{mu:.2f} ± {mu_error:.2f}".format(**fitted),
+            _unless_null(fitted, "{significance:.2f}σ"),
+        ]
         for row in view.rows
         if (fitted := row["observed"])
     ]

@@ -12,6 +12,7 @@ from hcol.engine.stored_outputs import load_output, save_output
 from hcol.engine.tasks import map_tasks
 from hcol.files import write_json
 from hcol.stats.fitting import fit as fit_workspace
+from hcol.stats.peak_model import Spurious
 from hcol.stats.peak_search import PeakSearch, build_peak_search
 from hcol.stats.peak_settings import PeakSettings
 from hcol_hmumu.stages.fill import MASS_HISTOGRAMS, data_events, nominal_of
@@ -54,14 +55,19 @@ class Fitter:
             data, _, model = kind.partition("_")
             write_json(path, getattr(getattr(search, data), model), indent=None)
         known, floating = map(fit_workspace, search.expected)
+        withheld = why_meaningless(search.spurious)
+        observed = _observed(search)
+        if observed and withheld:
+            observed["significance"] = None
         row = {
-            "significance": known.significance,
-            "significance_floating": floating.significance,
+            "significance": None if withheld else known.significance,
+            "significance_floating": None if withheld else floating.significance,
+            "significance_null_reason": withheld,
             "mu_error": known.mu_error,
             "mu_error_floating": floating.mu_error,
             "spurious_signal": search.spurious._asdict(),
             "categories": self._categories(histogram),
-            "observed": _observed(search),
+            "observed": observed,
             "notes": [*search.notes, *known.notes, *floating.notes],
         }
         return row, {"edges": search.edges, "curves": search.curves, "data": search.data}
@@ -78,7 +84,22 @@ class Fitter:
         ]
 
 
-def _observed(search: PeakSearch) -> dict[str, float] | None:
+def why_meaningless(spurious: Spurious) -> str | None:
+    """Why no significance can be quoted beside this spurious signal, if so.
+
+    >>> why_meaningless(Spurious(signal=3.7, noise=1.7, mu=1.6)) is None
+    True
+    """
+    if abs(spurious.signal) <= max(1, 3 * spurious.noise):
+        return None
+    return (
+        f"the fit finds a signal of {spurious.signal:+.1f} ± {spurious.noise:.1f}σ in background "
+        "alone, which is more than 1σ and than three times its noise: the background's mass "
+        "shape is not one that the models describe"
+    )
+
+
+def _observed(search: PeakSearch) -> dict[str, float | None] | None:
     if search.observed is None or search.blinded:
         return None
     result = fit_workspace(search.observed.floating)

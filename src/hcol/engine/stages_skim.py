@@ -20,11 +20,13 @@ _NORMALISATION = "normalisation.json"
 @dataclass(frozen=True)
 class SkimmedSample:
     role: str
-    #: None for data.
+    #: With any K factor; None for data.
     cross_section_pb: float | None
     #: Turns a raw weight into events per fb⁻¹; None for data.
     scale_per_fb: float | None
     events_selected: int
+    #: What the generator's cross section was multiplied by; 1 where that was not used.
+    k_factor: float = 1.0
 
     def scale(self, luminosity_fb: float = 1.0) -> float:
         return 1.0 if self.scale_per_fb is None else self.scale_per_fb * luminosity_fb
@@ -116,9 +118,14 @@ def _normalise(name: str, sample: Any, summary: Any, generated: Any) -> SkimmedS
         )
     if sample.role == "data":
         return SkimmedSample(sample.role, None, None, summary["events_selected"])
-    cross_section = sample.cross_section_pb or generated.get("cross_section_pb")
+    cross_section, k_factor = sample.cross_section_pb, 1.0
     if cross_section is None:
-        raise InputError(f"samples.{name}.cross_section_pb is needed: its files state none")
+        if generated.get("cross_section_pb") is None:
+            raise InputError(
+                f"samples.{name}.cross_section_pb is needed: its files state none, or one that "
+                "leaves out the branching ratio of a forced decay"
+            )
+        cross_section, k_factor = generated["cross_section_pb"] * sample.k_factor, sample.k_factor
     scale = scale_factor(
         summary,
         name=name,
@@ -127,4 +134,4 @@ def _normalise(name: str, sample: Any, summary: Any, generated: Any) -> SkimmedS
         # Events that failed a preselection were not written, but the Runs tree counts them.
         source="runs" if generated.get("cutflow") else sample.sum_weights,
     )
-    return SkimmedSample(sample.role, cross_section, scale, summary["events_selected"])
+    return SkimmedSample(sample.role, cross_section, scale, summary["events_selected"], k_factor)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from hcol.settings import Location, OneOrMore, Settings
+from hcol.simulate.command_effects import uncounted_decay, why_ignored
 from hcol.simulate.settings import Generator
 
 #: Lists what the `simulate` stage generated.
@@ -44,6 +45,9 @@ class Sample(Settings):
     cross_section_pb: float | None = Field(
         default=None, gt=0, description="σ times branching ratios; if null, the generator's"
     )
+    k_factor: float = Field(
+        default=1.0, gt=0, description="Multiplies the generator's σ, but never `cross_section_pb`"
+    )
     sum_weights: Literal["auto", "events", "runs"] = Field(
         default="auto",
         description="Normalise to the events' own weights, or to the `Runs` tree's sum",
@@ -64,6 +68,24 @@ class Sample(Settings):
             raise ValueError("a sample needs `files` or a `generator`")
         return self
 
+    @model_validator(mode="after")
+    def _generates_what_it_says(self) -> Self:
+        if self.is_generated and self.generator:
+            _refuse_ignored(self.generator.pythia)
+        if problem := self.cross_section_problem():
+            raise ValueError(problem)
+        return self
+
+    def cross_section_problem(self, shared_commands: tuple[str, ...] = ()) -> str | None:
+        """Why the generator's cross section, on which the sample relies, would be wrong."""
+        if self.files or self.generator is None or self.cross_section_pb is not None:
+            return None
+        command = uncounted_decay(self.generator, shared_commands)
+        return command and (
+            f"{command!r} forces a decay whose branching ratio the generator's cross section "
+            "leaves out: state σ times branching ratios as `cross_section_pb`"
+        )
+
 
 class Simulation(Settings):
     seed: int = Field(default=1, ge=0, description="Another seed gives independent events")
@@ -81,3 +103,20 @@ class Simulation(Settings):
     @property
     def commands(self) -> tuple[str, ...]:
         return self.pythia + (() if self.multiparton_interactions else ("PartonLevel:MPI = off",))
+
+    @model_validator(mode="after")
+    def _commands_act(self) -> Self:
+        _refuse_ignored(self.pythia)
+        return self
+
+    def check_cross_sections(self, samples: Mapping[str, Sample]) -> None:
+        """For a study's validator: these commands too may force a sample's decays."""
+        for name, sample in samples.items():
+            if problem := sample.cross_section_problem(self.pythia):
+                raise ValueError(f"samples.{name}: {problem}")
+
+
+def _refuse_ignored(commands: tuple[str, ...]) -> None:
+    for line in commands:
+        if reason := why_ignored(line):
+            raise ValueError(f"cannot use the Pythia command {line!r}: {reason}")

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from hcol.errors import InputError
+from hcol.simulate.command_effects import why_ignored
 
 _COMMAND = re.compile(r"\s*(?P<name>\w[\w:+\-()]*)\s*[=\s]\s*(?P<value>[^!#\n]*?)\s*([!#].*)?\s*")
 _SWITCH = r"on|off|yes|no|true|false|1|0"
@@ -39,7 +40,7 @@ def _problem(pythia: Any, line: str) -> str | None:
         return f"its value must be {expected}"
     if not pythia.readString(f"{command['name']} = {value}", False):
         return "Pythia does not know the name, or the value is out of its range"
-    return None
+    return why_ignored(line)
 
 
 def _form_of_value(settings: Any, name: str) -> tuple[str, str]:

@@ -12,6 +12,7 @@ import awkward as ak
 import numpy as np
 
 from hcol.errors import InputError, import_extra
+from hcol.simulate.command_effects import uncounted_decay
 from hcol.simulate.commands import give_command
 from hcol.simulate.event_files import LHE, check_all_read, count_events, open_events
 from hcol.simulate.settings import Generator
@@ -64,7 +65,9 @@ class PythiaSource(Source):
                 return _truth_of(batch)
         raise self._failure("makes no events")
 
-    def cross_section(self) -> tuple[float, float]:
+    def cross_section(self) -> tuple[float, float] | None:
+        if uncounted_decay(self._generator):
+            return None
         info = self._pythia.infoPython()
         return info.sigmaGen() * PB_PER_MB, info.sigmaErr() * PB_PER_MB
 

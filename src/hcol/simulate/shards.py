@@ -37,7 +37,8 @@ class ShardSummary:
     #: Over all generated events, written or not.
     sum_weights: float = 0.0
     sum_weights_squared: float = 0.0
-    #: The generator's, before any preselection; None if a HepMC file states none.
+    #: The generator's, before any preselection; None if a HepMC file states none, or if it
+    #: would lack the branching ratio of a forced decay.
     cross_section_pb: float | None = None
     cross_section_error_pb: float | None = None
     #: For each cut of the preselection, the `events` and `sum_weights` left after it.

@@ -35,4 +35,4 @@ class Source(ABC):
 
     @abstractmethod
     def cross_section(self) -> tuple[float, float] | None:
-        """The cross section and its error in pb, as known so far; None if a file states none."""
+        """The cross section and its error in pb, as known so far; None if it cannot be known."""
