@@ -59,6 +59,32 @@ def test_a_relative_path_in_a_fileset_must_not_be_ambiguous(home):
         load_fileset(home / "set.json")
 
 
+@pytest.mark.parametrize(
+    "inputs", ["é data", "é data/**/*[t]", "é data/**/**/*.[rp]*", "é data/*[tpe]", "é*"]
+)
+def test_loops_of_links_are_listed_once(home, inputs):
+    (home / "deep/notes.txt").unlink()
+    for link, target in {
+        "here": ".",
+        "deep/up": "..",
+        "deep/top": "../..",
+        "cheap": "deep",
+    }.items():
+        (home / link).symlink_to(target)
+    (home.parent / "other sample.root").touch()
+    assert listed(inputs, home) == [(n, None) for n in ("a [1].root", "b.root", "deep/c.parquet")]
+
+
+def test_links_to_other_folders_are_followed_once_however_many_lead_there(tmp_path):
+    for level in range(30):
+        (tmp_path / f"{level}").mkdir()
+        for link in "ab":
+            (tmp_path / f"{level}" / link).symlink_to(f"../{level + 1}")
+    (tmp_path / "29/last.root").touch()
+    for inputs in ("0", "0/**/*.root"):
+        assert listed(tmp_path / inputs, tmp_path) == [("0/" + "a/" * 29 + "last.root", None)]
+
+
 def test_urls_are_listed_with_their_protocol(tmp_path):
     folder = f"memory://{tmp_path.name}/"
     for name in ("a.root", "b.txt"):

@@ -1,6 +1,5 @@
 """The many ways to name input files, brought to one form."""
 
-import glob
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -11,16 +10,16 @@ from typing import Any, NamedTuple
 import fsspec
 
 from hcol.columns.locations import is_url, read_error
+from hcol.engine.folders import files_at, is_event_file
 from hcol.errors import InputError
 from hcol.files import parse_users_json
 
 #: The dataset of files that are given without one.
 DEFAULT_DATASET = "input"
 MAX_METADATA_DEPTH = 20
-_SUFFIXES = (".root", ".parquet", ".parq", ".pq")
 # The keys that coffea's events carry in their metadata.
 _RESERVED = {"dataset", "filename", "treename", "entrystart", "entrystop", "fileuuid"}
-_TREE_AFTER_COLON = re.compile(r"(.+\.root):([\w/;]+)")
+_TREE_AFTER_COLON = re.compile(r"(.+\.root):([\w/;-]+)")
 
 
 class InputFile(NamedTuple):
@@ -157,8 +156,8 @@ def _expand(name: str, home: Path | None) -> list[str]:
     if is_url(name):
         found = _expand_url(name)
     else:
-        here = _expand_path(with_home(name), Path.cwd())
-        beside = here if home is None else _expand_path(with_home(name), home.absolute())
+        here = files_at(with_home(name), Path.cwd())
+        beside = here if home is None else files_at(with_home(name), home.absolute())
         # coffea reads a relative path from the working directory, and people also mean the file's.
         present = [paths for paths in (beside, here) if paths and Path(paths[0]).exists()]
         if len({tuple(map(os.path.realpath, paths)) for paths in present}) > 1:
@@ -169,28 +168,6 @@ def _expand(name: str, home: Path | None) -> list[str]:
     return found
 
 
-def _expand_path(path: Path, home: Path) -> list[str]:
-    matches = [home / path]
-    if not matches[0].exists() and glob.has_magic(str(path)):
-        found = glob.glob(str(path), root_dir=home, recursive=True)  # noqa: PTH207
-        matches = [home / match for match in sorted(found)]
-        if "**" in path.parts:
-            # Such a pattern already lists what its folders hold.
-            matches = [match for match in matches if not match.is_dir()]
-    return [str(file) for match in matches for file in _event_files(match)]
-
-
-def _event_files(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    try:
-        entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
-    except OSError as error:
-        raise InputError(f"the folder {path} cannot be listed: {error.strerror}") from error
-    wanted = (entry for entry in entries if entry.is_dir() or entry.suffix.lower() in _SUFFIXES)
-    return [file for entry in wanted for file in _event_files(entry)]
-
-
 def _expand_url(url: str) -> list[str]:
     """Only a `*` or a closing `/` asks for a listing, so a plain URL costs no request."""
     if "*" not in url.partition("?")[0] and not url.endswith("/"):
@@ -198,7 +175,7 @@ def _expand_url(url: str) -> list[str]:
     try:
         filesystem, inner = fsspec.url_to_fs(url)
         if url.endswith("/"):
-            found = [path for path in filesystem.find(inner) if path.lower().endswith(_SUFFIXES)]
+            found = [path for path in filesystem.find(inner) if is_event_file(path)]
         else:
             found = filesystem.glob(inner)
     except Exception as error:
