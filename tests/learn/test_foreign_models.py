@@ -92,9 +92,10 @@ def test_a_padded_module_and_its_onnx_files_score_jagged_events(weaver, onnx, tm
     any_length = weaver_net.export_weaver(theirs, tmp_path / "any.onnx")
     fixed = weaver_net.export_weaver(theirs, tmp_path / "fixed.onnx", length=70)
     for model in (theirs, any_length, fixed):
-        np.testing.assert_allclose(Scorer(model)(*JETS), expected, atol=1e-5)
+        scores = Scorer(model, outputs="probabilities")(*JETS)
+        np.testing.assert_allclose(scores, expected, atol=1e-5)
     with pytest.raises(InputError, match="at most 70 particles"):
-        Scorer(fixed)(*jets([71]))
+        Scorer(fixed, outputs="probabilities")(*jets([71]))
 
 
 def test_a_dense_network_gives_the_same_scores_from_onnx(onnx, tmp_path):
@@ -120,14 +121,37 @@ def test_a_graph_with_a_fixed_batch_labels_first_and_weights_beside_it(onnx, tmp
     path = tmp_path / "graph.onnx"
     onnx.save(model, path, save_as_external_data=True, location="weights", size_threshold=0)
     features = np.arange(12.0).reshape(6, 2) ** 0.5
-    scorer = Scorer(path)
+    with pytest.raises(InputError, match="say what this model gives"):
+        Scorer(path)
+    scorer = Scorer(path, outputs="logits")
     np.testing.assert_allclose(scorer(features), torch.tensor(features).softmax(1), atol=1e-6)
     (tmp_path / "weights").write_bytes(bytes(32))
-    assert Scorer(path).fingerprint() != scorer.fingerprint()
+    assert Scorer(path, outputs="logits").fingerprint() != scorer.fingerprint()
+
+
+def test_a_published_mass_regression_gives_what_onnxruntime_gives(onnx, data):
+    import onnxruntime
+
+    path, rng = data / "models/scouting_mass.onnx", np.random.default_rng(0)
+    points, features = (rng.normal(0, 0.3, (3, n, 32)).astype("f4") for n in (2, 21))
+    feed = {"pf_points": points, "pf_features": features, "pf_mask": np.ones((3, 1, 32), "f4")}
+    (expected,) = onnxruntime.InferenceSession(path).run(None, feed)
+    found = Scorer(path, outputs="raw")(list(points.swapaxes(1, 2)), list(features.swapaxes(1, 2)))
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+
+
+def test_weavers_single_output_is_not_taken_for_a_logit(weaver, tmp_path):
+    state = weaver_network("Lite").state_dict()
+    state |= {name: state[name][:1] for name in list(state)[-2:]}
+    torch.save(state, tmp_path / "mass.pt")
+    network = ParticleNet.from_weaver(tmp_path / "mass.pt", k=7)
+    with pytest.raises(InputError, match="say what this model gives"):
+        Scorer(network)
+    assert Scorer(network, outputs="raw")(*JETS).shape == (len(JETS[0]), 1)
 
 
 @pytest.mark.parametrize("content", [b"", b"not a graph"])
 def test_a_broken_onnx_file_is_named(onnx, tmp_path, content):
     (tmp_path / "broken.onnx").write_bytes(content)
     with pytest.raises(InputError, match=r"broken\.onnx"):
-        Scorer(tmp_path / "broken.onnx")([[1.0]])
+        Scorer(tmp_path / "broken.onnx", outputs="raw")([[1.0]])

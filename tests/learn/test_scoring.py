@@ -1,4 +1,5 @@
 import pickle
+from functools import partial
 
 import awkward as ak
 import numpy as np
@@ -16,6 +17,7 @@ from hcol.learn.model_files import save_network
 from tests.kernels.simulated_gpu import DeviceArray
 
 FEATURES = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32)
+of_logits = partial(Scorer, outputs="logits")
 
 
 def linear(n_outputs):
@@ -51,44 +53,81 @@ def model_file(tmp_path):
 def test_logits_go_through_softmax_in_any_chunks(device):
     layer, logits = linear(4)
     for budget in (1, 1000, None):
-        scores = Scorer(layer, device, memory_budget=budget)(FEATURES)
+        scores = of_logits(layer, device, memory_budget=budget)(FEATURES)
         np.testing.assert_allclose(scores, softmax(logits, axis=1), atol=1e-6)
 
 
-def test_one_logit_gives_two_classes_even_if_it_looks_like_a_probability():
+def test_one_logit_gives_two_classes():
     layer, logits = linear(1)
     expected = np.column_stack([expit(-logits), expit(logits)])
-    np.testing.assert_allclose(Scorer(layer)(FEATURES), expected, atol=1e-6)
-    row = np.flatnonzero((logits > 0) & (logits < 1))[:1]
-    np.testing.assert_allclose(Scorer(layer)(FEATURES[row]), expected[row], atol=1e-6)
+    np.testing.assert_allclose(of_logits(layer)(FEATURES), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(("n_outputs", "last"), [(1, nn.Sigmoid()), (3, nn.Softmax(1))])
 def test_probabilities_are_not_squashed_twice(n_outputs, last):
     layer, _ = linear(n_outputs)
-    scores = Scorer(nn.Sequential(layer, last))(FEATURES)
-    np.testing.assert_allclose(scores, Scorer(layer)(FEATURES), atol=1e-6)
-
-
-def test_ambiguous_outputs_must_be_stated():
-    layer, logits = linear(3)
-    independent = nn.Sequential(layer, nn.Sigmoid())
-    with pytest.raises(InputError, match="outputs='probabilities'"):
-        Scorer(independent)(FEATURES)
-    scores = Scorer(independent, outputs="probabilities")(FEATURES)
-    np.testing.assert_allclose(scores, expit(logits), atol=1e-6)
-    with pytest.raises(InputError, match="outputs='logits'"):
+    scores = Scorer(nn.Sequential(layer, last), outputs="probabilities")(FEATURES)
+    np.testing.assert_allclose(scores, of_logits(layer)(FEATURES), atol=1e-6)
+    with pytest.raises(InputError, match="outputs='logits' or 'raw'"):
         Scorer(layer, outputs="probabilities")(FEATURES)
+
+
+@pytest.mark.parametrize("n_outputs", [1, 3])
+def test_raw_outputs_come_back_as_they_are(n_outputs):
+    layer, values = linear(n_outputs)
+    scorer = Scorer(layer, outputs="raw", memory_budget=1000)
+    np.testing.assert_allclose(scorer(FEATURES), values, atol=1e-6)
+    assert scorer(FEATURES[:0]).shape == (0, n_outputs)
+    assert np.isnan(scorer([[1, np.nan, 3]])).tolist() == [[True] * n_outputs]
+
+
+def test_only_hcols_own_networks_need_no_outputs():
+    class Regression(ParticleNet):
+        pass
+
+    layer, _ = linear(3)
+    for foreign in (layer, nn.Sequential(layer, nn.Softmax(1)), Regression.lite(3, 1)):
+        with pytest.raises(InputError, match=r"outputs='logits'.*'probabilities'.*'raw'"):
+            Scorer(foreign)
+    with pytest.raises(InputError, match="not 'scores'"):
+        Scorer(layer, outputs="scores")
+    ours, jet = ParticleNet.lite(3, 2), ([[[0.0, 0.1]]], [[[1.0, 2.0, 3.0]]])
+    raw = Scorer(ours, outputs="raw")(*jet)
+    np.testing.assert_allclose(Scorer(ours)(*jet), softmax(raw, axis=1))
+
+
+def test_the_fingerprint_covers_all_that_decides_the_scores(model_file):
+    def tempered(temperature=1.0, shift=0.0, squash=torch.tanh, squared=False):
+        class Tempered(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.layer, self.temperature, self.squash = linear(2)[0], temperature, squash
+                self.register_buffer("shift", torch.tensor(shift), persistent=False)
+
+            def forward(self, x):
+                return self.squash(self.layer(x + self.shift)) / self.temperature
+
+        if squared:
+            Tempered.forward = lambda self, x: self.layer(x) ** 2
+        return Tempered()
+
+    changes = [{}, {"temperature": 2.0}, {"shift": 1.0}, {"squash": torch.relu}, {"squared": True}]
+    scorers = [of_logits(tempered(**change)) for change in changes]
+    scorers += [Scorer(tempered(), outputs=kind) for kind in ("raw", "probabilities")]
+    scorers += [Scorer(model_file), Scorer(model_file, outputs="raw")]
+    assert len({scorer.fingerprint() for scorer in scorers}) == len(scorers)
+    assert of_logits(tempered()).fingerprint() == scorers[0].fingerprint()
+    assert of_logits(model_file).fingerprint() == Scorer(model_file).fingerprint()
 
 
 def test_the_callers_module_is_left_alone_and_dropout_is_off():
     network = nn.Sequential(nn.Dropout(0.5), linear(2)[0]).double()
-    np.testing.assert_allclose(Scorer(network)(FEATURES), Scorer(network[1])(FEATURES))
+    np.testing.assert_allclose(of_logits(network)(FEATURES), of_logits(network[1])(FEATURES))
     assert network.training
 
 
 def test_bad_rows_are_flagged_and_spare_the_rest():
-    scorer = Scorer(linear(2)[0])
+    scorer = of_logits(linear(2)[0])
     rows = ak.Array([[1, 2, 3], [np.nan, 2, 3], [1, -np.inf, 3], [1, None, 3], [1e300, 2, 3]])
     scores = scorer(rows)
     assert np.isnan(scores[1:]).all()
@@ -124,11 +163,11 @@ def test_a_missing_library_is_not_blamed_on_the_inputs(watched, monkeypatch):
     monkeypatch.setattr(Watched, "error", UnavailableError("numba_cuda is not installed"))
     monkeypatch.setattr(Watched, "limit", 0)
     with pytest.raises(UnavailableError):
-        Scorer(watched)(FEATURES)
+        of_logits(watched)(FEATURES)
 
 
 def test_features_may_be_an_array_on_a_gpu():
-    scorer = Scorer(linear(2)[0])
+    scorer = of_logits(linear(2)[0])
     np.testing.assert_array_equal(scorer(DeviceArray(FEATURES)), scorer(FEATURES))
 
 
@@ -153,17 +192,17 @@ def test_a_changed_file_is_refused_and_has_a_new_fingerprint(model_file):
 
 
 def test_a_modules_fingerprint_follows_its_weights():
-    assert Scorer(linear(2)[0]).fingerprint() == Scorer(linear(2)[0]).fingerprint()
-    assert Scorer(linear(2)[0]).fingerprint() != Scorer(nn.Linear(3, 2)).fingerprint()
+    assert of_logits(linear(2)[0]).fingerprint() == of_logits(linear(2)[0]).fingerprint()
+    assert of_logits(linear(2)[0]).fingerprint() != of_logits(nn.Linear(3, 2)).fingerprint()
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
 def test_cuda_is_refused_at_once(monkeypatch):
     with pytest.raises(UnavailableError, match="cuda"):
-        Scorer(nn.Linear(1, 1), "cuda")
+        of_logits(nn.Linear(1, 1), "cuda")
     monkeypatch.setattr("hcol.learn.devices.require_device", lambda device: None)
     with pytest.raises(UnavailableError, match="CUDA build of torch"):
-        Scorer(nn.Linear(1, 1), "cuda")
+        of_logits(nn.Linear(1, 1), "cuda")
 
 
 def test_mistakes_are_named(model_file, tmp_path):
@@ -174,7 +213,7 @@ def test_mistakes_are_named(model_file, tmp_path):
         (lambda: Scorer(tmp_path / "absent.safetensors"), "absent.safetensors"),
         (lambda: Scorer(tmp_path / "model.pt"), "from_weaver"),
         (lambda: Scorer(model_file, memory_budget=0), "memory_budget"),
-        (lambda: Scorer(linear(2)[0])(FEATURES[:, :2]), r"\(200, 2\)"),
+        (lambda: of_logits(linear(2)[0])(FEATURES[:, :2]), r"\(200, 2\)"),
         (lambda: dense(FEATURES[:, :1]), "3 features"),
         (lambda: dense(FEATURES[0]), "events x features"),
         (lambda: clouds(FEATURES), r"\(points, features\)"),

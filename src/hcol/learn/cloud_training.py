@@ -92,7 +92,8 @@ def train_particle_net(
                 raise HcolError("the loss is not finite: lower learning_rate, or squash the inputs")
             if (number + 1) % buffers.per_epoch == 0:
                 mean_loss = float(np.mean(state.losses[-buffers.per_epoch :]))
-                state.end_epoch(Epoch(mean_loss, *_validate(Scorer(network, device), validation)))
+                scorer = Scorer(network, device, outputs="logits")
+                state.end_epoch(Epoch(mean_loss, *_validate(scorer, validation)))
             if checkpoint:
                 state.save(Path(checkpoint))
     return Trained(
@@ -157,7 +158,7 @@ def _fingerprint(
     augment: Augment | None,
 ) -> str:
     """The caller's functions enter through what they make of each class's first events."""
-    weights = Scorer(network).fingerprint()
+    weights = Scorer(network, outputs="logits").fingerprint()
     described = [__version__, weights, settings, *(part.digest for part in parts)]
     digest = hashlib.sha256(repr(described).encode())
     sample = Clouds.concatenate(samples)

@@ -9,6 +9,7 @@ import torch
 from hcol.errors import InputError, import_extra
 from hcol.files import atomic_path
 from hcol.learn.model_files import load_network
+from hcol.learn.onnx_runner import EXPORT_NOTE
 from hcol.learn.particle_net import ParticleNet
 from hcol.learn.scoring import class_probabilities
 
@@ -51,5 +52,7 @@ def export_onnx(
         verbose=False,
     )
     assert program is not None
+    graph = program.model_proto
+    graph.metadata_props.add(key=EXPORT_NOTE[0], value=EXPORT_NOTE[1])
     with atomic_path(Path(path)) as partial:
-        partial.write_bytes(program.model_proto.SerializeToString())
+        partial.write_bytes(graph.SerializeToString())

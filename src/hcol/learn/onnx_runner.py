@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +10,8 @@ import torch
 from hcol.errors import InputError, UnavailableError, import_extra
 from hcol.learn.runners import Inputs, Runner, split
 
+#: The key and value in the metadata of a graph that `export_onnx` wrote.
+EXPORT_NOTE = ("hcol.outputs", "probabilities")
 _FLOATS = {"tensor(float)": "f4", "tensor(double)": "f8", "tensor(float16)": "f2"}
 
 
@@ -96,9 +99,25 @@ def onnx_files(path: Path) -> list[Path]:
     return [path, *sorted({path.parent / e.value for e in entries if e.key == "location"})]
 
 
+def is_exported_by_hcol(path: Path) -> bool:
+    model = _onnx_model(path)
+    if any((note.key, note.value) == EXPORT_NOTE for note in model.metadata_props):
+        return True
+    # hcol 0.1 left no note, but torch's note on the last node names the class that it exported.
+    graph = model.graph
+    output = graph.output[0].name if len(graph.output) == 1 else None
+    last = [node for node in graph.node if output in node.output]
+    notes = (note.value for node in last for note in node.metadata_props)
+    return any("hcol.learn.onnx_export._WithProbabilities" in note for note in notes)
+
+
 def _onnx_weights(path: Path) -> list:
+    return list(_onnx_model(path).graph.initializer)
+
+
+def _onnx_model(path: Path) -> Any:
     onnx = import_extra("onnx", "onnx")
     try:
-        return list(onnx.load(path, load_external_data=False).graph.initializer)
+        return onnx.load(path, load_external_data=False)
     except import_extra("google.protobuf.message", "onnx").DecodeError as error:
         raise InputError(f"{path} is not an ONNX model: {error}") from error

@@ -29,6 +29,9 @@ class ParticleNet(nn.Module):
     (1, 4)
     """
 
+    #: False where only the user can say what the outputs are.
+    gives_logits = True
+
     def __init__(
         self,
         n_features: int,
@@ -89,6 +92,8 @@ class ParticleNet(nn.Module):
         """
         config, state = read_weaver(path)
         network = cls(**config, k=k)
+        # weaver's classifiers have an output for each class, so a single one may be a regression.
+        network.gives_logits = config["n_classes"] > 1
         try:
             network.load_state_dict(state)
         except RuntimeError as error:

@@ -1,4 +1,4 @@
-"""Class probabilities from a network, in chunks that fit in memory."""
+"""A network's class probabilities or raw outputs, in chunks that fit in memory."""
 
 import copy
 import hashlib
@@ -6,24 +6,26 @@ import os
 import threading
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
 
 from hcol.errors import HcolError, InputError
 from hcol.files import sha256_of
+from hcol.learn.dense import RoutedNetwork
 from hcol.learn.devices import torch_device
 from hcol.learn.inputs import Clouds, Rows
 from hcol.learn.model_files import load_network
-from hcol.learn.onnx_runner import OnnxRunner, onnx_files
+from hcol.learn.module_hash import hash_module
+from hcol.learn.onnx_runner import OnnxRunner, is_exported_by_hcol, onnx_files
+from hcol.learn.particle_net import ParticleNet
 from hcol.learn.runners import Inputs, Runner, torch_runner
 from hcol.stopwatch import phase
 
-Outputs = Literal["logits", "probabilities"]
+Outputs = Literal["raw", "logits", "probabilities"]
 
 # A CPU is fastest on chunks that stay in its cache, a GPU on large ones.
 _DEFAULT_BUDGETS = {"cpu": 16 << 20, "cuda": 2 << 30}
@@ -31,21 +33,22 @@ _LOADING = threading.Lock()
 
 
 class Scorer:
-    """Class probabilities, events x classes, from a torch module or a model file.
+    """Class probabilities or raw outputs, one row for each event, from a network.
 
     `model` is a torch module (it is copied), an hcol model (`*.safetensors`) or an ONNX file.
     Call the scorer with `(features)`, events x features, or with `(points, features)`, jagged
     events x particles x numbers, and `event_features` if the model has such inputs. An event with
     no particles or with a non-finite input is not scored: its row is NaN.
 
-    Logits go through softmax; a single logit z gives [1 - σ(z), σ(z)], and a single probability p
-    gives [1 - p, p]. Without `outputs`, a model is probed once: values outside [0, 1] are logits,
-    a softmax's or a sigmoid's are probabilities, and any others are refused until it is set.
+    `outputs` says what the model gives, and only hcol's own networks and files can do without it.
+    "logits" go through softmax, and a single logit z gives [1 - σ(z), σ(z)]. "probabilities" must
+    lie in [0, 1], and a single one p gives [1 - p, p]. "raw" outputs, such as a regression's, are
+    returned as they are.
 
     `memory_budget` is the bytes that one chunk may need. A chunk that runs out of memory is halved.
 
     >>> network = torch.nn.Linear(2, 3, bias=False)
-    >>> Scorer(network)([[0.0, 0.0], [1.0, float("nan")]]).round(3)
+    >>> Scorer(network, outputs="logits")([[0.0, 0.0], [1.0, float("nan")]]).round(3)
     array([[0.333, 0.333, 0.333],
            [  nan,   nan,   nan]])
     """
@@ -59,8 +62,8 @@ class Scorer:
         outputs: Outputs | None = None,
     ) -> None:
         torch_device(device)
-        if outputs not in (None, "logits", "probabilities"):
-            raise InputError(f"outputs must be 'logits' or 'probabilities', not {outputs!r}")
+        if outputs not in (None, *get_args(Outputs)):
+            raise InputError(f"outputs must be 'raw', 'logits' or 'probabilities', not {outputs!r}")
         if memory_budget is not None and not memory_budget >= 1:
             raise InputError(f"memory_budget must be a number of bytes, not {memory_budget!r}")
         self.device = device
@@ -69,19 +72,24 @@ class Scorer:
         self._model: torch.nn.Module | Path
         if isinstance(model, torch.nn.Module):
             self._model = copy.deepcopy(model).cpu()
-            self._hash = _hash_module(self._model)
-            is_ours = type(model).__module__.startswith("hcol.")
+            self._hash = hash_module(self._model)
         elif isinstance(model, str | os.PathLike):
             self._model = Path(model).resolve()
             self._hash = _hash_files(self._model)
-            is_ours = self._model.suffix == ".safetensors"
         else:
             raise InputError(f"model must be a torch module or a path, not {type(model).__name__}")
-        self._stated = outputs
-        self._outputs = outputs or ("logits" if is_ours else None)
+        known = _known_outputs(self._model)
+        if not (outputs := outputs or known):
+            raise InputError(
+                "say what this model gives: outputs='logits' for scores that still need a softmax "
+                "or a sigmoid, outputs='probabilities' for those that have had one, or "
+                "outputs='raw' for numbers to return as they are, such as a regression's"
+            )
+        self._outputs: Outputs = outputs
+        self._stated = None if outputs == known else outputs
 
     def fingerprint(self) -> str:
-        """Changes when the model does, and not when it is moved."""
+        """Changes when the model or `outputs` does, and not when the model is moved."""
         return hashlib.sha256(f"{self._hash} {self._stated}".encode()).hexdigest()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -102,13 +110,13 @@ class Scorer:
         plan = runner.plan(inputs, np.flatnonzero(inputs.usable()), self.memory_budget)
         scores = None
         for events, raw in _run_halving(runner, inputs, plan):
-            self._outputs = self._outputs or _kind_of_outputs(runner, inputs.take(events), raw)
-            probabilities = _probabilities(raw, self._outputs)
+            values = raw if self._outputs == "raw" else _probabilities(raw, self._outputs)
             if scores is None:
-                scores = np.full((len(inputs), probabilities.shape[1]), np.nan)
-            scores[events] = probabilities
+                scores = np.full((len(inputs), values.shape[1]), np.nan)
+            scores[events] = values
         if scores is None:
-            return np.full((len(inputs), max(2, runner.output_width(inputs))), np.nan)
+            least = 1 if self._outputs == "raw" else 2
+            return np.full((len(inputs), max(least, runner.output_width(inputs))), np.nan)
         return scores
 
     def _loaded(self) -> Runner:
@@ -124,6 +132,18 @@ class Scorer:
             return self._runner
 
 
+def _known_outputs(model: torch.nn.Module | Path) -> Outputs | None:
+    if not isinstance(model, Path):
+        # Not a subclass, which may end in anything.
+        is_ours = type(model) is RoutedNetwork or (
+            type(model) is ParticleNet and model.gives_logits
+        )
+        return "logits" if is_ours else None
+    if model.suffix == ".safetensors":
+        return "logits"
+    return "probabilities" if is_exported_by_hcol(model) else None
+
+
 def _run_halving(
     runner: Runner, inputs: Inputs, plan: list[np.ndarray]
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -134,7 +154,7 @@ def _run_halving(
             for raw in runner.run(inputs.take(events) for events in list(left)):
                 if len(raw) != len(left[0]) or raw.ndim > 2:
                     raise InputError(
-                        f"the model must give events x classes, but gave shape {raw.shape} for "
+                        f"the model must give events x outputs, but gave shape {raw.shape} for "
                         f"{len(left[0])} events"
                     )
                 yield left.popleft(), raw.reshape(len(raw), -1)
@@ -157,39 +177,9 @@ def _probabilities(raw: np.ndarray, outputs: Outputs) -> np.ndarray:
     values = torch.tensor(raw, dtype=torch.float64)
     if outputs == "logits":
         return class_probabilities(values).numpy()
-    if not _in_unit_range(raw):
-        raise InputError("the model gave values outside [0, 1]: pass outputs='logits'")
+    if ((raw < 0) | (raw > 1)).any():
+        raise InputError("the model gave values outside [0, 1]: pass outputs='logits' or 'raw'")
     return (torch.cat([1 - values, values], dim=1) if raw.shape[1] == 1 else values).numpy()
-
-
-def _in_unit_range(raw: np.ndarray) -> bool:
-    return not ((raw < 0) | (raw > 1)).any()
-
-
-def _kind_of_outputs(runner: Runner, chunk: Inputs, raw: np.ndarray) -> Outputs:
-    if not _in_unit_range(raw):
-        return "logits"
-    # A few logits can look like probabilities by chance, but not on inputs of every size.
-    rng = np.random.default_rng(0)
-    probe = chunk.take(np.zeros(32, np.int64))
-    noise = rng.normal(size=probe.features.shape) * np.logspace(-1, 3, len(probe.features))[:, None]
-    probe = replace(probe, features=noise.astype(np.float32))
-    plan = runner.plan(probe, np.arange(len(probe)), _DEFAULT_BUDGETS["cpu"])
-    raw = np.concatenate([raw, *(more for _, more in _run_halving(runner, probe, plan))])
-    raw = raw[~np.isnan(raw).any(axis=1)]
-    if not _in_unit_range(raw):
-        return "logits"
-    if raw.shape[1] == 1:
-        # A sigmoid is driven to its limits by the largest inputs.
-        are_probabilities = len(np.unique(raw)) > 1 and (abs(raw - 0.5) > 0.499).any()
-    else:
-        are_probabilities = len(raw) > 0 and (abs(raw.sum(axis=1) - 1) < 0.01).all()
-    if are_probabilities:
-        return "probabilities"
-    raise InputError(
-        "the model's outputs all lie in [0, 1], so they may be probabilities already: pass "
-        "outputs='probabilities' or outputs='logits'"
-    )
 
 
 @lru_cache(maxsize=32)
@@ -213,12 +203,3 @@ def _hash_files(path: Path) -> str:
         return " ".join(map(sha256_of, files))
     except OSError as error:
         raise InputError(f"cannot read the model {path}: {error}") from error
-
-
-def _hash_module(module: torch.nn.Module) -> str:
-    digest = hashlib.sha256(f"{module} {getattr(module, 'config', '')}".encode())
-    for name, tensor in module.state_dict().items():
-        if isinstance(tensor, torch.Tensor):
-            digest.update(name.encode())
-            digest.update(tensor.flatten().contiguous().view(torch.uint8).numpy().data)
-    return digest.hexdigest()
