@@ -98,6 +98,63 @@ def test_delphes_placeholder_tracks_have_no_momentum(data):
     assert ak.sum(particles.energy == 0) == 374
 
 
+# A track from (1, 0) mm along +y, so that (x p_y - y p_x) / pT is +1 mm.
+def test_delphes_d0_has_one_sign_whichever_module_wrote_it():
+    track = {"PT": 5.0, "Eta": 0.0, "Phi": np.pi / 2, "Charge": 1, "PID": 211, "DZ": 2.0}
+    propagated, smeared, fitted = (
+        track | {"D0": d0, "ErrorD0": error, "ErrorD0Phi": with_phi}
+        for d0, error, with_phi in [(1.0, 0.0, 0.0), (1.0, 0.01, 0.0), (-1.0, 0.01, -1e-6)]
+    )
+    tracks = ak.Array([[propagated, smeared, fitted]])
+    columns = {f"EFlowTrack.{name}": tracks[name] for name in tracks.fields}
+    for kind in ("EFlowPhoton", "EFlowNeutralHadron"):
+        columns |= {f"{kind}.{name}": tracks.PT[:, :0] for name in ("ET", "Eta", "Phi")}
+    particles = particles_of(branches_of(ak.Array(columns | {"Event.Weight": [[1.0]]})))
+    assert (particles.d0.tolist(), particles.dz.tolist()) == ([1, 1, 1], [2, 2, 2])
+
+
+@pytest.mark.parametrize(
+    ("reco", "truth"),
+    [
+        ("_RecoMCLink_from", "_RecoMCLink_to"),
+        ("_MCRecoAssociations_from", "_MCRecoAssociations_to"),
+        ("_MCRecoAssociations_rec", "_MCRecoAssociations_sim"),
+        ("MCRecoAssociations#0", "MCRecoAssociations#1"),
+    ],
+)
+def test_edm4hep_d0_has_that_sign_too_and_each_name_of_the_truth_link_is_read(reco, truth):
+    covariance = np.zeros((1, 3, 21))
+    covariance[0, 1:, 0], covariance[0, 2, 1] = 1e-4, -1e-6
+    same = {"momentum.x": 0.0, "momentum.y": 5.0, "momentum.z": 0.0, "energy": 5.0, "mass": 0.14}
+    members = {name: [value] * 3 for name, value in (same | {"charge": 1.0, "PDG": 0}).items()}
+    members |= {"tracks_begin": [0, 1, 2], "tracks_end": [1, 2, 3]}
+    columns = {f"ReconstructedParticles.{name}": values for name, values in members.items()} | {
+        "_ReconstructedParticles_tracks.index": [0, 1, 2],
+        "EFlowTrack.trackStates_begin": [0, 1, 2],
+        "_EFlowTrack_trackStates.D0": [1.0, 1.0, -1.0],
+        "_EFlowTrack_trackStates.Z0": [2.0, 2.0, 2.0],
+        "_EFlowTrack_trackStates.covMatrix.values[21]": covariance[0].tolist(),
+        f"{reco}.index": [0, 1, 2],
+        f"{truth}.index": [1, 2, 0],
+        "Particle.PDG": [2212, 321, -13],
+    }
+    particles = particles_of(branches_of(ak.Array([columns])), ParticleReading(ideal_identity=True))
+    assert (particles.d0.tolist(), particles.dz.tolist()) == ([1, 1, 1], [2, 2, 2])
+    assert particles.species.tolist() == [Species.KAON, Species.MUON, Species.PROTON]
+
+
+@pytest.mark.parametrize("name", [ZH, OLD_EDM])
+def test_displaced_tracks_of_b_jets_start_ahead_of_the_collision(data, name):
+    particles = hcol.read_particles(data / name)
+    particles = particles[(particles.species != Species.MUON) | (particles.energy < 15)]
+    momenta = vector.zip({name: particles[name] for name in ("px", "py", "pz")})
+    tracks = (abs(particles.d0) > 0.05) & (abs(particles.d0) < 5)
+    track, other = ak.unzip(ak.cartesian([momenta[tracks], momenta], nested=True))
+    jet = ak.sum(other[track.deltaangle(other) < 0.8], axis=-1)
+    turn = jet.px * momenta[tracks].py - jet.py * momenta[tracks].px
+    assert ak.mean(particles.d0[tracks] * turn > 0) > 0.75
+
+
 def prompt_auc(higgs, other):
     """How well the size of the impact parameters below a micrometre tells two samples apart."""
     sizes = [abs(values[abs(values) < 1e-3]) for values in (higgs, other)]

@@ -43,6 +43,15 @@ def host_collection(branches: Branches, *names: str) -> list[np.ndarray]:
     return [to_host(buffer) for buffer in read_collection(branches, *names)]
 
 
+def oriented_d0(stored: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    """(x p_y - y p_x) / pT, which is what most of Delphes's modules store.
+
+    A helix with a full covariance is `fitted`, and has the opposite sign. Those come from Delphes's
+    TrackCovariance and from real tracking. k4SimDelphes copies either kind as it is.
+    """
+    return np.where(fitted, -stored, stored)
+
+
 class HcolParticles(ParticleFormat):
     name = "hcol particles"
     signature = "Particle_species"

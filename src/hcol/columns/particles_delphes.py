@@ -4,12 +4,14 @@ import numpy as np
 
 from hcol.columns.branches import Branches
 from hcol.columns.delphes import WEIGHT
-from hcol.columns.particle_formats import ParticleFormat, host_collection
+from hcol.columns.particle_formats import ParticleFormat, host_collection, oriented_d0
 from hcol.columns.pdg import MASSES, Species, species_of
 from hcol.columns.records import Records, merge_rows
 
 _TRACKS = [f"EFlowTrack.{name}" for name in ("PT", "Eta", "Phi", "Charge", "PID", "D0", "DZ")]
 _TRACK_ERROR = "EFlowTrack.ErrorD0"
+# Only the module TrackCovariance fills these. Files from before Delphes 3.5 have neither.
+_FITTED = ("EFlowTrack.ErrorD0Phi", "EFlowTrack.ErrorC")
 _DEPOSITS = {
     species: [f"{collection}.{name}" for name in ("ET", "Eta", "Phi")]
     for species, collection in (
@@ -27,12 +29,14 @@ class DelphesParticles(ParticleFormat):
 
     def columns(self) -> list[str]:
         deposits = [name for names in _DEPOSITS.values() for name in names]
-        return [*self._track_columns(), *deposits, WEIGHT]
+        return [*self._track_columns(), *self._fitted_columns(), *deposits, WEIGHT]
 
     def particles(self, branches: Branches) -> Records:
         offsets, pt, eta, phi, charge, pdg, d0, dz, *error = host_collection(
             branches, *self._track_columns()
         )
+        for name in self._fitted_columns():
+            d0 = oriented_d0(d0, host_collection(branches, _TRACKS[0], name)[-1] != 0)
         species = species_of(pdg, np.ones(len(pdg), bool))
         tracks = _momenta(pt, eta, phi, MASSES[species])
         tracks |= {"charge": charge, "d0": d0, "dz": dz, "species": species}
@@ -48,6 +52,9 @@ class DelphesParticles(ParticleFormat):
 
     def weights(self, branches: Branches) -> np.ndarray:
         return host_collection(branches, WEIGHT)[1]
+
+    def _fitted_columns(self) -> list[str]:
+        return [name for name in _FITTED if name in self.available][:1]
 
     def _track_columns(self) -> list[str]:
         return [*_TRACKS, _TRACK_ERROR] if self.reading.impact else _TRACKS

@@ -7,7 +7,7 @@ import numpy as np
 
 from hcol.columns.branches import Branches
 from hcol.columns.buffers import to_host
-from hcol.columns.particle_formats import ParticleFormat, host_collection
+from hcol.columns.particle_formats import ParticleFormat, host_collection, oriented_d0
 from hcol.columns.particle_settings import ParticleReading
 from hcol.columns.pdg import CODES, MASSES, Species, species_of
 from hcol.columns.records import Records, row_of_each
@@ -27,9 +27,24 @@ _NAMES = {
     "track": (f"_{_RECO}_tracks.index", f"{_RECO}#1.index"),
     "d0": ("_EFlowTrack_trackStates.D0", "EFlowTrack_1.D0"),
     "z0": ("_EFlowTrack_trackStates.Z0", "EFlowTrack_1.Z0"),
-    "covariance": ("_EFlowTrack_trackStates.covMatrix.values[21]", "EFlowTrack_1.covMatrix[21]"),
-    "linked_reco": ("_MCRecoAssociations_from.index", "MCRecoAssociations#0.index"),
-    "linked_truth": ("_MCRecoAssociations_to.index", "MCRecoAssociations#1.index"),
+    "covariance": (
+        "_EFlowTrack_trackStates.covMatrix.values[21]",
+        "_EFlowTrack_trackStates.covMatrix[21]",
+        "EFlowTrack_1.covMatrix[21]",
+        "EFlowTrack_1.covMatrix[15]",
+    ),
+    "linked_reco": (
+        "_RecoMCLink_from.index",
+        "_MCRecoAssociations_from.index",
+        "_MCRecoAssociations_rec.index",
+        "MCRecoAssociations#0.index",
+    ),
+    "linked_truth": (
+        "_RecoMCLink_to.index",
+        "_MCRecoAssociations_to.index",
+        "_MCRecoAssociations_sim.index",
+        "MCRecoAssociations#1.index",
+    ),
 }
 _TRACK_SPECIES = np.array(
     [Species.ELECTRON, Species.MUON, Species.PION, Species.KAON, Species.PROTON]
@@ -47,11 +62,12 @@ class Edm4hepParticles(ParticleFormat):
             for role, names in _NAMES.items()
         }
         self._reco = [*(f"{_RECO}.{member}" for member in _MEMBERS), self._names["pdg"]]
+        self._reads_covariance = bool(reading.impact) or self._names["covariance"] in available
 
     def columns(self) -> list[str]:
         roles = ["track", "d0", "z0"]
         names = [*self._reco, _FIRST_STATE]
-        if self.reading.impact:
+        if self._reads_covariance:
             roles.append("covariance")
         if self.reading.ideal_identity:
             roles += ["linked_reco", "linked_truth"]
@@ -97,12 +113,12 @@ class Edm4hepParticles(ParticleFormat):
         state = _follow(branches, _FIRST_STATE, event, track)
         offsets, d0, z0 = host_collection(branches, self._names["d0"], self._names["z0"])
         at = _positions(branches, self._names["d0"], offsets, event, state)
-        # EDM4hep's d0 has the opposite sign to Delphes's and hcol's.
-        impacts = {"d0": -d0[at], "dz": z0[at]}
-        if self.reading.impact:
-            d0_variance = ak.flatten(branches.array(self._names["covariance"]))[:, 0]
-            impacts["unsmeared"] = to_host(d0_variance.layout.to_backend_array())[at] == 0
-        return impacts
+        if not self._reads_covariance:
+            # Nothing says how the tracks were made, so they are taken to follow EDM4hep's rule.
+            return {"d0": -d0[at], "dz": z0[at]}
+        matrices = ak.flatten(branches.array(self._names["covariance"]))
+        variance, with_phi = (to_host(matrices[:, i].layout.to_backend_array())[at] for i in (0, 1))
+        return {"d0": oriented_d0(d0[at], with_phi != 0), "dz": z0[at], "unsmeared": variance == 0}
 
     def _linked_truth(
         self, branches: Branches, reco_offsets: np.ndarray
