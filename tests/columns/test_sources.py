@@ -1,7 +1,9 @@
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import awkward as ak
 import numpy as np
@@ -17,6 +19,8 @@ from hcol.columns import locations
 from hcol.columns.branches import Origin
 from hcol.columns.formats import open_source
 from hcol.columns.locations import ReadError
+from hcol.columns.nanoevents import branches_of
+from hcol.columns.root_sources import _object_bits
 from hcol.columns.sources import FileBranches
 from hcol.errors import InputError
 from tests.engine.toys import Leading, assert_matches, expected, toy_branches, toy_file, write_tree
@@ -110,11 +114,48 @@ def test_real_trees_read_as_uproot_reads_them(data, name):
     with open_source(str(data / name)) as source, uproot.open(data / name) as file:
         tree, chunk = file[source.tree], branches(source, 3, 9)
         assert list(source.names) == list(dict.fromkeys(tree.keys(full_paths=False)))
+        assert all(path in source.names for path in tree.keys())  # noqa: SIM118
         # Backwards, so that each branch is parsed before those that it refers to.
         names = [n for n in source.names if not tree[n].branches and "fBits" not in n][::-13]
         for branch in names:
             reference = tree[branch].array(entry_start=3, entry_stop=9)
             assert ak.array_equal(chunk.array(branch), reference, equal_nan=True), branch
+
+
+def test_members_of_one_name_are_told_apart_by_their_paths(data):
+    path, name = str(data / "ntuples/uproot-issue-513.root"), "TrkAnaNeg/trkana"
+    with open_source(path, name) as source, uproot.open({path: name}) as tree:
+        chunk = branches(source, 3, 9)
+        for branch in ("demcent/_time", "demcxit/_time", "demcmid", "crvinfo", "crvinfo._x"):
+            assert chunk.array(branch).tolist() == tree[branch].array()[3:9].tolist()
+        with pytest.raises(InputError, match="whole path, one of demcent/_time, demcmid/_time"):
+            chunk.flat("_time")
+
+
+def test_records_too_keep_members_of_one_name_apart():
+    chunk = branches_of(ak.Array({"first/time": [1], "last/time": [2], "last/pt": [3]}))
+    assert [chunk.flat(name)[0] for name in ("first/time", "last/time", "pt")] == [1, 2, 3]
+    with pytest.raises(InputError, match="one of first/time, last/time"):
+        chunk.flat("time")
+
+
+@given(st.lists(st.lists(st.sampled_from([0, 0x10, 0x3000018, 0x100008]), max_size=4), max_size=4))
+def test_the_bits_of_referenced_objects_are_read_in_any_mixture(events):
+    stored = [b"".join(v.to_bytes(4) + b"\0\x10" * bool(v & 0x10) for v in row) for row in events]
+    basket = SimpleNamespace(
+        data=np.frombuffer(b"".join(stored), np.uint8),
+        byte_offsets=np.cumsum([0, *map(len, stored)]),
+    )
+    marks, values, _ = _object_bits(basket, in_lists=True)
+    assert [values[start:stop].tolist() for start, stop in pairwise(marks)] == events
+
+
+def test_delphes_has_one_fbits_for_each_object(data):
+    with open_source(str(data / "delphes/cms_ggH_mumu.root")) as source:
+        for kind in ("Muon", "EFlowTrack", "Jet"):
+            bits, pt = (branches(source).array(f"{kind}.{name}") for name in ("fBits", "PT"))
+            assert ak.num(bits).tolist() == ak.num(pt).tolist()
+            assert len(set(ak.flatten(bits).tolist())) == 1
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pkgutil import resolve_name
 
-from hcol.engine.inspection import inspect_file, problems_with
+from hcol.engine.inspection import FileFacts, inspect_file, problems_with
 from hcol.engine.study import find_study, study_names
 from hcol.engine.study_file import load_study
 
@@ -15,10 +15,8 @@ def inspect(options: Namespace) -> None:
         "Format": facts.format + (f" {facts.tree}" if facts.tree else ""),
         "Events": f"{facts.events:,}",
         "Branches": f"{len(facts.branches):,}",
-        "Sum of weights": "none: no generator weight, as in data",
+        "Sum of weights": _weights(facts),
     }
-    if facts.weight_branch:
-        lines["Sum of weights"] = f"{facts.sum_weights:,.8g} ({facts.weight_branch})"
     if facts.runs_sum_weights is not None:
         count = (
             "an unknown number of"
@@ -38,3 +36,12 @@ def inspect(options: Namespace) -> None:
     width = max(map(len, lines))
     for title, text in lines.items():
         print(f"{title:<{width}}  {text}")
+
+
+def _weights(facts: FileFacts) -> str:
+    if facts.weight_branch:
+        return f"{facts.sum_weights:,.8g} ({facts.weight_branch})"
+    # Only in NanoAOD does the lack of one branch say that the events are data.
+    if {"run", "luminosityBlock"} <= set(facts.branches) and facts.runs_sum_weights is None:
+        return "none: no generator weight, as in data"
+    return "unknown: no branch has a name that hcol knows for a generator weight"

@@ -24,6 +24,7 @@ class Origin:
     dataset: str
     path: str
     #: The same for every path to a file and every copy of it: a ROOT file's UUID, as text.
+    #: Different files may share it, so it must not be a cache's whole key.
     file_id: str
     #: The dataset's `metadata` in the fileset.
     metadata: Mapping[str, Any] = field(default_factory=dict)
@@ -32,7 +33,8 @@ class Origin:
 class Branches(ABC):
     """A chunk whose branches (`Muon_pt`, `Muon.PT`) are read on first use, in native byte order.
 
-    The buffers may be shared with the caller, so they are never written to.
+    A nested branch answers to its whole path (`Muon/Muon.PT`), and to its own name if no other
+    has that name. The buffers may be shared with the caller, so they are never written to.
     """
 
     origin: Origin
@@ -61,3 +63,11 @@ class Branches(ABC):
     @abstractmethod
     def array(self, name: str) -> ak.Array:
         """A branch of any shape, such as Delphes's lists of references."""
+
+    @abstractmethod
+    def title(self, name: str) -> str:
+        """What the file says of a branch; empty if it says nothing."""
+
+    def first_length(self, name: str) -> int:
+        """The length of a branch's first list in the file, as far as the file is at hand."""
+        return int(self.jagged(name).offsets[:2][-1])

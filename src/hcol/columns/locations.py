@@ -8,7 +8,7 @@ from typing import IO, TypeVar
 
 import fsspec
 
-from hcol.errors import InputError
+from hcol.errors import HcolError, InputError, UnavailableError
 
 T = TypeVar("T")
 
@@ -16,6 +16,7 @@ T = TypeVar("T")
 RETRY_DELAYS = (0.25, 1.0, 4.0)
 # What a network file system gives when its server is away for a moment.
 _PASSING_ERRNOS = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN, errno.ECONNRESET}
+_EXHAUSTED_ERRNOS = {errno.EMFILE, errno.ENFILE, errno.ENOMEM}
 # xrootd raises a plain OSError, with its own code in the text.
 _XROOTD_NOT_FOUND = "[3011]"
 
@@ -29,6 +30,17 @@ class ReadError(InputError):
 
     def __str__(self) -> str:
         return f"{self.path} cannot be read: {self.reason}"
+
+
+class BranchError(InputError):
+    """A branch of a sound file that cannot be made into an array. It is never a reason to skip."""
+
+    def __init__(self, path: str, name: str, reason: str) -> None:
+        super().__init__(path, name, reason)
+
+    def __str__(self) -> str:
+        path, name, reason = self.args
+        return f"{path} is sound, but its branch {name} cannot be used: {reason}"
 
 
 def is_url(path: str) -> bool:
@@ -54,19 +66,29 @@ def stamp_of(path: str) -> tuple[int | None, str]:
     return info["size"], next((str(info[mark]) for mark in marks if info.get(mark)), "")
 
 
-def read_error(path: str, error: Exception, what: str = "") -> ReadError:
-    """Describe a library's failure on one line, and judge whether another try could help."""
+def one_line(error: BaseException) -> str:
+    return " ".join(str(error).split("\n\n")[0].split())[:200] or type(error).__name__
+
+
+def read_error(path: str, error: Exception, what: str = "") -> HcolError:
+    """Describe a library's failure, and judge whether the file is at fault and may yet be read."""
+    exhausted = not is_url(path) and getattr(error, "errno", None) in _EXHAUSTED_ERRNOS
+    # A warning arrives here when the program has asked for warnings to be errors.
+    if exhausted or isinstance(error, ImportError | RecursionError | Warning):
+        return UnavailableError(
+            f"this process cannot read {path}, through no fault of the file: "
+            f"{type(error).__name__}: {one_line(error)}"
+        )
     # fsspec reports any HTTP failure as a missing file, with the real one as its cause.
     cause = error.__cause__ if isinstance(error, FileNotFoundError) else None
     absent = isinstance(error, FileNotFoundError) and getattr(cause, "status", cause) in (None, 404)
     if absent or (is_url(path) and _XROOTD_NOT_FOUND in str(error)):
         return ReadError(path, "there is no such file")
     if is_url(path):
-        transient = not isinstance(error, ValueError | PermissionError | ImportError)
+        transient = not isinstance(error, ValueError | PermissionError)
     else:
         transient = getattr(error, "errno", None) in _PASSING_ERRNOS
-    shown = cause or error
-    reason = " ".join(str(shown).split("\n\n")[0].split())[:200] or type(shown).__name__
+    reason = one_line(cause or error)
     return ReadError(path, f"{what}: {reason}" if what else reason, transient)
 
 

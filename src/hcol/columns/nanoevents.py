@@ -1,12 +1,13 @@
 """Events that are already awkward records, such as coffea's, seen as a file's branches."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
+from hcol.columns.branch_paths import ByPath, choices_for
 from hcol.columns.branches import Branches, Jagged, Origin
 from hcol.columns.buffers import flat_buffer, jagged_buffers, packed_lists
 from hcol.errors import InputError
@@ -85,6 +86,12 @@ class _RecordBranches(Branches):
             layout = layout[field]
         return ak.Array(layout)
 
+    def title(self, name: str) -> str:
+        layout = self.array(name).layout
+        while not layout.is_numpy and not layout.is_record:
+            layout = layout.content
+        return layout.parameter("__doc__") or ""
+
     def _read_lists(self, name: str) -> Jagged:
         (top, *members), label = self._path(name), self._label(name)
         if not members:
@@ -122,14 +129,15 @@ class _RecordBranches(Branches):
 
     def _path(self, name: str) -> tuple[str, ...]:
         if name not in self._paths:
-            raise InputError(f"{self.origin.path}: there is no branch {name}")
+            choices = choices_for(name, self._paths)
+            raise InputError(f"{self.origin.path}: there is no branch {name}{choices}")
         return self._paths[name]
 
     def _label(self, name: str) -> str:
         return f"{self.origin.path}: {name}"
 
 
-def _branch_paths(layout: Content) -> dict[str, tuple[str, ...]]:
+def _branch_paths(layout: Content) -> Mapping[str, tuple[str, ...]]:
     """The fields that lead to each branch."""
     while not layout.is_record:
         layout = layout.content
@@ -140,10 +148,10 @@ def _branch_paths(layout: Content) -> dict[str, tuple[str, ...]]:
     separator = "." if any("PT" in fields for fields in members.values()) else "_"
     paths: dict[str, tuple[str, ...]] = {}
     for top, fields in members.items():
-        # Without a schema, coffea keeps the path of a split branch: `Muon/Muon.PT`.
-        paths[top.rpartition("/")[2]] = (top,)
+        paths[top] = (top,)
         paths.update({f"{top}{separator}{field}": (top, field) for field in fields})
-    return paths
+    # Without a schema, coffea keeps the path of a split branch: `Muon/Muon.PT`.
+    return ByPath(paths) if any("/" in top for top in members) else paths
 
 
 def _fields_of(layout: Content) -> list[str]:

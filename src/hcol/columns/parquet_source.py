@@ -4,7 +4,8 @@ import hashlib
 import io
 import json
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Iterator
+from functools import cached_property, partial
 from typing import IO, Any
 
 import awkward as ak
@@ -12,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hcol.columns.locations import open_bytes
+from hcol.columns.locations import BranchError, one_line, open_bytes
 from hcol.columns.sources import Block, Lists, Source, block_of
 
 #: The key, in a Parquet file's metadata, of the JSON that marks it as part of a skim.
@@ -30,6 +31,7 @@ class ParquetSource(Source):
         try:
             self.file = pq.ParquetFile(self._stream, page_checksum_verification=True)
             self.file_id = _content_id(self._stream)
+            self.stored_bytes = self._stream.seek(0, io.SEEK_END)
         except BaseException:
             self._stream.close()
             raise
@@ -45,6 +47,17 @@ class ParquetSource(Source):
     def close(self) -> None:
         self._stream.close()
 
+    @cached_property
+    def structure(self) -> Hashable:
+        return self._schema.remove_metadata().serialize().to_pybytes()
+
+    def title(self, name: str) -> str:
+        return (self._schema.field(name).metadata or {}).get(b"title", b"").decode()
+
+    def _stored_events(self) -> Iterator[bytes]:
+        self._stream.seek(0)
+        return iter(partial(self._stream.read, 1 << 24), b"")
+
     def edges(self, name: str) -> np.ndarray:
         return self._edges
 
@@ -57,11 +70,17 @@ class ParquetSource(Source):
         return 8 * values / group.num_rows
 
     def _no_rows(self, name: str) -> Block:
-        return _block_of_arrow(pa.nulls(0, self._schema.field(name).type))
+        return self._block(name, pa.nulls(0, self._schema.field(name).type))
 
     def _blocks(self, name: str, indices: range) -> list[Block]:
         tables = (self.file.read_row_group(i, [name], use_threads=False) for i in indices)
-        return [_block_of_arrow(table[name].combine_chunks()) for table in tables]
+        return [self._block(name, table[name].combine_chunks()) for table in tables]
+
+    def _block(self, name: str, array: Any) -> Block:
+        try:
+            return _block_of_arrow(array)
+        except (NotImplementedError, TypeError, ValueError) as error:
+            raise BranchError(self.path, name, one_line(error)) from error
 
 
 def _block_of_arrow(array: Any) -> Block:

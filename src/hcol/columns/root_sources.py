@@ -1,16 +1,18 @@
 """TTrees and RNTuples, read through uproot."""
 
 import queue
-from collections.abc import Collection
-from functools import cache, cached_property
+import threading
+from collections.abc import Collection, Hashable, Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property, reduce
 from typing import Any
 
 import imagecodecs
 import numpy as np
 import uproot
 
-from hcol.columns.lazy_trees import branches_by_name
-from hcol.columns.locations import ReadError, is_url
+from hcol.columns.lazy_trees import branches_by_name, structure_of
+from hcol.columns.locations import BranchError, ReadError, is_url, one_line
 from hcol.columns.sources import Block, Lists, RunsTotals, Source, block_of, distinct_pairs
 from hcol.errors import InputError
 
@@ -31,6 +33,10 @@ _USUAL_TREES = ("Events", "Delphes", "events")
 # NanoAOD's other trees: a file that has only these has lost its events.
 _SIDE_TREES = {"Runs", "LuminosityBlocks", "MetaData", "ParameterSets"}
 _TREE_CLASSES = {"TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple"}
+# ROOT's code for the type of a TObject's `fBits`, and the bit that says a TRef points to it.
+_OBJECT_BITS, _IS_REFERENCED = 15, 0x10
+_KEY_LENGTH = slice(14, 16)
+_BASKETS_AT_ONCE = 64
 
 
 def open_directory(path: str, **options: Any) -> Any:
@@ -47,11 +53,13 @@ def open_root(path: str, tree: str | None) -> Source:
         if size < stated_size:
             raise ReadError(path, f"it is truncated, to {size:,} of {stated_size:,} bytes")
         classes = directory.classnames(cycle=False)
+        if tree and ";" in tree and tree not in directory:
+            raise InputError(f"{path} has no tree {tree!r}; it has {', '.join(directory.keys())}")
         tree = _choose_tree(
             path, [name for name in classes if classes[name] in _TREE_CLASSES], tree
         )
-        kind = RNTupleSource if classes[tree] == "ROOT::RNTuple" else TTreeSource
-        return kind(path, directory, tree)
+        is_rntuple = classes[tree.partition(";")[0]] == "ROOT::RNTuple"
+        return (RNTupleSource if is_rntuple else TTreeSource)(path, directory, tree)
     except BaseException:
         directory.close()
         raise
@@ -59,7 +67,7 @@ def open_root(path: str, tree: str | None) -> Source:
 
 def _choose_tree(path: str, trees: list[str], wanted: str | None) -> str:
     candidates = [name for name in trees if name not in _SIDE_TREES]
-    if wanted and wanted.strip("/") in trees:
+    if wanted and wanted.strip("/").partition(";")[0] in trees:
         return wanted.strip("/")
     if not candidates:
         raise ReadError(path, "it holds no tree of events")
@@ -97,30 +105,66 @@ class RootSource(Source):
         return distinct_pairs(*columns) if columns else super().luminosity_sections()
 
     def _side_tree(self, tree: str, *names: str) -> list[np.ndarray]:
-        if tree not in self.directory or not set(names) <= set(self.directory[tree].keys()):
+        """These branches, if they are there and are NanoAOD's plain numbers."""
+        if tree not in self.directory or self.directory.classname_of(tree) not in _TREE_CLASSES:
             return []
-        return [np.asarray(self.directory[tree][name].array()) for name in names]
+        side = self.directory[tree]
+        if not set(names) <= set(side.keys()):
+            return []
+        columns = [block_of(side[name].array()) for name in names]
+        numbers = [column for column in columns if isinstance(column, np.ndarray)]
+        return numbers if len(numbers) == len(names) else []
+
+    def _stored(self, ranges: list[tuple[int, int]]) -> list[Any]:
+        """Each range of the file's bytes, from one request."""
+        chunks = self.directory.file.source.chunks(ranges, queue.Queue()) if ranges else []
+        by_start = {chunk.start: chunk for chunk in chunks}
+        return [by_start[start] for start, _ in ranges]
 
 
 class TTreeSource(RootSource):
-    """Nested branches go by their own names, such as `Muon.PT`."""
-
     format = "TTree"
 
     def __init__(self, path: str, directory: Any, tree: str) -> None:
         super().__init__(path, directory, tree)
-        events, self._branches = branches_by_name(directory, tree)
-        self.num_entries = int(events.num_entries)
+        self._events, self._branches = branches_by_name(directory, tree)
+        self.num_entries = int(self._events.num_entries)
+        self.stored_bytes = int(self._events.member("fZipBytes"))
         self.names = self._branches.keys()
         self._edges: dict[str, np.ndarray] = {}
 
+    @cached_property
+    def structure(self) -> Hashable:
+        with self.reading("its index"):
+            # podio keeps its collections' types in a tree of their own.
+            if "podio_metadata" in self.directory:
+                return object()
+            return structure_of(self._events, self._branches)
+
+    def title(self, name: str) -> str:
+        return self._branches[name].title
+
+    def members(self, name: str) -> dict[str, str]:
+        branch = self._branches[name]
+        if not len(branch.branches) or not isinstance(branch.interpretation, uproot.AsGrouped):
+            return {}
+        steps = [branch]
+        while steps[0].parent is not self._events:
+            steps.insert(0, steps[0].parent)
+        path = "/".join(step.name for step in steps)
+        return {member: f"{path}/{member}" for member in branch.interpretation.subbranches}
+
     def edges(self, name: str) -> np.ndarray:
         if name not in self._edges:
-            self._edges[name] = np.array(self._branches[name].entry_offsets, np.int64)
+            if members := self.members(name):
+                self._edges[name] = reduce(np.intersect1d, map(self.edges, members.values()))
+            else:
+                self._edges[name] = np.array(self._branches[name].entry_offsets, np.int64)
         return self._edges[name]
 
     def bytes_per_event(self, names: Collection[str]) -> float:
-        total = sum(self._branches[name].member("fTotBytes") for name in names)
+        branches = [self._branches[name] for name in names]
+        total = sum(part.member("fTotBytes") for b in branches for part in (b, *b.itervalues()))
         return total / max(self.num_entries, 1)
 
     def counter(self, name: str) -> str:
@@ -130,33 +174,85 @@ class TTreeSource(RootSource):
             return name if counter is None else f"[{id(counter)}]"
 
     def _no_rows(self, name: str) -> Block:
-        return block_of(self._branches[name].array(entry_start=0, entry_stop=0))
+        with self._interpreting(name):
+            return block_of(self._branches[name].array(entry_start=0, entry_stop=0))
 
     def _blocks(self, name: str, indices: range) -> list[Block]:
-        branch, edges = self._branches[name], self.edges(name)
+        branch = self._branches[name]
+        baskets = self._baskets(branch, indices)
+        if branch.member("fStreamerType", none_if_missing=True) == _OBJECT_BITS:
+            in_lists = isinstance(branch.interpretation, uproot.AsJagged)
+            return [_object_bits(basket, in_lists) for basket in baskets]
         if (dtype := _number_dtype(branch.interpretation)) is not None:
-            return [basket.data.view(dtype) for basket in self._baskets(branch, indices)]
-        if (dtype := _list_dtype(branch.interpretation)) is not None:
-            baskets = self._baskets(branch, indices)
-            if all(basket.byte_offsets is not None for basket in baskets):
-                return [Lists(b.byte_offsets, b.data.view(dtype), dtype.itemsize) for b in baskets]
-        return [
-            block_of(branch.array(entry_start=edges[i], entry_stop=edges[i + 1])) for i in indices
-        ]
+            return [basket.data.view(dtype) for basket in baskets]
+        dtype = _list_dtype(branch.interpretation)
+        if dtype is not None and all(basket.byte_offsets is not None for basket in baskets):
+            return [Lists(b.byte_offsets, b.data.view(dtype), dtype.itemsize) for b in baskets]
+        # Where uproot keeps the program that it writes to read objects. A basket does not make it.
+        branch.context["forth"] = threading.local()
+        with self._interpreting(name):
+            arrays = [basket.array() for basket in baskets]
+            if list(map(len, arrays)) != [basket.num_entries for basket in baskets]:
+                raise ValueError("it finds the wrong number of entries")
+        return list(map(block_of, arrays))
+
+    @contextmanager
+    def _interpreting(self, name: str) -> Iterator[None]:
+        """For work on bytes that have already arrived and been inflated without fault."""
+        # Objects are described in another part of the file, which may yet fail to be read.
+        if self._branches[name].classname != "TBranch":
+            _ = self.directory.file.streamers
+        try:
+            yield
+        except MemoryError:
+            raise
+        except Exception as error:
+            reason = f"uproot cannot interpret it: {one_line(error)}"
+            raise BranchError(self.path, name, reason) from error
 
     def _baskets(self, branch: Any, indices: range) -> list[Any]:
         if not is_url(self.path) or len(indices) < 2 or branch.embedded_baskets:
             return [branch.basket(index) for index in indices]
         # One request for them all, since each costs a round trip.
-        seeks, sizes = branch.member("fBasketSeek"), branch.member("fBasketBytes")
-        ranges = [(int(seeks[index]), int(seeks[index] + sizes[index])) for index in indices]
-        file = self.directory.file
-        chunks = {chunk.start: chunk for chunk in file.source.chunks(ranges, queue.Queue())}
-        read = uproot.models.TBasket.Model_TBasket.read
+        chunks = self._stored(_basket_ranges(branch, indices))
+        file, read = self.directory.file, uproot.models.TBasket.Model_TBasket.read
         return [
-            read(chunks[start], uproot.Cursor(start), {"basket_num": index}, file, file, branch)
-            for index, (start, _) in zip(indices, ranges, strict=True)
+            read(chunk, uproot.Cursor(chunk.start), {"basket_num": index}, file, file, branch)
+            for index, chunk in zip(indices, chunks, strict=True)
         ]
+
+    def _stored_events(self) -> Iterator[Any]:
+        for branch in self._branches.values():
+            embedded = branch.embedded_baskets
+            ranges = _basket_ranges(branch, range(branch.num_baskets - len(embedded)))
+            for start in range(0, len(ranges), _BASKETS_AT_ONCE):
+                for chunk in self._stored(ranges[start : start + _BASKETS_AT_ONCE]):
+                    # Not the basket's key, which says when and where it was written.
+                    yield chunk.raw_data[int.from_bytes(chunk.raw_data[_KEY_LENGTH]) :]
+            yield from (basket.data for basket in embedded)
+
+
+def _basket_ranges(branch: Any, indices: range) -> list[tuple[int, int]]:
+    seeks, sizes = branch.member("fBasketSeek"), branch.member("fBasketBytes")
+    return [(int(seeks[index]), int(seeks[index] + sizes[index])) for index in indices]
+
+
+def _object_bits(basket: Any, in_lists: bool) -> Block:
+    """A basket of `fBits`, in which uproot misses the two more bytes of a referenced object."""
+    halves = basket.data.view(">u2")
+    referenced = (halves & _IS_REFERENCED) != 0
+    if not referenced[1::2].any():
+        starts = np.arange(0, len(halves), 2)
+    elif referenced[1::3].all():
+        starts = np.arange(0, len(halves), 3)
+    else:
+        found, at, steps = [], 0, (2 + referenced[1:]).tolist()
+        while at < len(halves):
+            found.append(at)
+            at += steps[at]
+        starts = np.array(found)
+    values = halves[starts].astype(np.uint32) << 16 | halves[starts + 1]
+    return Lists(starts.searchsorted(basket.byte_offsets // 2), values) if in_lists else values
 
 
 def _number_dtype(interpretation: Any) -> np.dtype | None:
@@ -183,6 +279,20 @@ class RNTupleSource(RootSource):
         # uproot's `keys` takes time that grows as the square of the number of fields.
         self._fields = {field.path: field for field in self._events.all_fields if field.path}
         self.names = self._fields.keys()
+        # The pages lie between the header and the footer.
+        self.stored_bytes = int(
+            self._events.member("fSeekFooter") - self._events.member("fSeekHeader")
+        )
+
+    def title(self, name: str) -> str:
+        return self._fields[name].description or ""
+
+    def _stored_events(self) -> Iterator[Any]:
+        for cluster in self._events.page_link_list:
+            for column in cluster:
+                places = [page.locator for page in column.pages]
+                ranges = [(place.offset, place.offset + place.num_bytes) for place in places]
+                yield from (chunk.raw_data for chunk in self._stored(ranges))
 
     @cached_property
     def _cluster_edges(self) -> np.ndarray:
@@ -198,10 +308,15 @@ class RNTupleSource(RootSource):
         return 4 * share * self.directory.file.fEND / max(self.num_entries, 1)
 
     def _no_rows(self, name: str) -> Block:
-        return block_of(self._fields[name].array(entry_start=0, entry_stop=0))
+        return self._block(name, 0, 0)
 
     def _blocks(self, name: str, indices: range) -> list[Block]:
-        field, edges = self._fields[name], self._cluster_edges.tolist()
-        return [
-            block_of(field.array(entry_start=edges[i], entry_stop=edges[i + 1])) for i in indices
-        ]
+        edges = self._cluster_edges.tolist()
+        return [self._block(name, edges[i], edges[i + 1]) for i in indices]
+
+    def _block(self, name: str, start: int, stop: int) -> Block:
+        try:
+            return block_of(self._fields[name].array(entry_start=start, entry_stop=stop))
+        except NotImplementedError as error:
+            reason = f"uproot cannot interpret it: {one_line(error)}"
+            raise BranchError(self.path, name, reason) from error

@@ -1,16 +1,19 @@
 """An open event file, whatever its format, and its chunks as `Branches`."""
 
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import awkward as ak
 import numpy as np
 
+from hcol.columns.branch_paths import choices_for
 from hcol.columns.branches import Branches, Jagged, Origin
-from hcol.columns.locations import ReadError, read_error
+from hcol.columns.locations import BranchError, read_error
 from hcol.errors import HcolError, InputError
 
 #: A branch over some events: one number each, a list of numbers each, or anything else.
@@ -37,23 +40,30 @@ class RunsTotals(NamedTuple):
 
 
 class Source(ABC):
-    """An open file, for one thread at a time. Any failure to read it is a `ReadError`."""
+    """An open file, for one thread at a time.
+
+    A file that is damaged or out of reach gives a `ReadError`. A sound file whose branch cannot be
+    made into an array gives a `BranchError`, and only if that branch is read.
+    """
 
     format: str
     path: str
     #: The name of the TTree or RNTuple; None for Parquet.
     tree: str | None
-    #: The same for every path to this file and every copy of it.
+    #: The same for every path to this file and every copy of it. Different files may share it.
     file_id: str
+    #: The size of the events as stored, which tells most such files apart.
+    stored_bytes: int
     num_entries: int
     names: Collection[str]
 
     def __init__(self, path: str) -> None:
         self.path = path
         #: Kept so that a processor cannot hide a failed read by catching it.
-        self.failure: ReadError | None = None
+        self.failure: HcolError | None = None
         # The next chunk usually starts in the block where this one ends.
         self._unfinished: dict[str, tuple[int, Block]] = {}
+        self._first_lengths: dict[str, int] = {}
 
     @abstractmethod
     def edges(self, name: str) -> np.ndarray:
@@ -64,6 +74,9 @@ class Source(ABC):
         """Roughly what these branches take in memory."""
 
     @abstractmethod
+    def title(self, name: str) -> str: ...
+
+    @abstractmethod
     def close(self) -> None: ...
 
     @abstractmethod
@@ -71,6 +84,33 @@ class Source(ABC):
 
     @abstractmethod
     def _no_rows(self, name: str) -> Block: ...
+
+    @abstractmethod
+    def _stored_events(self) -> Iterator[Any]:
+        """The bytes that hold the events, in pieces."""
+
+    def events_digest(self) -> str:
+        """Equal for two files only if they store the same events. It reads all of them."""
+        digest = hashlib.sha256(repr(list(self.names)).encode())
+        with self.reading("its events"):
+            for piece in self._stored_events():
+                digest.update(piece)
+        return digest.hexdigest()
+
+    @cached_property
+    def structure(self) -> Hashable:
+        """Equal for two files only if their branches have the same names, types and titles."""
+        return object()
+
+    def members(self, name: str) -> dict[str, str]:
+        """The branch of each member of a split object; empty for any other branch."""
+        return {}
+
+    def first_length(self, name: str) -> int:
+        if name not in self._first_lengths:
+            first = as_awkward(self.read(name, 0, min(self.num_entries, 1)))
+            self._first_lengths[name] = len(first[0]) if len(first) else 0
+        return self._first_lengths[name]
 
     def counter(self, name: str) -> str:
         """A name shared by the branches whose lists have the same lengths as this one's."""
@@ -89,8 +129,11 @@ class Source(ABC):
     def read(self, name: str, start: int, stop: int, offsets: np.ndarray | None = None) -> Column:
         """Entries `start` to `stop` of a branch. Known `offsets` are not worked out again."""
         if name not in self.names:
-            raise InputError(f"{self.path} has no branch {name}")
+            raise InputError(f"{self.path} has no branch {name}{choices_for(name, self.names)}")
         with self.reading(f"branch {name}"):
+            if members := self.members(name):
+                fields = {key: self.read(path, start, stop) for key, path in members.items()}
+                return ak.zip({key: as_awkward(fields[key]) for key in fields}, depth_limit=1)
             blocks = [self._no_rows(name)] if start == stop else self._covering(name, start, stop)
             return _join(blocks, stop - start, offsets)
 
@@ -106,6 +149,9 @@ class Source(ABC):
 
     def _covering(self, name: str, start: int, stop: int) -> list[Block]:
         edges = self.edges(name)
+        if edges[-1] < stop:
+            reason = f"it was filled for {edges[-1]:,} of the {self.num_entries:,} events"
+            raise BranchError(self.path, name, reason)
         first = int(edges.searchsorted(start, "right")) - 1
         end = int(edges.searchsorted(stop))
         index, kept = self._unfinished.pop(name, (None, None))
@@ -216,6 +262,13 @@ class FileBranches(Branches):
 
     def array(self, name: str) -> ak.Array:
         return as_awkward(self._column(name))
+
+    def title(self, name: str) -> str:
+        with self.source.reading(f"branch {name}"):
+            return self.source.title(name)
+
+    def first_length(self, name: str) -> int:
+        return self.source.first_length(name)
 
     def _column(self, name: str) -> Column:
         if name not in self._columns:

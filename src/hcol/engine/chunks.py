@@ -1,6 +1,7 @@
 """Where to cut a file into chunks."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from functools import reduce
 from itertools import islice
 
@@ -28,8 +29,7 @@ def chunk_edges(source: Source, columns: Collection[str], chunk_size: int | None
     if chunk_size is None:
         fitting = CHUNK_BYTES / max(source.bytes_per_event(columns), 1)
         chunk_size = int(np.clip(fitting, 1, CHUNK_EVENTS))
-    names = columns or list(islice(source.names, 1))
-    common = reduce(np.intersect1d, map(source.edges, names)) if names else np.zeros(1, np.int64)
+    common = reduce(np.intersect1d, map(source.edges, columns)) if columns else _any_edges(source)
     edges = [0]
     while edges[-1] < source.num_entries:
         stop = min(edges[-1] + chunk_size, source.num_entries)
@@ -37,3 +37,11 @@ def chunk_edges(source: Source, columns: Collection[str], chunk_size: int | None
         is_near = stop < source.num_entries and 2 * (aligned - edges[-1]) > chunk_size
         edges.append(aligned if is_near else stop)
     return np.array(edges, np.int64)
+
+
+def _any_edges(source: Source) -> np.ndarray:
+    """The first branch's, as a hint. Nobody may need that branch, so it may be unreadable."""
+    for name in islice(source.names, 1):
+        with suppress(ValueError):
+            return source.edges(name)
+    return np.zeros(1, np.int64)

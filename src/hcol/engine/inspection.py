@@ -8,14 +8,20 @@ import numpy as np
 
 from hcol.columns.branches import Jagged, Origin
 from hcol.columns.formats import open_source
-from hcol.columns.locations import with_retries
+from hcol.columns.locations import BranchError, with_retries
 from hcol.columns.sources import Source
 from hcol.engine.chunks import CHUNK_EVENTS
 from hcol.engine.filesets import DEFAULT_DATASET, load_fileset
 from hcol.errors import InputError
 
-# NanoAOD's, Delphes's and a skim's.
-_WEIGHT_BRANCHES = ("genWeight", "Event.Weight", "weight")
+_WEIGHT_BRANCHES = (
+    "genWeight",  # NanoAOD
+    "Event.Weight",  # Delphes
+    "EventHeader.weight",  # EDM4hep
+    "EventInfoAuxDyn.mcEventWeights",  # ATLAS's xAOD, PHYSLITE included
+    "mcWeight",  # ATLAS's open data
+    "weight",  # A skim
+)
 
 
 @dataclass(frozen=True)
@@ -27,7 +33,7 @@ class FileFacts:
     file_id: str
     events: int
     branches: tuple[str, ...]
-    #: The branch of event weights and its sum; None for data.
+    #: The branch of event weights and its sum; None where there is none of a name that hcol knows.
     weight_branch: str | None
     sum_weights: float | None
     #: The `Runs` tree's sum of generator weights and its count; None without them.
@@ -38,7 +44,8 @@ class FileFacts:
 def inspect_file(path: str | os.PathLike[str], *, tree: str | None = None) -> FileFacts:
     """The facts about a file, or an `InputError` that says why it cannot be read."""
     with _open(path, tree) as source:
-        weights = next((name for name in _WEIGHT_BRANCHES if name in source.names), None)
+        sums = ((name, _sum_of(source, name)) for name in _WEIGHT_BRANCHES if name in source.names)
+        weights = next(((name, total) for name, total in sums if total is not None), (None, None))
         return FileFacts(
             source.path,
             source.format,
@@ -46,8 +53,7 @@ def inspect_file(path: str | os.PathLike[str], *, tree: str | None = None) -> Fi
             source.file_id,
             source.num_entries,
             tuple(source.names),
-            weights,
-            _sum_of(source, weights) if weights else None,
+            *weights,
             *(source.runs_totals() or (None, None)),
         )
 
@@ -69,10 +75,18 @@ def _open(path: str | os.PathLike[str], tree: str | None) -> Source:
     return with_retries(files[0].path, lambda: open_source(*files[0]))
 
 
-def _sum_of(source: Source, name: str) -> float:
+def _sum_of(source: Source, name: str) -> float | None:
+    """None if the branch holds something other than weights."""
     total = 0.0
     for start in range(0, source.num_entries, CHUNK_EVENTS):
-        column = source.read(name, start, min(start + CHUNK_EVENTS, source.num_entries))
-        values = column.values if isinstance(column, Jagged) else column
-        total += float(np.asarray(values).sum(dtype=float))
+        try:
+            column = source.read(name, start, min(start + CHUNK_EVENTS, source.num_entries))
+        except BranchError:
+            return None
+        if isinstance(column, Jagged):
+            # The nominal weight comes first, and its variations follow.
+            column = column.values[column.offsets[:-1][np.diff(column.offsets) > 0]]
+        if not isinstance(column, np.ndarray):
+            return None
+        total += float(column.sum(dtype=float))
     return total

@@ -1,10 +1,9 @@
 """Running any coffea processor on real NanoEvents, whose layout is worked out once."""
 
 import copy
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Hashable, Iterator, Mapping
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import awkward as ak
 import numpy as np
@@ -12,26 +11,38 @@ from coffea.nanoevents import BaseSchema, DelphesSchema, NanoAODSchema, NanoEven
 from coffea.nanoevents.mapping.base import BaseSourceMapping
 from coffea.nanoevents.util import tuple_to_key
 
+from hcol.columns.locations import BranchError
 from hcol.columns.sources import FileBranches, Source
 from hcol.engine.processor_copies import WorkingCopy
 from hcol.errors import InputError
 
 
+class _Layout(NamedTuple):
+    """What coffea works out from a file's branches, which is the same for all its chunks."""
+
+    #: All that it was worked out from.
+    kind: Hashable
+    form: Any
+    behavior: Any
+    #: What the schema put in the events' metadata.
+    metadata: Mapping[str, Any]
+
+
 class PlainProcessor:
-    """Feeds a processor the events that coffea's `Runner` would."""
+    """Feeds a processor the events that coffea's `Runner` would, and calls it once for each chunk.
+
+    Working out a layout parses every branch, which takes a second for NanoAOD. So a dataset's
+    files share one, for as long as their branches have the same names, types and titles.
+    """
 
     def __init__(self, processor: Any, schema: Any) -> None:
         self._process, self._schema = WorkingCopy(processor), schema
-        self._layout = SimpleNamespace(kind=None, file_id=None, shared=False)
+        self._layout: _Layout | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PlainProcessor, (self._process.pristine, self._schema)
 
     def __call__(self, branches: FileBranches) -> Any:
-        """TTrees with the same branch names share a layout, until a branch shows another type.
-
-        Working one out parses every branch, which takes a second for NanoAOD.
-        """
         source, origin = branches.source, branches.origin
         metadata = {
             "dataset": origin.dataset,
@@ -43,30 +54,19 @@ class PlainProcessor:
             **copy.deepcopy(origin.metadata),
         }
         schema = self._schema or _usual_schema(source)
-        kind = (origin.dataset, source.format, source.tree, schema, list(source.names))
-        other_file = origin.file_id != self._layout.file_id
-        if self._layout.shared and other_file and kind == self._layout.kind:
-            mapping = _BranchMapping(branches, self._layout.dtypes)
-            try:
-                output = self._process(self._events(mapping, metadata))
-            except Exception:
-                if source.failure or not mapping.misfit:
-                    raise
-            if not mapping.misfit:
-                return output
-        if other_file or kind != self._layout.kind:
-            self._layout = _layout(source, schema, dict(metadata), kind)
-        return self._process(self._events(_BranchMapping(branches, {}), metadata))
+        kind = (origin.dataset, source.tree, schema, source.structure)
+        if self._layout is None or self._layout.kind != kind:
+            self._layout = _layout(source, schema, metadata, kind)
+        return self._process(_events(self._layout, branches, metadata))
 
-    def _events(self, mapping: "_BranchMapping", metadata: dict[str, Any]) -> Any:
-        form = self._layout.form
-        # A schema adds metadata of its own.
-        metadata = form.parameters.get("metadata", {}) | metadata
-        form = form.copy(parameters=form.parameters | {"metadata": metadata})
-        entries = f"{metadata['entrystart']}-{metadata['entrystop']}"
-        key = tuple_to_key((metadata["fileuuid"], metadata["treename"], entries))
-        schema = SimpleNamespace(form=form, behavior=self._layout.behavior)
-        return NanoEventsFactory(schema, mapping, key, mode="virtual").events()
+
+def _events(layout: _Layout, branches: FileBranches, metadata: dict[str, Any]) -> Any:
+    key = (branches.origin.file_id, metadata["treename"], f"{branches.start}-{branches.stop}")
+    metadata = metadata | copy.deepcopy(dict(layout.metadata))
+    form = layout.form.copy(parameters=layout.form.parameters | {"metadata": metadata})
+    schema = SimpleNamespace(form=form, behavior=layout.behavior)
+    mapping = _BranchMapping(branches)
+    return NanoEventsFactory(schema, mapping, tuple_to_key(key), mode="virtual").events()
 
 
 def _usual_schema(source: Source) -> Any:
@@ -75,9 +75,12 @@ def _usual_schema(source: Source) -> Any:
     return DelphesSchema if source.tree == "Delphes" else NanoAODSchema
 
 
-def _layout(source: Any, schema: Any, metadata: dict[str, Any], kind: Any) -> SimpleNamespace:
-    """What coffea works out from a file's branches, which is the same for all its chunks."""
-    options = {"schemaclass": schema, "metadata": metadata}
+def _layout(source: Any, schema: Any, metadata: dict[str, Any], kind: Hashable) -> _Layout:
+    options = {"schemaclass": schema, "metadata": dict(metadata)}
+    if source.format != "Parquet":
+        # uproot keeps the tree, so that a failure to read it is not blamed on the schema below.
+        with source.reading("its index"):
+            source.directory[source.tree]
     try:
         if source.format == "Parquet":
             factory = NanoEventsFactory.from_parquet(source.file, **options)
@@ -90,65 +93,33 @@ def _layout(source: Any, schema: Any, metadata: dict[str, Any], kind: Any) -> Si
             f"{source.path} does not fit coffea's {schema.__name__}; pass another `schema`: "
             + " ".join(f"{type(error).__name__}: {error}".split())
         ) from error
-    dtypes = form.expected_from_buffers(buffer_key="{attribute}/{form_key}")
-    return SimpleNamespace(
-        kind=kind,
-        file_id=source.file_id,
-        form=form,
-        behavior=built.behavior,
-        dtypes=dtypes,
-        # A buffer shows neither an array's fixed size nor the richer types of the other formats.
-        shared=source.format == "TTree" and not _has_fixed_size(form.type),
-    )
-
-
-def _has_fixed_size(part: Any) -> bool:
-    if isinstance(part, ak.types.RecordType | ak.types.UnionType):
-        return any(map(_has_fixed_size, part.contents))
-    if isinstance(part, ak.types.ListType | ak.types.OptionType):
-        return _has_fixed_size(part.content)
-    return isinstance(part, ak.types.RegularType)
+    added = {
+        key: value
+        for key, value in form.parameters.get("metadata", {}).items()
+        if key not in metadata or value != metadata[key]
+    }
+    return _Layout(kind, form, built.behavior, added)
 
 
 class _BranchMapping(BaseSourceMapping):
     """Serves coffea's buffers from hcol's reader, whatever the format."""
 
-    def __init__(self, branches: FileBranches, dtypes: dict[str, Any]) -> None:
+    def __init__(self, branches: FileBranches) -> None:
         source: Any = branches.source
         handle = source.file if source.format == "Parquet" else source.directory
         super().__init__(
             None, branches.start, branches.stop, access_log=[], file_handle=handle, virtual=True
         )
-        self._branches, self._dtypes = branches, dtypes
-        #: Whether a buffer could not be made with the type that `dtypes` gives it.
-        self.misfit = False
-
-    def __getitem__(self, key: str) -> Any:
-        read = super().__getitem__(key)
-        return partial(self._checked, key, read) if self._dtypes else read
-
-    def _checked(self, key: str, read: Any) -> Any:
-        try:
-            buffer = read()
-            # Offsets are not listed: coffea makes them 64-bit whatever the file has.
-            expected = self._dtypes.get(key.split("/", 3)[3], np.int64)
-            if buffer.dtype != expected or buffer.ndim != 1:
-                # awkward would take the bytes for those of the type that it expects.
-                raise TypeError(f"{key} has another type than in the file before")
-        except Exception:
-            self.misfit = True
-            raise
-        return buffer
+        self._branches = branches
 
     def _column_source(self, uuid: str, path_in_source: str) -> FileBranches:
         return self._branches
 
     def get_column_handle(self, columnsource: Any, name: str, allow_missing: bool) -> str:
-        # coffea names a nested branch by its whole path.
-        return name if name in columnsource.names else name.rpartition("/")[2]
+        return name
 
     def extract_column(self, columnhandle: str, *range_and_options: Any, **options: Any) -> Any:
-        return self._branches.array(columnhandle)
+        return _column(self._branches, columnhandle)
 
     @classmethod
     def _extract_base_form(cls, source: Any) -> Any:
@@ -159,3 +130,39 @@ class _BranchMapping(BaseSourceMapping):
 
     def __iter__(self) -> Iterator[str]:
         raise NotImplementedError("buffers are made on demand")
+
+
+class _SplitObject:
+    """Reads only the member that coffea asks for, so that the others cannot fail it."""
+
+    def __init__(self, branches: FileBranches, members: dict[str, str]) -> None:
+        self._branches, self._members = branches, members
+
+    def __getitem__(self, member: str) -> Any:
+        return _column(self._branches, self._members[member])
+
+
+def _column(branches: FileBranches, name: str) -> Any:
+    source = branches.source
+    with source.reading(f"branch {name}"):
+        members = source.members(name) if name in source.names else {}
+    if members:
+        return _SplitObject(branches, members)
+    column = branches.array(name)
+    return _without_nulls(column, source.path, name) if source.format == "Parquet" else column
+
+
+def _without_nulls(column: ak.Array, path: str, name: str) -> ak.Array:
+    """Parquet's nulls as coffea has them: a list is empty, and a floating-point number is NaN."""
+    if column.layout.is_option and column.ndim > 1:
+        column = ak.to_packed(ak.fill_none(column, [], axis=0))
+    numbers = column.layout.content if column.layout.is_list else column.layout
+    if not numbers.is_option or not numbers.content.is_numpy:
+        return column
+    dtype = numbers.content.dtype
+    if dtype.kind == "f":
+        return ak.fill_none(column, np.array(np.nan, dtype)[()], axis=-1)
+    if ak.any(ak.is_none(column, axis=-1)):
+        reason = f"it has missing values, for which coffea's {dtype} has no place: fill them in"
+        raise BranchError(path, name, reason)
+    return ak.drop_none(column)

@@ -36,6 +36,13 @@ class ColumnProcessor(ProcessorABC):
     def check(self, first_events: Branches) -> None:
         """Raise `InputError` if a file's first events show that it would give a wrong result."""
 
+    def conventions(self, first_events: Branches) -> Mapping[str, str]:
+        """What a file means by something, such as an entry of a list, in words.
+
+        Files that give different words for one key are refused before any work.
+        """
+        return {}
+
     def is_data(self, available: Collection[str], origin: Origin) -> bool | None:
         """Whether a file is data or simulation, which no dataset may mix; None if unknown."""
         return "genWeight" not in available if "luminosityBlock" in available else None

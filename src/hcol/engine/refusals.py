@@ -1,10 +1,12 @@
 """Judging the input as a whole, from what the survey found in each file."""
 
-from collections.abc import Sequence
+import os
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
-from hcol.columns.locations import ReadError
+from hcol.columns.formats import open_source
+from hcol.columns.locations import ReadError, is_url, with_retries
 from hcol.engine.filesets import DEFAULT_DATASET
 from hcol.engine.survey import File, Finding
 from hcol.errors import InputError
@@ -12,6 +14,7 @@ from hcol.errors import InputError
 SKIP_ADVICE = " (--skip-bad-files, or skip_bad_files=True, leaves out such files and lists them)"
 DATA_DATASET = "data"
 _PROBLEMS_SHOWN = 200
+_QUICK_TO_READ = 16 << 20
 
 
 def with_data_apart(findings: Sequence[Finding]) -> list[Finding]:
@@ -41,7 +44,7 @@ def _mixed(files: Sequence[File]) -> dict[str, str]:
 def refuse_problems(findings: Sequence[Finding], skip_bad_files: bool) -> None:
     """Raise one error that lists everything wrong with the input."""
     files = [finding.file for finding in findings]
-    problems = [*_duplicates(files), *_mixed(files).values()]
+    problems = [*_duplicates(files), *_mixed(files).values(), *_disagreements(files)]
     problems += [problem for finding in findings for problem in finding.problems]
     unreadable = [ReadError(f.file.path, f.unreadable) for f in findings if f.unreadable]
     if unreadable and not (skip_bad_files and len(unreadable) < len(findings)):
@@ -56,20 +59,75 @@ def refuse_problems(findings: Sequence[Finding], skip_bad_files: bool) -> None:
         raise InputError(problems[0])
 
 
-def _duplicates(files: Sequence[File]) -> list[str]:
-    first: dict[Any, File] = {}
-    problems = []
+def _disagreements(files: Sequence[File]) -> list[str]:
+    paths: dict[str, dict[str, str]] = defaultdict(dict)
     for file in files:
-        # Files with nothing to count twice may well have the same bytes.
-        identity = file.file_id if file.events or file.runs else file.path
-        other = first.setdefault((identity, file.tree), file)
-        if other is not file:
-            names = [
-                f"{f.path} (in {f.dataset!r})" if file.dataset != other.dataset else f.path
-                for f in (other, file)
-            ]
-            problems.append(
-                f"{names[0]} and {names[1]} are the same file, so its events would count twice: "
-                "list it once"
-            )
+        for subject, meaning in file.conventions.items():
+            paths[subject].setdefault(meaning, file.path)
+    return [
+        f"the files disagree on {subject}: "
+        + "; ".join(f"{meaning} in {path}" for meaning, path in meanings.items())
+        for subject, meanings in paths.items()
+        if len(meanings) > 1
+    ]
+
+
+def _duplicates(files: Sequence[File]) -> list[str]:
+    pairs: list[tuple[File, File]] = []
+    for alike in _groups(files, _outline):
+        # Once the input is refused anyway, large files are not read through just to be listed.
+        is_moot = bool(pairs) and alike[0].stored_bytes > _QUICK_TO_READ
+        for first, *others in [alike] if is_moot else _with_same_events(alike):
+            pairs += [(first, other) for other in others]
+    problems = []
+    for first, other in sorted(pairs, key=lambda pair: pair[1].number):
+        names = [
+            f"{file.path} (in {file.dataset!r})" if first.dataset != other.dataset else file.path
+            for file in (first, other)
+        ]
+        problems.append(
+            f"{names[0]} and {names[1]} are the same file, so its events would count twice: "
+            "list it once"
+        )
     return problems
+
+
+def _outline(file: File) -> Hashable:
+    """What a file shares with its copies, and now and then with another file of the same UUID."""
+    # Files with nothing to count twice may well have the same bytes.
+    if not file.events and not file.runs:
+        return file.path, file.tree
+    tree = (file.tree or "").partition(";")[0]
+    return file.file_id, tree, file.events, file.stored_bytes, repr(file.runs)
+
+
+def _with_same_events(alike: list[File]) -> Iterable[list[File]]:
+    places = {_place(file): file for file in alike}
+    if len(places) == 1:
+        return [alike]
+    try:
+        digests = {place: _events_digest(file) for place, file in places.items()}
+    except ReadError:
+        # Only the workers can reach them. Counting events twice is the worse mistake.
+        return [alike]
+    return _groups(alike, lambda file: digests[_place(file)])
+
+
+def _place(file: File) -> str:
+    return file.path if is_url(file.path) else os.path.realpath(file.path)
+
+
+def _events_digest(file: File) -> str:
+    def attempt() -> str:
+        with open_source(file.path, file.tree) as source:
+            return source.events_digest()
+
+    return with_retries(file.path, attempt)
+
+
+def _groups(files: Sequence[File], key: Callable[[File], Hashable]) -> Iterator[list[File]]:
+    """The files that share their key with another."""
+    by_key = defaultdict(list)
+    for file in files:
+        by_key[key(file)].append(file)
+    return (group for group in by_key.values() if len(group) > 1)

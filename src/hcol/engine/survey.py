@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hcol.columns.branch_paths import choices_for
 from hcol.columns.branches import Origin
 from hcol.columns.locations import ReadError, with_retries
 from hcol.columns.sources import FileBranches, RunsTotals, Source
@@ -36,10 +37,13 @@ class File:
     #: Whether the processor's `check` may wait, and then whether it does.
     checked_late: bool = False
     file_id: str = ""
+    stored_bytes: int = 0
     stamp: Any = None
     events: int | None = None
     runs: RunsTotals | None = None
     is_data: bool | None = None
+    #: What the processor's `conventions` gave.
+    conventions: Mapping[str, str] = field(default_factory=dict)
     chunks: int = 0
 
     @property
@@ -90,6 +94,7 @@ class Surveyor:
                 file,
                 tree=source.tree,
                 file_id=source.file_id,
+                stored_bytes=source.stored_bytes,
                 stamp=stamp,
                 events=source.num_entries,
                 runs=source.runs_totals(),
@@ -108,13 +113,20 @@ class Surveyor:
                 problems = examine(self.processor, source, file.origin)[1]
             if isinstance(self.processor, ColumnProcessor):
                 file = replace(file, is_data=self.processor.is_data(source.names, file.origin))
+                if not problems:
+                    conventions = self.processor.conventions(_first_events(source, file.origin))
+                    file = replace(file, conventions=conventions)
         return Finding(replace(file, chunks=len(edges) - 1), edges, problems=problems)
 
 
 def _starts_with_most(source: Source, columns: Collection[str]) -> bool:
     """Whether reading the first events inflates much of the file, as with one row group."""
     entries = source.num_entries
-    return entries > 0 and any(2 * source.edges(name)[1] >= entries for name in columns)
+    return entries > 0 and any((2 * source.edges(name)[1:2] >= entries).any() for name in columns)
+
+
+def _first_events(source: Source, origin: Origin) -> FileBranches:
+    return FileBranches(source, origin, 0, min(source.num_entries, FIRST_EVENTS))
 
 
 def examine(
@@ -126,13 +138,15 @@ def examine(
     try:
         columns = list(dict.fromkeys(processor.columns(source.names, origin)))
         if missing := [name for name in columns if name not in source.names]:
+            if choices := choices_for(missing[0], source.names):
+                raise InputError(f"{source.path} has several branches {missing[0]}{choices}")
             kind = "branches" if len(missing) > 1 else "branch"
             raise InputError(
                 f"{source.path} lacks the {kind} {', '.join(missing)}: leave the file out, or "
                 "change the settings that name what is read"
             )
         if with_events:
-            processor.check(FileBranches(source, origin, 0, min(source.num_entries, FIRST_EVENTS)))
+            processor.check(_first_events(source, origin))
     except InputError as error:
         if source.failure:
             raise source.failure from None
