@@ -4,10 +4,17 @@ import pickle
 
 import awkward as ak
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
+import uproot
 
+import hcol
 from hcol.columns import corrections, lookups
+from hcol.columns.branches import Origin
+from hcol.columns.formats import open_source
 from hcol.columns.nanoevents import branches_of
+from hcol.columns.sources import FileBranches
+from hcol.columns.weight_vectors import ListEntry
 from hcol.errors import InputError
 from hcol_hmumu import HmumuProcessor
 from tests.columns.toy_layouts import JET, PAIR, both_layouts, nanoaod
@@ -138,6 +145,129 @@ def test_weight_variations_from_branches_entries_and_numbers():
     assert found == [[0.5, 1], [2, 3], [0.25, 0.25]]
     with pytest.raises(InputError, match=r"PS\[2\] is past the end"):
         process(events, weight_variations={"shower": variation | {"up": "PS[2]"}})
+
+
+@pytest.mark.parametrize("percent", [100, 139, -100])
+def test_a_looked_up_shift_must_leave_some_momentum(lookup, percent):
+    with pytest.raises(InputError, match=f"'jes' looks up a size of {percent / 100:g}"):
+        process(
+            nanoaod({"Jet": [JET]}), shifts={"jes": {"objects": "jet", "lookup": lookup(percent)}}
+        )
+
+
+@pytest.mark.parametrize("percent", [0, -2])
+def test_a_looked_up_shift_may_have_a_sign_or_vanish(lookup, percent):
+    shifts = {"scale": {"objects": "muon", "lookup": lookup(percent)}}
+    tables = process(nanoaod({}), shifts=shifts).tables
+    ratio = tables["shifts/scale_up"]["mass"] / tables["events"]["mass"]
+    assert ratio == pytest.approx(1 + percent / 100, rel=1e-5)
+
+
+def varied_by(entry):
+    return {"weight_variations": {"v": {"up": entry, "down": 1}}}
+
+
+def counting(branch, *lengths, title=""):
+    """Events whose `branch` holds 1, 2, 3, and so on."""
+    values = np.concatenate([np.arange(1.0, length + 1) for length in lengths])
+    lists = ak.unflatten(ak.with_parameter(values, "__doc__", title), list(lengths))
+    return nanoaod(*[{}] * len(lengths), **{branch: lists})
+
+
+def read_entry(events, entry):
+    return process(events, **varied_by(entry)).tables["events"]["weight_v_up"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("entry", "lengths"),
+    [
+        ("LHEScaleWeight[5]", [8]),
+        ("LHEScaleWeight[8]", [34]),
+        ("LHEScaleWeight[5]", [9, 8]),
+        ("LHEScaleWeight[5 of 8]", [8, 9]),
+        ("PSWeight[0]", [1]),
+        ("PSWeight[2]", [46]),
+        ("LHEPdfWeight[3]", [33, 103]),
+    ],
+)
+def test_an_entry_is_refused_where_the_length_makes_it_uncertain(entry, lengths):
+    with pytest.raises(InputError, match=f"has {lengths[-1]}, so its meaning is uncertain"):
+        read_entry(counting(entry.partition("[")[0], *lengths), entry)
+
+
+def test_an_entry_is_read_where_its_meaning_is_certain():
+    assert read_entry(counting("LHEScaleWeight", 9, 9), "LHEScaleWeight[8]") == [9, 9]
+    assert read_entry(counting("LHEScaleWeight", 8), "LHEScaleWeight[7 of 8]") == [8]
+    assert read_entry(counting("LHEPdfWeight", 33, 33), "LHEPdfWeight[30]") == [31, 31]
+    events = nanoaod({"Jet": [JET]}, {"Jet": [JET, JET | {"eta": 2.0}]})
+    events["Jet", "weight"] = events.Jet.pt * 0 + 0.5
+    assert read_entry(events, "Jet_weight[0]") == [0.5, 0.5]
+
+
+SHOWER_TITLES = [
+    "[0] is ISR=0.5 FSR=1; [1] is ISR=1 FSR=0.5; [2] is ISR=2 FSR=1; [3] is ISR=1 FSR=2 ",
+    "[0] is ISR=2 FSR=1; [1] is ISR=1 FSR=2[2] is ISR=0.5 FSR=1; [3] is ISR=1 FSR=0.5;",
+]
+
+
+def test_an_entry_named_by_its_factors_follows_the_title():
+    older, newer = (counting("PSWeight", 4, title=title) for title in SHOWER_TITLES)
+    assert read_entry(older, "PSWeight[FSR=2]") + read_entry(newer, "PSWeight[FSR=2]") == [4, 2]
+    for events, entry, complaint in [
+        (counting("PSWeight", 14, title=SHOWER_TITLES[0]), "PSWeight[FSR=2]", "uncertain"),
+        (counting("PSWeight", 4, title="PSWeight/F"), "PSWeight[FSR=2]", "give a position"),
+        (older, "PSWeight[FSR=4]", "does not say which entry"),
+        (older, "PSWeight[FSR=up]", "should give factors"),
+    ]:
+        with pytest.raises(InputError, match=complaint):
+            read_entry(events, entry)
+
+
+@pytest.mark.parametrize(
+    ("name", "entry", "position"),
+    [
+        ("nano_dy", "PSWeight[FSR=2]", 3),
+        ("nano_dy", "LHEScaleWeight[muR=2 muF=0.5]", 6),
+        ("missing_luminosityBlock", "PSWeight[FSR=2]", 1),
+        ("missing_luminosityBlock", "LHEScaleWeight[muF=2]", 5),
+    ],
+)
+def test_real_titles_give_the_position(data, name, entry, position):
+    path, entry = str(data / f"nanoaod/{name}.root"), ListEntry.parse(entry)
+    with open_source(path) as source, uproot.open({path: "Events"}) as tree:
+        found = entry.values(FileBranches(source, Origin("", path, ""), 0, 2), np.arange(2))
+        assert found.tolist() == tree[entry.branch].array()[:2, position].tolist()
+
+
+class Comparing(HmumuProcessor):
+    def conventions(self, first_events):
+        layout = self._layout(first_events.names, first_events.origin)
+        return self._corrections.conventions(first_events, layout)
+
+
+def test_files_must_agree_on_what_a_position_means(tmp_path):
+    def written(name, branch, length, title=""):
+        branches = branches_of(counting(branch, length))
+        names = [name for name in branches.names if not branches.array(name).fields]
+        columns = ak.Array({name: branches.array(name) for name in names})
+        table = ak.to_arrow_table(columns, extensionarray=False)
+        at = table.schema.get_field_index(branch)
+        field = table.field(at).with_metadata({"title": title})
+        pq.write_table(table.set_column(at, field, table[at]), tmp_path / name)
+        return tmp_path / name
+
+    def up(entry, files):
+        output = hcol.run(Comparing(corrections=varied_by(entry)), files).output
+        return output["input"]["mass"]["v_up", sum].value
+
+    showers = [written(f"s{n}", "PSWeight", 4, title) for n, title in enumerate(SHOWER_TITLES)]
+    assert up("PSWeight[FSR=2]", showers) == 4 + 2
+    with pytest.raises(InputError, match=r"disagree on what PSWeight\[1\].*fsr=0.5 in .*fsr=2 in"):
+        up("PSWeight[1]", showers)
+    sets = [written(f"p{length}", "pdf", length) for length in (33, 103)]
+    assert up("pdf[5]", sets[:1]) == 6
+    with pytest.raises(InputError, match=r"33 entries in .*103 entries in"):
+        up("pdf[5]", sets)
 
 
 def test_data_take_the_mask_and_triggers_and_nothing_else(tmp_path, lookup):

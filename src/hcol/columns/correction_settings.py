@@ -43,7 +43,7 @@ class ScaleFactor(Lookup):
 
 
 class WeightVariation(Settings):
-    """Factors on the weight: each a number, a branch, or one entry of it such as `PSWeight[2]`."""
+    """Factors on the weight: each a number, a branch, or an entry such as `PSWeight[FSR=2]`."""
 
     nominal: float | str = Field(default=1.0, description="The factor in the nominal weight")
     up: float | str = Field(description="Replaces the nominal factor in the upward variation")
@@ -56,7 +56,7 @@ class ObjectShift(Settings):
     objects: Literal["muon", "jet"] = Field(description="Whose momenta are scaled")
     size: float | None = Field(default=None, gt=0, lt=1, description="The relative uncertainty")
     lookup: Lookup | None = Field(
-        default=None, description="The relative uncertainty of each object"
+        default=None, description="The relative uncertainty of each object, between -1 and 1"
     )
 
     @model_validator(mode="after")

@@ -1,7 +1,7 @@
 """Applying a study's luminosity mask, triggers, scale factors and systematic variations."""
 
 import hashlib
-import re
+from collections import ChainMap
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from itertools import accumulate
@@ -17,11 +17,11 @@ from hcol.columns.correction_settings import DIRECTIONS, CorrectionSettings
 from hcol.columns.event_model import Events, Layout
 from hcol.columns.lookups import BoundLookup
 from hcol.columns.lumi_mask import LumiMask
+from hcol.columns.weight_vectors import ListEntry
 from hcol.errors import InputError
 from hcol.files import MAX_JSON_BYTES
 
 _OBJECT_VARIABLES = ("pt", "eta", "abs_eta", "phi")
-_LIST_ENTRY = re.compile(r"(.+)\[([0-9]{1,9})\]")
 
 
 class Chosen(NamedTuple):
@@ -59,8 +59,19 @@ class Corrections:
     def columns(self, layout: Layout) -> list[str]:
         """The branches needed from a file of this layout."""
         names = [*self.settings.triggers, *(layout.section_columns if self.lumi_mask else ())]
-        if layout.is_data:
-            return names
+        variables = [] if layout.is_data else self._variables()
+        return names + [
+            entry.branch if (entry := ListEntry.parse(name)) else name for name in variables
+        ]
+
+    def conventions(self, first_events: Branches, layout: Layout) -> dict[str, str]:
+        """What this file means by each entry of a weight vector that is named by its position."""
+        entries = [] if layout.is_data else filter(None, map(ListEntry.parse, self._variables()))
+        return dict(ChainMap(*(entry.conventions(first_events) for entry in entries)))
+
+    def _variables(self) -> list[str]:
+        """The branches, and entries of branches, that act on simulation."""
+        names = []
         for name, lookup in self._lookups.items():
             factor = self.settings.scale_factors.get(name)
             built_in = () if factor and factor.per == "event" else _OBJECT_VARIABLES
@@ -68,7 +79,7 @@ class Corrections:
         for variation in self.settings.weight_variations.values():
             factors = (variation.nominal, variation.up, variation.down)
             names += [factor for factor in factors if isinstance(factor, str)]
-        return [entry[1] if (entry := _LIST_ENTRY.fullmatch(name)) else name for name in names]
+        return names
 
     def filters(self, branches: Branches, layout: Layout) -> dict[str, np.ndarray]:
         """Which events pass `lumi_mask` and which `trigger`, as far as these are declared."""
@@ -88,15 +99,28 @@ class Corrections:
         """`<name>_up` and `<name>_down` for each shift, with the events as they then are."""
         for name, shift in self.settings.shifts.items():
             collection = f"{shift.objects}s"
-            objects, size = getattr(events, collection), shift.size
-            if size is None:
-                read = partial(_per_object, branches, objects, slice(None))
-                size = self._lookups[name].evaluate(read)
-            size = beside(objects.pt, np.asarray(size, objects.pt.dtype))
+            objects = getattr(events, collection)
+            size = beside(objects.pt, self._shift_size(name, branches, objects))
             scaled = {"pt", "mass"}.intersection(objects._fields)
             for direction, scale in zip(DIRECTIONS, (1 + size, 1 - size), strict=True):
                 moved = objects._replace(**{key: getattr(objects, key) * scale for key in scaled})
                 yield f"{name}_{direction}", events._replace(**{collection: moved})
+
+    def _shift_size(self, name: str, branches: Branches, objects: Any) -> np.ndarray:
+        shift = self.settings.shifts[name]
+        if shift.lookup is None:
+            return np.asarray(shift.size, objects.pt.dtype)
+        read = partial(_per_object, branches, objects, slice(None))
+        size = np.asarray(self._lookups[name].evaluate(read), objects.pt.dtype)
+        # Experiments' tables give a source a sign, and 0 where it does not act.
+        if (abs(size) >= 1).any():
+            raise InputError(
+                f"{branches.origin.path}: the shift {name!r} looks up a size of "
+                f"{size.flat[abs(size).argmax()]:.4g}, which would leave no momentum in one "
+                f"direction: {shift.lookup.correction} must be a relative uncertainty, smaller "
+                "than 1, and not a factor"
+            )
+        return size
 
     def factors(
         self, branches: Branches, rows: np.ndarray, chosen: Callable[[str], Chosen], *, vary: bool
@@ -159,14 +183,9 @@ def _read(path: Path) -> bytes:
 def _per_event(branches: Branches, rows: np.ndarray, name: str) -> np.ndarray:
     """A branch, or one entry of a branch of lists, for the events at `rows`."""
     path = branches.origin.path
-    if entry := _LIST_ENTRY.fullmatch(name):
-        offsets, values = map(to_host, branches.jagged(entry[1]))
-        rows, ends = offsets[rows] + int(entry[2]), offsets[rows + 1]
-        if (rows >= ends).any():
-            raise InputError(f"{path}: {name} is past the end of some events' {entry[1]}")
-    else:
-        values = to_host(branches.flat(name))
-    values = values[rows].astype(float)
+    entry = ListEntry.parse(name)
+    values = entry.values(branches, rows) if entry else to_host(branches.flat(name))[rows]
+    values = values.astype(float)
     if not np.isfinite(values).all():
         raise InputError(f"{path}: {name} is not finite in some events, so their weights cannot be")
     return values
