@@ -62,6 +62,41 @@ def random_workspace(seed, bins=3):
     return workspace(channels, [{"name": "lumi", **lumi}, {"name": "shape", **shape}])
 
 
+def awkward_workspace(seed):
+    """One to three bins with few events or none, and up to three large or one-sided variations."""
+    rng = np.random.default_rng(seed)
+    bins, size = rng.integers(1, 4), 10 ** rng.uniform(-1.5, 3)
+    background = size * rng.uniform(0.2, 1, bins)
+    signal = 10 ** rng.uniform(-1, 1) * np.sqrt(size + 1) * rng.uniform(0.1, 1, bins)
+    signal[1:] *= rng.random(bins - 1) > 0.3
+    if empty := (bins > 1 and rng.random() < 0.15):
+        background[-1] = 0
+
+    def variation(name, nominal):
+        width = rng.choice([0.05, 0.15, 0.35])
+        if rng.random() < 0.4:
+            low, high = np.exp(rng.normal(0, width, 2))
+            return modifier(name, "normsys", {"lo": low, "hi": high})
+        low, high = nominal * np.exp(rng.normal(0, width, (2, bins)))
+        low = (low, high, 2 * nominal - high, nominal)[rng.integers(4)]
+        return modifier(name, "histosys", {"lo_data": [*low], "hi_data": [*high]})
+
+    on_signal, on_background = [modifier("mu", "normfactor")], []
+    for name in "abc"[: rng.integers(4)]:
+        where = rng.random()
+        on_signal += [variation(name, signal)] * (where < 0.45)
+        on_background += [variation(name, background)] * (where > 0.25)
+    if not empty and rng.random() < 0.3:
+        errors = background * rng.uniform(0.05, 0.4, bins)
+        on_background.append(
+            modifier("own", rng.choice(["staterror", "shapesys"]).item(), [*errors])
+        )
+    mean = background * np.exp(rng.normal(0, 0.15, bins)) + rng.choice([0, 0, 1, 5]) * signal
+    counts = rng.poisson(mean) * (background > 0) * (rng.random() > 0.15 or size > 10)
+    samples = [sample("signal", signal, *on_signal), sample("rest", background, *on_background)]
+    return workspace({"all": (samples, counts)})
+
+
 def unequal_channels(seed):
     """Six channels of one to three bins, with two or three samples each."""
     parts = [random_workspace(15 * seed + bins, bins) for bins in (1, 2, 3)]

@@ -1,5 +1,6 @@
 """Export of a pyhf workspace to a datacard for CMS Combine, with its shapes in a ROOT file."""
 
+import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -10,30 +11,39 @@ import numpy as np
 import uproot
 
 from hcol.errors import InputError
-from hcol.files import atomic_path, write_text
+from hcol.files import atomic_path, sha256_of
 from hcol.stats.likelihood import Likelihood
 
 Sample = tuple[str, dict[str, Any]]
-_FIRST_LINE = "# Written by hcol, as are its shapes."
+#: A card's first line, with the checksums of the rest of it and of its shapes.
+_FIRST_LINE = "# Written by hcol. SHA-256 of the lines below: {}, and of the shapes: {}\n"
+#: The share of the nominal template that stands in for a variation without events.
+_EMPTY_SHARE = 1e-3
+#: The events in each bin of the process that stands in for a channel's missing background.
+_NO_BACKGROUND = 1e-9
 
 
-def write_datacard(workspace: Mapping[str, Any], path: str | Path) -> None:
+def write_datacard(workspace: Mapping[str, Any], path: str | Path) -> list[str]:
     """Write the datacard `path`, and its histograms beside it under the suffix `.root`.
 
     The parameter of interest becomes Combine's `r`; `normsys` and `lumi` become lnN, `histosys`
     shape, `normfactor` rateParam, and `staterror` autoMCStats. Combine has nothing that matches
-    `shapesys` or `shapefactor`, so those are refused. Only an earlier export is overwritten.
+    `shapesys` or `shapefactor`, so those are refused. Only an earlier export is overwritten,
+    and only if neither of its files has been changed since.
+
+    Returns the notes on what was merged, left out or replaced, which are also in the card.
     """
     path, likelihood = Path(path), Likelihood(workspace)
     shapes_path = path.with_name(_word(path.stem) + ".root")
     if path.suffix == ".root":
         raise InputError(f"{path}: name the datacard, such as {path.stem}.txt, not its shapes")
     _refuse_overwriting(path, shapes_path)
-    specs = [channel.spec for channel in likelihood.channels]
+    notes = list(likelihood.notes)
     counts = {
         each.spec["name"]: likelihood.observed.counts[each.bins] for each in likelihood.channels
     }
-    samples = [(each["name"], sample) for each in specs for sample in each["samples"]]
+    poi = likelihood.parameters.names[likelihood.poi]
+    samples = [pair for each in likelihood.channels for pair in _samples(each.spec, poi, notes)]
     kinds: dict[str, set[str]] = {}
     for modifier in (each for _, sample in samples for each in sample["modifiers"]):
         if modifier["type"] in ("shapesys", "shapefactor"):
@@ -41,8 +51,9 @@ def write_datacard(workspace: Mapping[str, Any], path: str | Path) -> None:
                 f"Combine has no match for the {modifier['type']} {modifier['name']!r}"
             )
         kinds.setdefault(modifier["name"], set()).add(modifier["type"])
-    poi = likelihood.parameters.names[likelihood.poi]
-    if kinds.pop(poi, None) != {"normfactor"}:
+    if poi not in kinds:
+        raise InputError(f"Combine needs a signal, but {poi!r} scales no sample that has events")
+    if kinds.pop(poi) != {"normfactor"}:
         raise InputError(f"Combine needs the parameter of interest {poi!r} to be a normfactor")
     processes = _processes(samples, poi)
     for names in (kinds, counts, processes):
@@ -52,9 +63,9 @@ def write_datacard(workspace: Mapping[str, Any], path: str | Path) -> None:
         f"{_word(channel)}/data_obs": _histogram(own, own) for channel, own in counts.items()
     }
     for channel, sample in samples:
-        histograms |= _histograms(channel, sample, kinds)
+        histograms |= _histograms(channel, sample, kinds, notes)
     lines = [
-        _FIRST_LINE,
+        *(f"# Note: {note}" for note in notes),
         f"imax {len(counts)}\njmax *\nkmax *",
         f"shapes * * {shapes_path.name} $CHANNEL/$PROCESS $CHANNEL/$PROCESS__$SYSTEMATIC",
         _row("bin", map(_word, counts)),
@@ -68,17 +79,60 @@ def write_datacard(workspace: Mapping[str, Any], path: str | Path) -> None:
     lines += dict.fromkeys(line for each in details for line in each)
     with atomic_path(shapes_path) as partial, partial.open("w+b") as handle:
         uproot.recreate(handle).update(histograms)
-    write_text(path, "\n".join(lines) + "\n")
+    body = ("\n".join(lines) + "\n").encode(errors="backslashreplace")
+    with atomic_path(path) as partial:
+        partial.write_bytes(_first_line(body, sha256_of(shapes_path)) + body)
+    return notes
+
+
+def _first_line(body: bytes, shapes_checksum: str) -> bytes:
+    return _FIRST_LINE.format(hashlib.sha256(body).hexdigest(), shapes_checksum).encode()
 
 
 def _refuse_overwriting(card: Path, shapes: Path) -> None:
+    """Each file must be absent, or byte for byte what an export wrote."""
+    checksum = None
     if card.is_file():
         with card.open("rb") as stream:
-            if stream.read(len(_FIRST_LINE)) == _FIRST_LINE.encode():
-                return
+            first = stream.readline(1000)
+            claimed = first[-65:-1].decode("ascii", "replace")
+            if first.startswith(b"# Written by hcol") and first == _first_line(
+                stream.read(), claimed
+            ):
+                checksum = claimed
+    is_ours = {
+        card: checksum is not None,
+        shapes: checksum is not None and shapes.is_file() and sha256_of(shapes) == checksum,
+    }
     for path in (card, shapes):
-        if path.exists():
-            raise InputError(f"{path} would be overwritten: move it, or name the card otherwise")
+        if path.is_symlink() or (path.exists() and not is_ours[path]):
+            raise InputError(
+                f"{path} would be overwritten, and is not as an earlier export left it: move it, "
+                "or name the card otherwise"
+            )
+
+
+def _samples(channel: dict[str, Any], poi: str, notes: list[str]) -> list[Sample]:
+    """Combine takes no process without events, and no channel without a background."""
+    kept, name = [], channel["name"]
+    for sample in channel["samples"]:
+        where = f"channel {name!r}, sample {sample['name']!r}"
+        if sample["data"].sum() > 0:
+            kept.append(sample)
+            if sample["data"].min() < 0:
+                notes.append(f"{where}: Combine will raise its negative bins to zero")
+        elif sample["data"].any():
+            raise InputError(
+                f"{where} sums to {sample['data'].sum():g} events, and Combine needs a positive "
+                "sum: add it to another sample"
+            )
+        else:
+            notes.append(f"{where}: left out with its variations, since it is empty")
+    if all(_data(sample, poi) for sample in kept):
+        events = np.full(len(channel["samples"][0]["data"]), _NO_BACKGROUND)
+        kept.append({"name": "no_background", "data": events, "modifiers": []})
+        notes.append(f"channel {name!r}: given a background of {_NO_BACKGROUND:g} in each bin")
+    return [(name, sample) for sample in kept]
 
 
 def _processes(samples: list[Sample], poi: str) -> dict[str, int]:
@@ -90,7 +144,7 @@ def _processes(samples: list[Sample], poi: str) -> dict[str, int]:
 
 
 def _histograms(
-    channel: str, sample: dict[str, Any], kinds: Mapping[str, set[str]]
+    channel: str, sample: dict[str, Any], kinds: Mapping[str, set[str]], notes: list[str]
 ) -> dict[str, hist.Hist]:
     nominal, key = sample["data"], f"{_word(channel)}/{_word(sample['name'])}"
     errors = [each["data"] for each in sample["modifiers"] if each["type"] == "staterror"]
@@ -100,6 +154,12 @@ def _histograms(
             for side, suffix in [("lo", "Down"), ("hi", "Up")]:
                 shape = data.get("histosys", {}).get(f"{side}_data", nominal)
                 scale = data.get("normsys", {}).get(side, 1.0)
+                if shape.sum() <= 0:
+                    shape = nominal * _EMPTY_SHARE
+                    notes.append(
+                        f"channel {channel!r}, sample {sample['name']!r}: {name!r} {suffix} has no "
+                        f"positive sum, and became {_EMPTY_SHARE:g} of the nominal"
+                    )
                 histograms[f"{key}__{_word(name)}{suffix}"] = _histogram(shape * scale, 0.0)
     return histograms
 
@@ -121,6 +181,8 @@ def _parameter(
         start, low, high = (
             each[index] for each in (parameters.start, parameters.lower, parameters.upper)
         )
+        # RooFit's number for no bound.
+        low, high = max(low, -1e30), min(high, 1e30)
         lines = [
             f"{word} rateParam {_word(channel)} {_word(sample['name'])} {start} [{low},{high}]"
             for channel, sample in users

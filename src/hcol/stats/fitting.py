@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,8 @@ from scipy.special import ndtr
 
 from hcol.errors import InputError
 from hcol.stats.likelihood import Data, Likelihood, Point
-from hcol.stats.minimizer import RIDGE, FitError, ImpossibleDataError, hessian, invert, minimize
+from hcol.stats.minimizer import RIDGE, FitError, invert
+from hcol.stats.profiles import Profile, settled
 
 
 @dataclass(frozen=True)
@@ -42,35 +42,6 @@ class FitResult:
         return self.covariance[np.ix_(rows, rows)] / np.outer(errors, errors)
 
 
-class Profile:
-    """The best fit to one set of data, and the likelihood along μ with all else profiled."""
-
-    def __init__(self, likelihood: Likelihood, data: Data, start: np.ndarray | None = None) -> None:
-        self.likelihood, self.data = likelihood, data
-        parameters, index = likelihood.parameters, likelihood.poi
-        self.bounds = float(parameters.lower[index]), float(parameters.upper[index])
-        self.best = minimize(likelihood, data, start=start)
-
-    @property
-    def mu(self) -> float:
-        return float(self.best.x[self.likelihood.poi])
-
-    @cached_property
-    def error(self) -> float:
-        indices, matrix = covariance(self.likelihood, self.data, self.best)
-        return float(np.sqrt(np.diag(matrix)[indices == self.likelihood.poi].item()))
-
-    def q(self, mu: float) -> float:
-        """-2 ln(L(μ) / L(best)). Should that show `best` to be a local minimum, it is replaced."""
-        try:
-            held = minimize(self.likelihood, self.data, {self.likelihood.poi: mu}, self.best.x)
-        except ImpossibleDataError:
-            return np.inf
-        if held.value < self.best.value - 1e-6 and self.bounds[0] <= mu <= self.bounds[1]:
-            self.best = minimize(self.likelihood, self.data, start=held.x)
-        return 2 * max(held.value - self.best.value, 0.0)
-
-
 def fit(workspace: Mapping[str, Any], poi: str | Sequence[str] | None = None) -> FitResult:
     """Fit a pyhf workspace (a dict or a `pyhf.Workspace`) to its observations.
 
@@ -95,9 +66,8 @@ def fit(workspace: Mapping[str, Any], poi: str | Sequence[str] | None = None) ->
     likelihood = Likelihood(workspace, poi)
     parameters, data, index = likelihood.parameters, likelihood.observed, likelihood.poi
     profile = Profile(likelihood, data)
-    q = profile.q(0.0) if profile.mu > 0 else 0.0
-    # The fit at zero may have led to a better minimum.
-    best, significance = profile.best, np.sqrt(q) if profile.mu > 0 else 0.0
+    q = settled([profile], lambda: profile.q(0.0) if profile.mu > 0 else 0.0)
+    best = profile.best
 
     indices, matrix = covariance(likelihood, data, best)
     names = [parameters.names[each] for each in indices]
@@ -107,14 +77,30 @@ def fit(workspace: Mapping[str, Any], poi: str | Sequence[str] | None = None) ->
         f"{parameters.names[each]!r} ended at its bound, {best.x[each]:g}" for each in at_bound
     ]
     return FitResult(
-        significance=float(significance),
+        significance=float(np.sqrt(q)),
         mu=float(best.x[index]),
         mu_error=errors[parameters.names[index]],
-        notes=likelihood.notes + notes,
+        notes=notes_on(profile) + notes,
         values=dict(zip(parameters.names, best.x.tolist(), strict=True)),
         errors=errors,
         covariance=matrix,
     )
+
+
+def notes_on(profile: Profile) -> list[str]:
+    """What was done to bad bins, and what is amiss with the best fit."""
+    notes = list(profile.likelihood.notes)
+    if profile.best.negative > 1e-6:
+        notes.append(
+            f"the best fit expects {-profile.best.negative:.3g} events in bins that hold none, "
+            "which pyhf's likelihood allows: narrow the bounds, or merge those bins"
+        )
+    return notes
+
+
+def mu_error(profile: Profile) -> float:
+    indices, matrix = covariance(profile.likelihood, profile.data, profile.best)
+    return float(np.sqrt(np.diag(matrix)[indices == profile.likelihood.poi].item()))
 
 
 def covariance(likelihood: Likelihood, data: Data, best: Point) -> tuple[np.ndarray, np.ndarray]:
@@ -131,9 +117,16 @@ def covariance(likelihood: Likelihood, data: Data, best: Point) -> tuple[np.ndar
 
     # The expected curvature shows exactly what the data cannot tell apart. It also stands in for
     # the Hessian where that is not positive: at a bound, or without any events.
-    asimov = likelihood.evaluate(best.x, likelihood.expected(best.x), curvature=True)
-    assert asimov.curvature is not None
-    expected = asimov.curvature[np.ix_(chosen, chosen)]
+    expected = likelihood.evaluate(best.x, likelihood.expected(best.x)).curvature
+    # Without any events, q is a straight line, and the error is no less than where that reaches 1.
+    for row in np.flatnonzero(is_interest & (np.diag(best.curvature) == 0) & (best.gradient != 0)):
+        most = 4 * best.gradient[row] ** 2
+        if expected[row, row] > most:
+            share = np.sqrt(most / expected[row, row])
+            expected[row] *= share
+            expected[:, row] *= share
+        expected[row, row] = expected[row, row] or most
+    expected = expected[np.ix_(chosen, chosen)]
     fallback = invert(expected)
     if fallback is None or undetermined(expected, fallback).any():
         name = likelihood.parameters.names[indices[undetermined(expected, fallback).argmax()]]
@@ -141,7 +134,7 @@ def covariance(likelihood: Likelihood, data: Data, best: Point) -> tuple[np.ndar
             f"the fit has no single minimum: {name!r} changes nothing that other free parameters "
             "cannot undo; fix or constrain one of them"
         )
-    observed = hessian(likelihood, data, best, chosen)
+    observed = likelihood.hessian(best, data)[np.ix_(chosen, chosen)]
     inverse = invert(observed)
     if inverse is None or undetermined(observed, inverse).any():
         return indices, fallback

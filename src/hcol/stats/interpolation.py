@@ -1,4 +1,4 @@
-"""HistFactory's interpolation between a modifier's two sides, with its derivative.
+"""HistFactory's interpolation between a modifier's two sides, with its derivatives.
 
 These are pyhf's defaults, `code4` and `code4p`. pyhf's own give no derivative on NumPy. The
 parameter α is -1 at the low side, 0 at the nominal and 1 at the high side.
@@ -39,6 +39,18 @@ class RateFactors:
             slopes[outside] = rates * values[outside]
         return values, slopes
 
+    def bends(self, alpha: np.ndarray) -> np.ndarray:
+        """The second derivative of each factor."""
+        inside = np.einsum("kn,nk->n", self._slopes[1:] * _POWERS[:-1], polyvander(alpha, 4))
+        rates = np.where(alpha > 0, self._rates[1], self._rates[0])
+        return np.where(np.abs(alpha) > 1, rates**2 * np.exp(rates * alpha), inside)
+
+    def table(self, alphas: np.ndarray) -> np.ndarray:
+        """Every factor (columns) at each of these values of its parameter (rows)."""
+        inside, column = 1 + polyvander(alphas, 6)[:, 1:] @ self._values, alphas[:, None]
+        outside = np.exp(self._rates[(alphas > 0).astype(int)] * column)
+        return np.where(np.abs(column) > 1, outside, inside)
+
 
 def shift_weights(alpha: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`histosys`: how much of (high - low) / 2 and of (high + low) / 2 - nominal is added.
@@ -54,3 +66,9 @@ def shift_weights(alpha: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     even = alpha * inner * (15 + square * (3 * square - 10)) / 8
     even_slope = inner * (30 + square * (18 * square - 40)) / 8
     return np.array([alpha, even]), np.array([np.ones(len(alpha)), even_slope])
+
+
+def shift_bends(alpha: np.ndarray) -> np.ndarray:
+    """The second derivative of the second of `shift_weights`. The first has none."""
+    square = np.minimum(alpha * alpha, 1)
+    return (30 + square * (90 * square - 120)) / 8

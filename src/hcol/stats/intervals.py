@@ -1,32 +1,37 @@
 """The profile likelihood of μ: its scan, its interval, and what each nuisance adds to it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.optimize import brentq
 from scipy.special import ndtri
 
 from hcol.errors import InputError
-from hcol.stats.fitting import Profile, covariance
+from hcol.stats.fitting import covariance, mu_error, notes_on
 from hcol.stats.likelihood import Likelihood
-from hcol.stats.minimizer import FitError, minimize
+from hcol.stats.minima import lowest_minimum
+from hcol.stats.notes import Noted
+from hcol.stats.profiles import Profile, crossing, settled
 
 
-class Interval(NamedTuple):
-    """An end that the workspace's bounds cut short is that bound."""
-
+class _Interval(NamedTuple):
     mu: float
     low: float
     high: float
 
 
-class Scan(NamedTuple):
-    """q = -2 ln(L(μ) / L(best)). It is infinite where μ makes the data impossible."""
+class Interval(Noted, _Interval):
+    """An end that the workspace's bounds cut short is that bound."""
 
+
+class _Scan(NamedTuple):
     mu: np.ndarray
     q: np.ndarray
+
+
+class Scan(Noted, _Scan):
+    """q = -2 ln(L(μ) / L(best)). It is infinite where μ makes the data impossible."""
 
 
 class Impact(NamedTuple):
@@ -43,23 +48,39 @@ class Impact(NamedTuple):
     down: float
 
 
+class Impacts(Noted, list[Impact]):
+    """Largest impact first."""
+
+
 def interval(
     workspace: Mapping[str, Any], confidence: float = 0.682689, *, poi: str | None = None
 ) -> Interval:
-    """The values of μ at which q stays below the χ² quantile of `confidence`: 1 by default."""
+    """The range of μ in which q is below the χ² quantile of `confidence`: 1 by default.
+
+    Where a second minimum of the likelihood is below it too, the range spans both.
+    """
     check_confidence(confidence)
     likelihood = Likelihood(workspace, poi)
     profile, sigmas = Profile(likelihood, likelihood.observed), ndtri((1 + confidence) / 2)
-    reach = sigmas * profile.error
 
-    def ends() -> list[float]:
-        return [
-            crossing(lambda mu: np.sqrt(profile.q(mu)) - sigmas, profile.mu, step, bound)
-            for step, bound in zip((-reach, reach), profile.bounds, strict=True)
+    def measure() -> Interval:
+        highest = profile.best.merit + sigmas**2 / 2
+        inside = [each for each in (profile.best, *profile.rivals) if each.merit < highest]
+        centres, step = [each.x[likelihood.poi] for each in inside], sigmas * profile.scale()
+        low, high = (
+            crossing(lambda q: np.sqrt(q) - sigmas, [profile], *way)
+            for way in zip((min(centres), max(centres)), (-step, step), profile.bounds, strict=True)
+        )
+        notes = [
+            f"the interval is cut short by the bound of μ, {bound:g}"
+            for end, bound in zip((low, high), profile.bounds, strict=True)
+            if end == bound
         ]
+        if np.ptp(centres) > step:
+            notes.append(f"the interval spans minima from {min(centres):g} to {max(centres):g}")
+        return Interval(profile.mu, low, high).noting(notes_on(profile) + notes)
 
-    low, high = _at_lowest_minimum(profile, ends)
-    return Interval(profile.mu, low, high)
+    return settled([profile], measure)
 
 
 def scan(
@@ -69,19 +90,22 @@ def scan(
     likelihood = Likelihood(workspace, poi)
     profile = Profile(likelihood, likelihood.observed)
     if values is None:
-        low, high = np.clip(profile.mu + np.array([-3, 3]) * profile.error, *profile.bounds)
+        low, high = np.clip(profile.mu + np.array([-3, 3]) * mu_error(profile), *profile.bounds)
         values = np.linspace(low, high, 25)
     values = np.asarray(values, dtype=np.float64)
     if values.ndim != 1 or not np.isfinite(values).all():
         raise InputError("the values to scan must be a flat list of finite numbers")
-    return Scan(values, np.array(_at_lowest_minimum(profile, lambda: [*map(profile.q, values)])))
+    outwards = sorted(values.tolist(), key=lambda mu: abs(mu - profile.mu))
+    q = settled([profile], lambda: {mu: profile.q(mu) for mu in outwards})
+    return Scan(values, np.array([q[mu] for mu in values.tolist()])).noting(notes_on(profile))
 
 
-def impacts(workspace: Mapping[str, Any], *, poi: str | None = None) -> list[Impact]:
+def impacts(workspace: Mapping[str, Any], *, poi: str | None = None) -> Impacts:
     """The pull and impact of each Gaussian nuisance that is not profiled, largest impact first."""
     likelihood = Likelihood(workspace, poi)
     parameters, data = likelihood.parameters, likelihood.observed
-    best = minimize(likelihood, data)
+    profile = Profile(likelihood, data)
+    best = profile.best
     indices, matrix = covariance(likelihood, data, best)
     errors = dict(zip(indices, np.sqrt(np.diag(matrix)), strict=True))
     found = []
@@ -93,38 +117,13 @@ def impacts(workspace: Mapping[str, Any], *, poi: str | None = None) -> list[Imp
         error = errors.get(index, prior)
         held = best.x[index] + np.array([error, -error])
         shifts = [
-            (minimize(likelihood, data, {index: value}, best.x).x - best.x)[likelihood.poi]
+            lowest_minimum(likelihood, data, {index: value}, best.x).x[likelihood.poi] - profile.mu
             for value in np.clip(held, parameters.lower[index], parameters.upper[index])
         ]
         pull = (best.x[index] - data.auxiliary[index]) / prior
         found.append(Impact(parameters.names[index], *map(float, [pull, error / prior, *shifts])))
-    return sorted(found, key=lambda each: -max(abs(each.up), abs(each.down)))
-
-
-def crossing(function: Callable[[float], float], start: float, step: float, bound: float) -> float:
-    """Where a function that is negative at `start` reaches zero on the way to `bound`, or `bound`.
-
-    `step` guesses the signed distance.
-    """
-    inner = start
-    for doubling in range(60):
-        outer = (min if step > 0 else max)(start + step * 2**doubling, bound)
-        if function(outer) >= 0:
-            if function(inner) >= 0:
-                return inner
-            return brentq(lambda x: min(function(x), 1e3), inner, outer, xtol=1e-5 * abs(step))
-        if outer == bound:
-            return bound
-        inner = outer
-    raise FitError("the likelihood does not fall off with the parameter of interest")
-
-
-def _at_lowest_minimum(profile: Profile, measure: Callable[[], list[float]]) -> list[float]:
-    """Measure again whenever measuring came upon a better fit."""
-    while True:
-        best, found = profile.best, measure()
-        if profile.best is best:
-            return found
+    found.sort(key=lambda each: -max(abs(each.up), abs(each.down)))
+    return Impacts(found).noting(notes_on(profile))
 
 
 def check_confidence(confidence: float) -> None:

@@ -1,7 +1,7 @@
 """The likelihood of a pyhf workspace, with one factor in each bin profiled in closed form."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -13,11 +13,14 @@ from hcol.stats.bad_bins import repair_bins
 from hcol.stats.bin_profiles import best_gaussian_factor, best_poisson_factor
 from hcol.stats.parameters import Parameters
 from hcol.stats.rates import (
+    SWEEP,
     TINY,
     BinFactors,
     Block,
+    Terms,
     bin_derivative,
     blocks_of,
+    nonzero,
     read_channel,
     scale_bins,
 )
@@ -43,7 +46,42 @@ class Point(NamedTuple):
     value: float
     gradient: np.ndarray
     #: The Hessian less its second derivatives of the rates. It is never negative.
-    curvature: np.ndarray | None
+    curvature: np.ndarray
+    #: The events that bins without any expect below zero. Each lowers `value` by one.
+    negative: float
+
+    @property
+    def merit(self) -> float:
+        """What minima are ranked by: negative expectations earn nothing."""
+        return self.value + self.negative
+
+
+class _Slopes(NamedTuple):
+    """Derivatives of something in each bin: by a block's scalars, and by the bin's own factors."""
+
+    scalars: np.ndarray
+    factors: list[np.ndarray]
+
+
+class _State(NamedTuple):
+    """A block at one point."""
+
+    block: Block
+    terms: Terms
+    #: By sample and bin, with the bin factors.
+    scales: np.ndarray
+    yields: np.ndarray
+    #: The bin factors that are not profiled.
+    others: list[BinFactors]
+    #: The variance of each profiled factor's constraint; zero where the factor cannot move.
+    variance: np.ndarray | None
+    #: The events that each profiled factor scales.
+    scaled: Any
+    rates: np.ndarray
+    #: -ln L, and its two derivatives by each rate.
+    cost: float
+    slope: np.ndarray
+    bend: np.ndarray
 
 
 class Likelihood:
@@ -82,6 +120,9 @@ class Likelihood:
         self.floating = np.flatnonzero(is_floating)
         # Derivatives by any other parameter go to a spare last place.
         self._place = np.where(is_floating, np.cumsum(is_floating) - 1, len(self.floating))
+        interpolating = np.concatenate([block.interpolating for block, _ in self._blocks])
+        #: Those of them that belong to a `normsys` or `histosys`, and so can bend the rates.
+        self.interpolating = np.intersect1d(interpolating, self.floating)
         self._check()
 
     def expected(self, x: np.ndarray) -> Data:
@@ -113,34 +154,26 @@ class Likelihood:
         return -_poisson(counts, rates)[0] - gaussian
 
     @np.errstate(all="ignore")
-    def evaluate(self, x: np.ndarray, data: Data, *, curvature: bool = False) -> Point:
+    def evaluate(self, x: np.ndarray, data: Data, floor: float = 0.0) -> Point:
         """The point at `x`, with its profiled factors replaced by their best values.
 
         Those are at a minimum, so they add nothing to the gradient. The value is infinite where
-        the data are impossible.
+        the data are impossible, unless a `floor` is given: see `_poisson`.
         """
         x, size = x.copy(), len(self.floating) + 1
-        value, gradient = 0.0, np.zeros(len(x))
-        matrix = np.zeros((size, size)) if curvature else None
-        for block, is_profiled in self._blocks:
-            terms, n = block.terms(x), data.counts[block.bins]
-            profiled, others = block.bin_factors[:is_profiled], block.bin_factors[is_profiled:]
-            scales = scale_bins(terms.scales, x, others)
-            spread: Any = 0.0
-            if profiled:
-                spread = self._profile(x, profiled[0], terms.templates * scales, n, data.auxiliary)
-                scales = scale_bins(scales, x, profiled)
-            yields = terms.templates * scales
-            cost, slope, bend = _poisson(n, yields.sum(axis=0))
-            value += cost
-            gradient[block.scalars] += block.gradient(terms, scales, slope)
-            diagonals = [(each.indices, bin_derivative(yields, x, each)) for each in others]
-            for indices, diagonal in diagonals:
-                np.add.at(gradient, indices, diagonal * slope)
-            if matrix is not None:
+        value, negative, gradient, matrix = 0.0, 0.0, np.zeros(len(x)), np.zeros((size, size))
+        for state in self._states(x, data, floor):
+            block, slopes = state.block, _slopes(state, x)
+            value += state.cost
+            negative -= np.minimum(state.rates, 0).sum()
+            gradient[block.scalars] += slopes.scalars @ state.slope
+            for factors, diagonal in zip(state.others, slopes.factors, strict=True):
+                np.add.at(gradient, factors.indices, diagonal * state.slope)
+            weights = state.bend
+            if state.variance is not None:
                 # Profiling a factor acts as an added variance of the bin's count.
-                weights, derivatives = bend / (1 + bend * spread), block.derivatives(terms, scales)
-                self._add_curvature(matrix, weights, block.scalars, derivatives, diagonals)
+                weights = weights / (1 + weights * state.scaled**2 * state.variance)
+            self._add_products(matrix, state, weights, slopes, slopes)
 
         precision, factor = self.parameters.precision, self.parameters.factor
         offset = x - data.auxiliary
@@ -152,9 +185,65 @@ class Likelihood:
             value += cost
             gradient[poisson] += slope * factor[poisson]
             stiffness[poisson] = bend * factor[poisson] ** 2
-        if matrix is not None:
-            matrix = matrix[:-1, :-1] + np.diag(stiffness[self.floating])
-        return Point(x, value if value < np.inf else np.inf, gradient[self.floating], matrix)
+        matrix = matrix[:-1, :-1] + np.diag(stiffness[self.floating])
+        value = value if value < np.inf else np.inf
+        return Point(x, value, gradient[self.floating], matrix, negative)
+
+    @np.errstate(all="ignore")
+    def hessian(self, point: Point, data: Data) -> np.ndarray:
+        """The exact second derivatives: `point.curvature`, and what the rates' own add to it."""
+        x, size = point.x.copy(), len(self.floating) + 1
+        matrix = np.zeros((size, size))
+        for state in self._states(x, data):
+            block, slope, rows = state.block, state.slope, self._place[state.block.scalars]
+            second = block.second_derivatives(x, state.terms, state.scales * slope)
+            _add(matrix, rows[:, None], rows, second)
+            for factors in state.others:
+                crossed, columns = _slopes(state, x, factors), self._place[factors.indices]
+                _add(matrix, rows[:, None], columns, 2 * slope * crossed.scalars)
+                for other, diagonal in zip(state.others, crossed.factors, strict=True):
+                    if other is not factors:
+                        _add(matrix, self._place[other.indices], columns, slope * diagonal)
+            if state.variance is not None:
+                # A profiled factor follows the other parameters, which flattens the likelihood.
+                crossed = _slopes(state, x, block.bin_factors[0])
+                weights = -slope / (1 / state.variance + state.bend * state.scaled**2)
+                self._add_products(matrix, state, weights * slope, crossed, crossed)
+                weights = 2 * weights * state.bend * state.scaled
+                self._add_products(matrix, state, weights, _slopes(state, x), crossed)
+        return point.curvature + (matrix + matrix.T)[:-1, :-1] / 2
+
+    @np.errstate(all="ignore")
+    def least_rise(self, point: Point, data: Data) -> np.ndarray:
+        """A lower bound on how -ln L rises as one of `interpolating` (columns) moves to `SWEEP`.
+
+        -ln L is convex in the rates, so it lies above its tangent in them. These are the changes
+        of that tangent, plus those of the constraint. Where parameters shift the rates
+        independently, the bounds of several add up, so a minimum with none below zero is the lowest.
+        """
+        x, rises = point.x.copy(), np.zeros((len(SWEEP), len(self.floating) + 1))
+        for state in self._states(x, data):
+            block = state.block
+            changes = block.sweep(x, state.terms, state.scales * state.slope)
+            rises[:, self._place[block.scalars]] += changes
+        at = self.interpolating
+        squares = (SWEEP[:, None] - data.auxiliary[at]) ** 2 - (x - data.auxiliary)[at] ** 2
+        return rises[:, self._place[at]] + self.parameters.precision[at] * squares / 2
+
+    def _states(self, x: np.ndarray, data: Data, floor: float = 0.0) -> Iterator[_State]:
+        """Each block at `x`, which receives the best values of the profiled factors."""
+        for block, is_profiled in self._blocks:
+            terms, n = block.terms(x), data.counts[block.bins]
+            profiled, others = block.bin_factors[:is_profiled], block.bin_factors[is_profiled:]
+            scales, variance, scaled = scale_bins(terms.scales, x, others), None, None
+            if profiled and not floor:
+                yields = terms.templates * scales
+                variance, scaled = self._profile(x, profiled[0], yields, n, data.auxiliary)
+            scales = scale_bins(scales, x, profiled)
+            yields = terms.templates * scales
+            rates = yields.sum(axis=0)
+            costs = _poisson(n, rates, floor)
+            yield _State(block, terms, scales, yields, others, variance, scaled, rates, *costs)
 
     def observation(self, counts: np.ndarray, place: int) -> str:
         """What one of all the bins holds, for a message."""
@@ -169,8 +258,8 @@ class Likelihood:
         yields: np.ndarray,
         n: np.ndarray,
         auxiliary: np.ndarray,
-    ) -> np.ndarray:
-        """Put the factors' best values in `x`; return the variance that they add to each bin."""
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Put the factors' best values in `x`; return their variances and what they scale."""
         at, parameters = factors.indices, self.parameters
         rest, scaled = ((yields * cells).sum(axis=0) for cells in (~factors.cells, factors.cells))
         is_gaussian = parameters.precision[at[0]] > 0
@@ -180,28 +269,20 @@ class Likelihood:
         bounded = np.clip(best, parameters.lower[at], parameters.upper[at])
         x[at] = np.where(parameters.fixed[at], x[at], bounded)
         variance = 1 / strength if is_gaussian else best**2 / np.maximum(auxiliary[at], TINY)
-        return np.where(parameters.fixed[at] | (bounded != best), 0.0, scaled**2 * variance)
+        return np.where(parameters.fixed[at] | (bounded != best), 0.0, variance), scaled
 
-    def _add_curvature(
-        self,
-        matrix: np.ndarray,
-        weights: np.ndarray,
-        scalars: np.ndarray,
-        derivatives: np.ndarray,
-        diagonals: list[tuple[np.ndarray, np.ndarray]],
+    def _add_products(
+        self, matrix: np.ndarray, state: _State, weights: np.ndarray, left: _Slopes, right: _Slopes
     ) -> None:
-        def add(rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> None:
-            # Channels of one block may share a `shapefactor`, so places repeat.
-            np.add.at(matrix.ravel(), (rows * len(matrix) + columns).ravel(), values.ravel())
-
-        rows, weighted = self._place[scalars][:, None], derivatives * weights
-        add(rows, rows.T, weighted @ derivatives.T)
-        for indices, diagonal in diagonals:
-            columns, crossed = self._place[indices], weighted * diagonal
-            add(rows, columns, crossed)
-            add(columns, rows, crossed)
-            for other_indices, other in diagonals:
-                add(columns, self._place[other_indices], diagonal * weights * other)
+        """Add the sum over bins of `weights` times the outer product of two sets of slopes."""
+        rows, weighted = self._place[state.block.scalars][:, None], left.scalars * weights
+        _add(matrix, rows, rows.T, weighted @ right.scalars.T)
+        places = [self._place[each.indices] for each in state.others]
+        for columns, on_left, on_right in zip(places, left.factors, right.factors, strict=True):
+            _add(matrix, rows, columns, weighted * on_right)
+            _add(matrix, columns, rows, on_left * weights * right.scalars)
+            for other_columns, other in zip(places, right.factors, strict=True):
+                _add(matrix, columns, other_columns, on_left * weights * other)
 
     def _lay_out(self) -> list[tuple[Block, bool]]:
         """Blocks of like channels, each with whether its first bin factors are profiled."""
@@ -234,9 +315,10 @@ class Likelihood:
         if index is None or f"{name}[1]" in names:
             scalars = [each for each in self.parameters.first if f"{each}[1]" not in names]
             nearest = get_close_matches(name, scalars, n=3, cutoff=0)
+            cause = "no sample has a modifier of that name" if index is None else "it has several"
             raise InputError(
-                f"the parameter of interest {name!r} is no single parameter of this workspace; "
-                f"the nearest are {nearest}"
+                f"the parameter of interest {name!r} is no single parameter of this workspace: "
+                f"{cause}; the nearest are {nearest}"
             )
         if self.parameters.fixed[index]:
             raise InputError(f"the parameter of interest {name!r} is fixed: let it float")
@@ -260,17 +342,39 @@ class Likelihood:
             )
 
 
+def _slopes(state: _State, x: np.ndarray, by: BinFactors | None = None) -> _Slopes:
+    """The derivatives of the rates, or of their derivatives `by` one of the bin factors."""
+    scales, yields = state.scales, state.yields
+    if by is not None:
+        scales = scales * by.cells / nonzero(x[by.indices])
+        yields = state.terms.templates * scales
+    factors = [bin_derivative(yields, x, each) for each in state.others]
+    return _Slopes(state.block.derivatives(state.terms, scales), factors)
+
+
+def _add(matrix: np.ndarray, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> None:
+    # Channels of one block may share a `shapefactor`, so places repeat.
+    np.add.at(matrix.ravel(), (rows * len(matrix) + columns).ravel(), values.ravel())
+
+
 def _is_positive(rates: np.ndarray) -> np.ndarray:
     """Larger than what a factor of zero leaves behind."""
     return rates > TINY**0.75
 
 
-def _poisson(n: np.ndarray, rates: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+def _poisson(
+    n: np.ndarray, rates: np.ndarray, floor: float = 0.0
+) -> tuple[float, np.ndarray, np.ndarray]:
     """-ln of the probability of `n` relative to its best, and two derivatives by each rate.
 
-    As in pyhf, the rate of a bin without events may be zero or negative.
+    As in pyhf, the rate of a bin without events may be zero or negative. Below `floor` times
+    `n`, a parabola takes over, so that a fit can find its way out of rates that are impossible.
     """
     seen = n > 0
+    if floor:
+        below = np.where(seen, np.minimum(rates - floor * n, 0), 0.0)
+        cost, slope, bend = _poisson(n, np.where(seen, np.maximum(rates, floor * n), rates))
+        return cost + below @ (slope + bend * below / 2), slope + bend * below, bend
     inverse = np.where(seen, 1 / rates, 0.0)
     ratio = n * inverse
     # Taken bin by bin, the difference stays precise for counts of any size.

@@ -1,29 +1,36 @@
 """Upper limits on μ by the CLs method, with the test statistic q̃ and μ ≥ 0."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit, log_ndtr, ndtr
+from scipy.special import expit, log_ndtr, ndtr, ndtri
 
 from hcol.errors import InputError
-from hcol.stats.fitting import Profile
-from hcol.stats.intervals import check_confidence, crossing
+from hcol.stats.fitting import notes_on
+from hcol.stats.intervals import check_confidence
 from hcol.stats.likelihood import Likelihood
-from hcol.stats.minimizer import FitError, minimize
+from hcol.stats.minimizer import FitError, ImpossibleDataError, minimize
+from hcol.stats.notes import Noted
+from hcol.stats.profiles import FAR, Profile, crossing, settled, span_of
 from hcol.stats.toys import fit_toys
 
 BANDS = (-2, -1, 0, 1, 2)
 #: With fewer, no toy lies beyond the outer bands.
 MIN_TOYS = 100
 TOY_GRID_POINTS = 10
+#: The most values of μ that are added to those, to reach the limits and to close in on one.
+TOY_EXTRA_POINTS = 12
 
 
-class Limit(NamedTuple):
+class _Limit(NamedTuple):
     observed: float
     #: Without a signal: the limit at -2, -1, 0 (the median), 1 and 2 standard deviations.
     expected: tuple[float, ...]
+
+
+class Limit(Noted, _Limit):
+    """A limit is infinite if it does not exist: no signal, however strong, is excluded."""
 
 
 def upper_limit(
@@ -32,7 +39,7 @@ def upper_limit(
     """The μ at which CLs = p(μ) / p(0) falls to 1 - `confidence`, observed and expected.
 
     The p-values come from the asymptotic formulas or, for the few events at which those fail, from
-    `toys` pseudo-experiments without signal and as many at each of ten values of μ.
+    `toys` pseudo-experiments without signal and as many at each of ten or more values of μ.
     """
     check_confidence(confidence)
     if toys and toys < MIN_TOYS:
@@ -40,31 +47,77 @@ def upper_limit(
     likelihood = Likelihood(workspace)
     # A limit is what it is, whatever range the workspace suggests for fitting μ.
     parameters, poi = likelihood.parameters, likelihood.poi
-    parameters.lower[poi], parameters.upper[poi] = 0.0, np.inf
-    parameters.start[poi] = max(parameters.start[poi], 0.0)
-    observed = Profile(likelihood, likelihood.observed)
-    null = minimize(likelihood, likelihood.observed, {poi: 0.0}, observed.best.x).x
-    asimov = Profile(likelihood, likelihood.expected(null), null)
-
-    def solve(log_cls: Callable[[float], float]) -> float:
-        step = observed.mu + 2 * observed.error
-        return crossing(lambda mu: np.log(1 - confidence) - log_cls(mu), 0.0, step, np.inf)
-
-    def expected(band: int, mu: float) -> float:
-        return log_ndtr(band - np.sqrt(asimov.q(mu))) - log_ndtr(band)
-
-    limit = Limit(
-        solve(lambda mu: _log_cls(_q_tilde(observed, mu), asimov.q(mu))),
-        tuple(solve(partial(expected, band)) for band in BANDS),
+    farthest = FAR * span_of(likelihood, likelihood.observed, parameters.start)
+    parameters.lower[poi], parameters.upper[poi] = 0.0, farthest
+    parameters.start[poi] = np.clip(parameters.start[poi], 0.0, farthest)
+    try:
+        # From no signal upwards: the inits may hold far more than the data allow.
+        start = minimize(likelihood, likelihood.observed, {poi: 0.0}).x
+    except ImpossibleDataError:
+        start = None
+    observed, size = Profile(likelihood, likelihood.observed, start), 1 - confidence
+    limit = settled([observed], lambda: _asymptotic_limit(observed, size))
+    if toys and np.isfinite([limit.observed, *limit.expected]).any():
+        limit = _toy_limit(observed, limit, size, toys, seed)
+    notes = [*notes_on(observed), *limit.notes]
+    if observed.held(0.0) is None:
+        notes.append(
+            "the data are impossible without a signal, so the best fit gave the background"
+        )
+    bands = [f"{n:+d}σ" for n, end in zip(BANDS, limit.expected, strict=True) if end == np.inf]
+    missing = ["no observed limit"] * (limit.observed == np.inf)
+    missing += [f"no expected limit at {', '.join(bands)}".replace("+0σ", "the median")] * bool(
+        bands
     )
-    return _toy_limit(observed, null, limit, 1 - confidence, toys, seed) if toys else limit
+    if missing:
+        notes.append(
+            f"there is {' and '.join(missing)}: CLs stays above {size:g} however large μ is, "
+            "since the signal is empty or its uncertainties can remove it"
+        )
+    return limit.noting(notes)
+
+
+def _truth(observed: Profile, mu: float) -> np.ndarray:
+    """The parameters that describe the data best at this μ."""
+    x = (observed.held(mu) or observed.best).x.copy()
+    x[observed.likelihood.poi] = mu
+    return x
+
+
+def _asymptotic_limit(observed: Profile, size: float) -> Limit:
+    null = _truth(observed, 0.0)
+    asimov = Profile(observed.likelihood, observed.likelihood.expected(null), null)
+    # The √q of the Asimov data at which CLs is `size` in each band.
+    roots = np.array(BANDS) - ndtri(size * ndtr(BANDS))
+
+    def excess(q: float, q_asimov: float) -> float:
+        return np.sqrt(max(-_log_cls(q, q_asimov), 0.0)) - np.sqrt(-np.log(size))
+
+    def measure() -> Limit:
+        expected, scale = [], asimov.scale()
+        for root in roots:
+            end = np.inf if scale == np.inf else _reaches(asimov, root, root * scale)
+            expected.append(end)
+            scale = end / root
+        step = 2 * observed.scale()
+        return Limit(crossing(excess, [observed, asimov], observed.mu, step, np.inf), (*expected,))
+
+    return settled([asimov], measure)
+
+
+def _reaches(profile: Profile, root: float, guess: float) -> float:
+    return crossing(lambda q: np.sqrt(q) - root, [profile], 0.0, guess, np.inf)
 
 
 def _q_tilde(profile: Profile, mu: float) -> float:
-    return profile.q(mu) if profile.mu < mu else 0.0
+    q = profile.q(mu) if profile.mu < mu else 0.0
+    # That fit may have led to a better one, beyond μ.
+    return q if profile.mu < mu else 0.0
 
 
 def _log_cls(q: float, q_asimov: float) -> float:
+    if q == np.inf:
+        return -np.inf
     if q_asimov <= 0:
         return 0.0
     distance = np.sqrt(q_asimov)
@@ -73,14 +126,44 @@ def _log_cls(q: float, q_asimov: float) -> float:
     return log_ndtr(-root) - log_ndtr(distance - root)
 
 
-def _toy_limit(
-    observed: Profile, null: np.ndarray, guess: Limit, size: float, toys: int, seed: int
-) -> Limit:
+def _toy_limit(observed: Profile, guess: Limit, size: float, toys: int, seed: int) -> Limit:
     """Each toy without signal gets a limit as the data do; the bands are their quantiles."""
-    likelihood = observed.likelihood
-    ends = [guess.observed, *guess.expected]
+    guesses = np.array([guess.observed, *guess.expected])
+    ends = [each for each in guess.expected if each < np.inf] or [guess.observed]
     grid = np.geomspace(0.6 * min(ends), 2 * max(ends), TOY_GRID_POINTS)
-    truths = [minimize(likelihood, observed.data, {likelihood.poi: mu}, null).x for mu in grid]
+    cls, is_bounded = _toy_table(observed, grid, toys, seed)
+    for _ in range(TOY_EXTRA_POINTS):
+        limits = np.array([_falls_to(size, grid, row) for row in cls])
+        found = np.r_[limits[0], np.quantile(limits[1:], ndtr(BANDS), method="inverted_cdf")]
+        missing, above = (found == np.inf) & (guesses < np.inf), grid.searchsorted(found[0])
+        if missing.any():
+            mu = guess.observed if grid[-1] < guess.observed < np.inf else 1.5 * grid[-1]
+        elif 0 < above < len(grid) and cls[0, above - 1] > 8 * cls[0, above]:
+            # Too steep to interpolate, as when a strong signal is measured well.
+            mu = grid[above - 1 : above + 1].mean()
+            mu = max(mu, min(observed.mu, 0.1 * mu + 0.9 * grid[above]))
+        else:
+            notes = [
+                "no toy has as few events as the data, so their likelihood ratio stands in for "
+                "CLs, which it slightly exceeds: use more toys"
+            ]
+            limit = Limit(float(found[0]), tuple(found[1:].tolist()))
+            return limit.noting(notes if is_bounded[max(above - 1, 0) : above + 1].any() else [])
+        place, (column, bounded) = grid.searchsorted(mu), _toy_table(observed, [mu], toys, seed)
+        grid, is_bounded = np.insert(grid, place, mu), np.insert(is_bounded, place, bounded)
+        cls = np.insert(cls, [place], column, axis=1)
+    raise FitError(f"{toys} toys are too few to find where CLs falls to {size:g}: use more")
+
+
+def _toy_table(
+    observed: Profile, grid: np.ndarray | list[float], toys: int, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """CLs of the data and then of each toy without signal (rows), at each μ (columns).
+
+    Also says at which μ the data lie beyond all toys, so that their CLs is an upper bound.
+    """
+    likelihood = observed.likelihood
+    null, truths = _truth(observed, 0.0), [_truth(observed, mu) for mu in grid]
     means, null_mean = [likelihood.expected(truth) for truth in truths], likelihood.expected(null)
 
     def measure(toy: Profile, point: int) -> tuple[float, float]:
@@ -92,16 +175,15 @@ def _toy_limit(
     without = np.array(
         [[measure(toy, k) for k in points] for toy in fit_toys(likelihood, null, toys, seed)]
     )
-    cls = []
+    cls, is_bounded = np.empty((1 + toys, len(grid))), np.zeros(len(grid), bool)
     for k in points:
         with_signal = [measure(toy, k) for toy in fit_toys(likelihood, truths[k], toys, seed + 1)]
-        tested = np.r_[_q_tilde(observed, grid[k]), without[:, k, 0]]
-        cls.append(_toy_cls(tested, *np.concatenate([without[:, k], with_signal]).T))
-    limits = np.array([_falls_to(size, grid, row) for row in np.transpose(cls)])
-    bands = np.quantile(limits[1:], ndtr(BANDS), method="inverted_cdf")
-    if not np.isfinite([limits[0], *bands]).all():
-        raise FitError(f"{toys} toys are too few to find where CLs falls to {size:g}: use more")
-    return Limit(float(limits[0]), tuple(bands.tolist()))
+        q, log_odds = measure(observed, k)
+        tested = np.r_[q, without[:, k, 0]]
+        cls[:, k] = _toy_cls(tested, *np.concatenate([without[:, k], with_signal]).T)
+        if np.isnan(cls[0, k]):
+            cls[0, k], is_bounded[k] = np.exp(np.clip(log_odds, -27, 0)), True
+    return cls, is_bounded
 
 
 def _toy_cls(tested: np.ndarray, q: np.ndarray, log_odds: np.ndarray) -> np.ndarray:

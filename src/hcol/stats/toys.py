@@ -6,17 +6,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hcol.errors import InputError
-from hcol.stats.fitting import Profile
+from hcol.stats.fitting import mu_error, notes_on
 from hcol.stats.likelihood import Likelihood
-from hcol.stats.minimizer import minimize
+from hcol.stats.notes import Noted
+from hcol.stats.profiles import Profile
 
 
-class Injection(NamedTuple):
-    """The μ and error fitted to each toy."""
-
+class _Injection(NamedTuple):
     injected: float
     mu: np.ndarray
     mu_error: np.ndarray
+
+
+class Injection(Noted, _Injection):
+    """The μ and error fitted to each toy."""
 
     @property
     def bias(self) -> float:
@@ -47,10 +50,11 @@ def inject(workspace: Mapping[str, Any], mu: float, *, toys: int = 200, seed: in
     if toys < 2 or not np.isfinite(mu):
         raise InputError(f"injection needs a finite mu and at least 2 toys, not {mu} and {toys}")
     likelihood = Likelihood(workspace)
-    truth = minimize(likelihood, likelihood.observed).x
+    observed = Profile(likelihood, likelihood.observed)
+    truth = observed.best.x.copy()
     truth[likelihood.poi] = mu
-    fitted = np.array([(toy.mu, toy.error) for toy in fit_toys(likelihood, truth, toys, seed)])
-    return Injection(mu, fitted[:, 0], fitted[:, 1])
+    fitted = np.array([(toy.mu, mu_error(toy)) for toy in fit_toys(likelihood, truth, toys, seed)])
+    return Injection(mu, fitted[:, 0], fitted[:, 1]).noting(notes_on(observed))
 
 
 def fit_toys(likelihood: Likelihood, truth: np.ndarray, toys: int, seed: int) -> Iterator[Profile]:
