@@ -22,7 +22,7 @@ class BruteForce:
         self.went_negative = False
 
     def lowest(self, data, low, high):
-        """-2 ln L and the parameters, with μ between `low` and `high`."""
+        """-2 ln L and each fit that reaches it, with μ between `low` and `high`."""
         rng, size = np.random.default_rng(0), len(self.inits)
         bounds = np.array(self.bounds, float)
         bounds[self.poi] = low, high
@@ -42,19 +42,23 @@ class BruteForce:
             return costs[0], (costs[1 : size + 1] - costs[size + 1 :]) / np.maximum(widths, 1e-9)
 
         options = {"method": "SLSQP", "jac": True, "bounds": bounds, "tol": 1e-10}
-        fits = [minimize(cost_and_slope, points[k], **options) for k in orthants.values()]
+        fits = [
+            minimize(cost_and_slope, points[k], **options)
+            for k in {*orthants.values(), *np.argsort(costs)[:4]}
+        ]
         best = min(fits, key=lambda fit: fit.fun)
         self.went_negative |= self.model.expected_actualdata(best.x).min() < 0
-        return best.fun, best.x
+        return best.fun, [fit.x for fit in fits if fit.fun < best.fun + 1e-5]
 
     def held(self, data, mu):
         return self.lowest(data, mu, mu)[0]
 
-    def asimov(self):
-        """The data expected without signal, and their lowest -2 ln L."""
-        null = self.lowest(self.observed, 0, 0)[1]
-        data = self.model.expected_data(null)
-        return data, -2 * self.model.logpdf(null, data)[0]
+    def asimovs(self):
+        """The data expected without signal, and their lowest -2 ln L. Two fits may tie."""
+        nulls = {tuple(x.round(2)): x for x in self.lowest(self.observed, 0, 0)[1]}
+        for null in nulls.values():
+            data = self.model.expected_data(null)
+            yield data, -2 * self.model.logpdf(null, data)[0]
 
     @staticmethod
     def _costs(model, points, data):

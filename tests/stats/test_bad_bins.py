@@ -1,4 +1,5 @@
 import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -8,6 +9,9 @@ from hypothesis import strategies as st
 import hcol
 from bench.peers.pyhf_fits import modifier, pyhf_fit, sample
 from hcol.stats.bad_bins import merged_starts
+from hcol.stats.intervals import impacts, interval, scan
+from hcol.stats.limits import upper_limit
+from hcol.stats.toys import inject
 from tests.stats.random_workspaces import counting
 
 
@@ -53,3 +57,12 @@ def test_a_negative_sample_in_a_positive_total_is_left_alone():
     result = hcol.fit(space)
     assert result.notes == []
     assert result.significance == pytest.approx(pyhf_fit(space).significance, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "measure", [hcol.fit, interval, scan, impacts, upper_limit, lambda w: inject(w, 1, toys=2)]
+)
+def test_every_result_says_what_was_merged(measure):
+    result = pickle.loads(pickle.dumps(measure(counting([3, 1], [0, 50]))))
+    assert "merged bins 0-1" in result.notes[0]
+    assert "merged bins 0-1" in repr(result)

@@ -141,3 +141,17 @@ def test_keeps_and_ignores_the_callers_pyhf_backend():
         assert (pyhf.tensorlib.precision, pyhf.optimizer.name) == ("32b", "minuit")
     finally:
         pyhf.set_backend(*before)
+
+
+def test_a_fraction_of_an_event_does_not_stall_a_fit_far_from_the_data():
+    """Without signal the first bin pulls hard, but the last one must keep a positive rate."""
+    bends = [
+        modifier("a", "histosys", {"lo_data": [900, 3e-6], "hi_data": [1100, 0]}),
+        modifier("b", "histosys", {"lo_data": [990, 4e-6], "hi_data": [1010, 3e-6]}),
+    ]
+    space = counting([1e5, 0], [1e3, 2e-6], None, *bends)
+    result, likelihood = hcol.fit(space), Likelihood(space)
+    corner = [{"mu": 0, "a": 5, "b": -4 - 1e-7}[name] for name in likelihood.parameters.names]
+    assert result.mu == pytest.approx(1)
+    lowest = likelihood.evaluate(np.array(corner), likelihood.observed).value
+    assert result.significance == pytest.approx(np.sqrt(2 * lowest), rel=1e-6)

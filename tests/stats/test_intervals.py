@@ -2,6 +2,7 @@ import numpy as np
 import pyhf
 import pytest
 
+import hcol
 from bench.peers.pyhf_fits import modifier
 from hcol.errors import InputError
 from hcol.stats.intervals import impacts, interval, scan
@@ -48,3 +49,27 @@ def test_pulls_and_impacts_of_a_gaussian_model():
     assert first[1:] == pytest.approx((0, 1, -0.2, 0.2), abs=2e-3)
     half = np.sqrt(0.5)
     assert second[1:] == pytest.approx((1, half, -0.02 * half, 0.02 * half), rel=0.01)
+
+
+@pytest.mark.parametrize("signal", [0.3, 3.7, 1e4])
+@pytest.mark.parametrize("background", [0, 1e-6, 0.1])
+def test_no_events_allow_half_an_event(signal, background):
+    space = counting([signal], [background], [0])
+    assert interval(space) == pytest.approx((0, 0, 0.5 / signal), rel=1e-4)
+    assert hcol.fit(space).mu_error == pytest.approx(0.5 / signal)
+
+
+def test_an_interval_spans_both_of_two_minima():
+    shape = modifier("shape", "histosys", {"lo_data": [130], "hi_data": [130]})
+    found = interval(counting([0], [100], [160], shape), poi="shape")
+    assert found.high > 2
+    assert found.low == pytest.approx(-found.high, rel=1e-4)
+    assert "spans minima" in found.notes[-1]
+
+
+def test_a_scan_reaches_values_that_are_possible_only_with_a_pull():
+    rate = modifier("rate", "normsys", {"lo": 0.5, "hi": 2})
+    alphas = np.linspace(1, 5, 100_001)
+    rates = np.maximum(2 * 2**alphas - 10, 1e-300)
+    expected = (2 * (rates - 2 - 2 * np.log(rates / 2)) + alphas**2).min()
+    assert scan(counting([10], [2], [2], rate), [-1]).q[0] == pytest.approx(expected, abs=1e-4)

@@ -45,6 +45,7 @@ class FitResult:
 def fit(workspace: Mapping[str, Any], poi: str | Sequence[str] | None = None) -> FitResult:
     """Fit a pyhf workspace (a dict or a `pyhf.Workspace`) to its observations.
 
+    Where the likelihood has several minima, the fit is the lowest that a search finds.
     The significance is sqrt(-2 ln(L(μ = 0) / L(best))), with all other parameters profiled, and
     errors come from the Hessian. `poi` names other parameters of interest than the first
     measurement's; the first of them is μ. A fit that finds no minimum raises `FitError`.

@@ -123,6 +123,7 @@ class Likelihood:
         interpolating = np.concatenate([block.interpolating for block, _ in self._blocks])
         #: Those of them that belong to a `normsys` or `histosys`, and so can bend the rates.
         self.interpolating = np.intersect1d(interpolating, self.floating)
+        self._latest: tuple[Point | None, list[_State]] = None, []
         self._check()
 
     def expected(self, x: np.ndarray) -> Data:
@@ -134,6 +135,13 @@ class Likelihood:
         counts = np.where(_is_positive(rates), rates, 0.0)
         factor = self.parameters.factor
         return Data(counts, np.where(factor > 0, x * factor, x))
+
+    def span(self, x: np.ndarray, data: Data) -> float:
+        """The change of μ that would add about as many events as there are."""
+        without, with_one = x.copy(), x.copy()
+        without[self.poi], with_one[self.poi] = 0.0, 1.0
+        change = np.abs(self.expected(with_one).counts - self.expected(without).counts).sum()
+        return float((data.counts.sum() + 10) / change) if change > 0 else 1.0
 
     def sample(self, mean: Data, rng: np.random.Generator) -> Data:
         """A toy: every count and auxiliary measurement drawn around the Asimov data `mean`."""
@@ -162,7 +170,8 @@ class Likelihood:
         """
         x, size = x.copy(), len(self.floating) + 1
         value, negative, gradient, matrix = 0.0, 0.0, np.zeros(len(x)), np.zeros((size, size))
-        for state in self._states(x, data, floor):
+        states = list(self._states(x, data, floor))
+        for state in states:
             block, slopes = state.block, _slopes(state, x)
             value += state.cost
             negative -= np.minimum(state.rates, 0).sum()
@@ -176,25 +185,25 @@ class Likelihood:
             self._add_products(matrix, state, weights, slopes, slopes)
 
         precision, factor = self.parameters.precision, self.parameters.factor
-        offset = x - data.auxiliary
-        value += precision @ offset**2 / 2
-        gradient += precision * offset
+        value += self._constraints(x, data)
+        gradient += precision * (x - data.auxiliary)
         stiffness = precision.copy()
         if (poisson := np.flatnonzero(factor)).size:
-            cost, slope, bend = _poisson(data.auxiliary[poisson], (x * factor)[poisson])
-            value += cost
+            _, slope, bend = _poisson(data.auxiliary[poisson], (x * factor)[poisson])
             gradient[poisson] += slope * factor[poisson]
             stiffness[poisson] = bend * factor[poisson] ** 2
         matrix = matrix[:-1, :-1] + np.diag(stiffness[self.floating])
         value = value if value < np.inf else np.inf
-        return Point(x, value, gradient[self.floating], matrix, negative)
+        point = Point(x, value, gradient[self.floating], matrix, negative)
+        self._latest = point, states
+        return point
 
     @np.errstate(all="ignore")
     def hessian(self, point: Point, data: Data) -> np.ndarray:
         """The exact second derivatives: `point.curvature`, and what the rates' own add to it."""
-        x, size = point.x.copy(), len(self.floating) + 1
+        x, size = point.x, len(self.floating) + 1
         matrix = np.zeros((size, size))
-        for state in self._states(x, data):
+        for state in self._states_at(point, data):
             block, slope, rows = state.block, state.slope, self._place[state.block.scalars]
             second = block.second_derivatives(x, state.terms, state.scales * slope)
             _add(matrix, rows[:, None], rows, second)
@@ -214,21 +223,46 @@ class Likelihood:
         return point.curvature + (matrix + matrix.T)[:-1, :-1] / 2
 
     @np.errstate(all="ignore")
-    def least_rise(self, point: Point, data: Data) -> np.ndarray:
+    def least_rise(self, point: Point, data: Data, base: np.ndarray | None = None) -> np.ndarray:
         """A lower bound on how -ln L rises as one of `interpolating` (columns) moves to `SWEEP`.
 
-        -ln L is convex in the rates, so it lies above its tangent in them. These are the changes
-        of that tangent, plus those of the constraint. Where parameters shift the rates
-        independently, the bounds of several add up, so a minimum with none below zero is the lowest.
+        The other parameters stay at `point`, or go to `base`. -ln L is convex in the rates, so it
+        lies above its tangent in them: the bound is the change of that tangent and of the
+        constraints. Where parameters shift the rates independently, their bounds add up, so a
+        minimum with none below zero is the lowest.
         """
-        x, rises = point.x.copy(), np.zeros((len(SWEEP), len(self.floating) + 1))
-        for state in self._states(x, data):
-            block = state.block
-            changes = block.sweep(x, state.terms, state.scales * state.slope)
-            rises[:, self._place[block.scalars]] += changes
+        x, rises = point.x, np.zeros((len(SWEEP), len(self.floating) + 1))
+        states = moved = self._states_at(point, data)
+        shared = 0.0
+        if base is not None:
+            # With a floor, the bin factors keep the values given.
+            moved = list(self._states(base, data, floor=1.0))
+            x, shared = base, self._constraints(base, data) - self._constraints(x, data)
+        for state, there in zip(states, moved, strict=True):
+            changes = state.block.sweep(x, there.terms, there.scales * state.slope)
+            rises[:, self._place[state.block.scalars]] += changes
+            shared += state.slope @ (there.rates - state.rates)
         at = self.interpolating
         squares = (SWEEP[:, None] - data.auxiliary[at]) ** 2 - (x - data.auxiliary)[at] ** 2
-        return rises[:, self._place[at]] + self.parameters.precision[at] * squares / 2
+        return shared + rises[:, self._place[at]] + self.parameters.precision[at] * squares / 2
+
+    def _constraints(self, x: np.ndarray, data: Data) -> float:
+        """The part of -ln L that the auxiliary measurements give."""
+        precision, factor = self.parameters.precision, self.parameters.factor
+        value = precision @ (x - data.auxiliary) ** 2 / 2
+        if (poisson := np.flatnonzero(factor)).size:
+            value += _poisson(data.auxiliary[poisson], (x * factor)[poisson])[0]
+        return value
+
+    def place(self, index: int) -> int:
+        """Where a floating parameter comes in a point's derivatives."""
+        return int(self._place[index])
+
+    def _states_at(self, point: Point, data: Data) -> list[_State]:
+        """Most questions are about the point that was evaluated last."""
+        if self._latest[0] is not point:
+            self._latest = point, list(self._states(point.x.copy(), data))
+        return self._latest[1]
 
     def _states(self, x: np.ndarray, data: Data, floor: float = 0.0) -> Iterator[_State]:
         """Each block at `x`, which receives the best values of the profiled factors."""

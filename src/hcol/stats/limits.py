@@ -12,7 +12,7 @@ from hcol.stats.intervals import check_confidence
 from hcol.stats.likelihood import Likelihood
 from hcol.stats.minimizer import FitError, ImpossibleDataError, minimize
 from hcol.stats.notes import Noted
-from hcol.stats.profiles import FAR, Profile, crossing, settled, span_of
+from hcol.stats.profiles import FAR, Profile, crossing, settled
 from hcol.stats.toys import fit_toys
 
 BANDS = (-2, -1, 0, 1, 2)
@@ -40,6 +40,7 @@ def upper_limit(
 
     The p-values come from the asymptotic formulas or, for the few events at which those fail, from
     `toys` pseudo-experiments without signal and as many at each of ten or more values of μ.
+    A limit that does not exist is infinite, and `notes` says so.
     """
     check_confidence(confidence)
     if toys and toys < MIN_TOYS:
@@ -47,7 +48,7 @@ def upper_limit(
     likelihood = Likelihood(workspace)
     # A limit is what it is, whatever range the workspace suggests for fitting μ.
     parameters, poi = likelihood.parameters, likelihood.poi
-    farthest = FAR * span_of(likelihood, likelihood.observed, parameters.start)
+    farthest = FAR * likelihood.span(parameters.start, likelihood.observed)
     parameters.lower[poi], parameters.upper[poi] = 0.0, farthest
     parameters.start[poi] = np.clip(parameters.start[poi], 0.0, farthest)
     try:
@@ -61,14 +62,14 @@ def upper_limit(
         limit = _toy_limit(observed, limit, size, toys, seed)
     notes = [*notes_on(observed), *limit.notes]
     if observed.held(0.0) is None:
-        notes.append(
-            "the data are impossible without a signal, so the best fit gave the background"
-        )
-    bands = [f"{n:+d}σ" for n, end in zip(BANDS, limit.expected, strict=True) if end == np.inf]
-    missing = ["no observed limit"] * (limit.observed == np.inf)
-    missing += [f"no expected limit at {', '.join(bands)}".replace("+0σ", "the median")] * bool(
-        bands
-    )
+        notes.append("the data are impossible without a signal: the best fit gave the background")
+    bands = [
+        f"{band:+d}σ" if band else "the median"
+        for band, end in zip(BANDS, limit.expected, strict=True)
+        if end == np.inf
+    ]
+    missing = ["no observed limit"] if limit.observed == np.inf else []
+    missing += [f"no expected limit at {', '.join(bands)}"] if bands else []
     if missing:
         notes.append(
             f"there is {' and '.join(missing)}: CLs stays above {size:g} however large μ is, "

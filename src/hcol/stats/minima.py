@@ -6,6 +6,7 @@ parameters could. Only those are tried from other starts, so a tame model pays n
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 
 import numpy as np
 
@@ -22,6 +23,8 @@ _SUSPECT = 0.4
 _NEARBY = 2.0
 #: How many of those are searched from in turn.
 _DETOURS = 2
+#: How many starts are tried with several parameters moved together.
+_JOINT_STARTS = 2
 #: Other starts are first followed only this closely.
 _ROUGH = 1e-4
 
@@ -81,27 +84,62 @@ def lowest_minimum(
 def _other_starts(
     likelihood: Likelihood, data: Data, fixed: Mapping[int, float], point: Point
 ) -> Iterator[np.ndarray]:
-    """`point` with one parameter moved to where a lower minimum could be, most promising first."""
-    parameters, at = likelihood.parameters, likelihood.interpolating
-    if not at.size:
+    """Places at which a lower minimum could be, most promising first."""
+    parameters, at, poi = likelihood.parameters, likelihood.interpolating, likelihood.poi
+    if poi not in fixed and point.value > len(data.counts) + 10:
+        # A fit this poor may be the wrong explanation altogether.
+        yield _with_strong_signal(likelihood, data, parameters.start)
+    if point.negative > 0:
+        # Negative expectations draw a fit away from the minimum that was meant.
+        start = parameters.start.copy()
+        start[poi] = np.clip(0.0, parameters.lower[poi], parameters.upper[poi])
+        yield start
+    if not at.size or point.merit < RESOLUTION:
         return
     values, precision = SWEEP[:, None], parameters.precision[at]
-    moves, rises = values - point.x[at], likelihood.least_rise(point, data)
-    margins = rises - _SUSPECT * precision * moves**2 / 2
-    # No point is lower whose constraint alone costs more than all of this one.
-    affordable = precision * (values - data.auxiliary[at]) ** 2 / 2 < point.merit + _NEARBY
     allowed = (parameters.lower[at] <= values) & (values <= parameters.upper[at])
-    suspect = (margins < 0) & affordable & allowed & (np.abs(moves) > 0.2)
-    tries = []
-    for column in np.flatnonzero(suspect.any(axis=0)):
-        for side in (moves[:, column] < 0, moves[:, column] > 0):
-            if at[column] not in fixed and (rows := np.flatnonzero(suspect[:, column] & side)).size:
-                row = rows[margins[rows, column].argmin()]
-                tries.append((rises[row, column], at[column], SWEEP[row]))
-    for _, index, value in sorted(tries):
-        start = point.x.copy()
-        start[index] = value
-        yield start
+    allowed &= (at[:, None] != list(fixed)).all(axis=1)
+    # No point is lower whose constraint alone costs more than all of this one.
+    allowed &= precision * (values - data.auxiliary[at]) ** 2 / 2 < point.merit + _NEARBY
+    moves = values - point.x[at]
+    allowed &= np.abs(moves) > 0.2
+
+    def starts(base: np.ndarray, margins: np.ndarray) -> Iterator[np.ndarray]:
+        """`base` with one parameter moved, up or down, to where its rise is below the margin."""
+        rises = likelihood.least_rise(point, data, None if base is point.x else base)
+        suspect, tries = allowed & (rises < margins), []
+        for column in np.flatnonzero(suspect.any(axis=0)):
+            for side in (moves[:, column] < 0, moves[:, column] > 0):
+                if (rows := np.flatnonzero(suspect[:, column] & side)).size:
+                    row = rows[(rises - margins)[rows, column].argmin()]
+                    # A bound that falls all the way says little about where the minimum is.
+                    is_falling = row == rows[np.abs(moves[rows, column]).argmax()]
+                    chosen = {row, rows[len(rows) // 2]} if is_falling else {row}
+                    tries += [(rises[k, column], at[column], SWEEP[k]) for k in chosen]
+        for _, index, value in sorted(tries):
+            start = base.copy()
+            start[index] = value
+            yield start
+
+    margins = _SUSPECT * precision * moves**2 / 2
+    yield from starts(point.x, margins)
+
+    # A factor near zero hides what the other parameters could do to its sample.
+    is_pulled = (parameters.precision + parameters.factor > 0) & ~parameters.fixed
+    is_pulled[list(fixed)] = False
+    if (np.abs(point.x - parameters.start)[is_pulled] > 0.5).any():
+        unpulled = np.where(is_pulled, parameters.start, point.x)
+        yield from islice(starts(unpulled, margins), _JOINT_STARTS)
+    place = likelihood.place(poi)
+    if poi not in fixed and point.x[poi] ** 2 * point.curvature[place, place] < 1:
+        strong = _with_strong_signal(likelihood, data, point.x)
+        yield from islice(starts(strong, np.array(-0.01)), _JOINT_STARTS)
+
+
+def _with_strong_signal(likelihood: Likelihood, data: Data, x: np.ndarray) -> np.ndarray:
+    x, poi, parameters = x.copy(), likelihood.poi, likelihood.parameters
+    x[poi] = np.clip(likelihood.span(x, data), parameters.lower[poi], parameters.upper[poi])
+    return x
 
 
 def _are_alike(likelihood: Likelihood, one: Point, other: Point) -> bool:

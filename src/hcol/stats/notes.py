@@ -5,7 +5,7 @@ from typing import Self
 
 
 class Noted:
-    """Gives a tuple or a list `notes`, which are not among its items, so it unpacks as before."""
+    """Gives a tuple or a list `notes`. They are not among its items, so unpacking skips them."""
 
     #: Each rule that was applied to a bad bin, and whatever else a reader of the result must know.
     notes: Sequence[str] = ()

@@ -39,6 +39,7 @@ class Profile:
         self._held: dict[float, Point | None] = {}
         self._verified: set[float] = set()
         self._tried: set[tuple[float, float, float]] = set()
+        self._place = likelihood.place(index)
         self._fit_freely(start)
 
     @property
@@ -92,11 +93,7 @@ class Profile:
 
     @cached_property
     def span(self) -> float:
-        return span_of(self.likelihood, self.data, self.best.x)
-
-    @cached_property
-    def _place(self) -> int:
-        return int(self.likelihood.floating.searchsorted(self.likelihood.poi))
+        return self.likelihood.span(self.best.x, self.data)
 
     def _fit_freely(self, start: np.ndarray | None) -> None:
         first = minimize(self.likelihood, self.data, start=start)
@@ -149,15 +146,6 @@ class Profile:
         if mu not in self._verified:
             starts.append(self.likelihood.parameters.start)
         return minima(self.likelihood, self.data, {poi: mu}, point, starts, searched=True)[0]
-
-
-def span_of(likelihood: Likelihood, data: Data, x: np.ndarray) -> float:
-    """The change of μ that would add about as many events as there are."""
-    x, counts = x.copy(), []
-    for x[likelihood.poi] in (0.0, 1.0):
-        counts.append(likelihood.expected(x).counts)
-    change = np.abs(counts[1] - counts[0]).sum()
-    return float((data.counts.sum() + 10) / change) if change > 0 else 1.0
 
 
 def settled(profiles: Sequence[Profile], measure: Callable[[], T]) -> T:
@@ -231,6 +219,4 @@ def crossing(
             return bound
         else:
             distance = min(guess, 4 * distance, farthest)
-    raise FitError(
-        f"the profile likelihood is not continuous near μ = {mu:.6g}: check the templates"
-    )
+    raise FitError(f"the likelihood jumps near μ = {mu:.6g}: check the templates")
