@@ -1,4 +1,4 @@
-"""Training one network. A model's name depends on this code and on no other of the study's."""
+"""Training one network."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path

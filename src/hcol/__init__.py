@@ -6,7 +6,7 @@ Public names load on first use, so a user of one kernel never imports torch or c
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 _HOMES = {
     "ColumnProcessor": "hcol.engine.processor",

@@ -1,7 +1,11 @@
-import os
+import importlib
+import re
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from coffea.nanoevents import BaseSchema, NanoAODSchema
 
 import hcol
 from hcol.engine.processor import Processed
@@ -53,18 +57,103 @@ def test_a_damaged_checkpoint_is_redone(tmp_path):
     assert_matches(result.output["input"], expected(0))
 
 
-def test_a_file_that_the_processor_reads_is_part_of_its_state(tmp_path):
-    class Scaled(Leading):
-        def process_branches(self, branches, *, keep_rows=False):
-            return Processed(len(branches) * int(Path(self.factors).read_text()))
+class Scaled(Leading):
+    """Inherits a `fingerprint()`, and reads a file that no hash can know of."""
 
-    processor, path = Scaled(), toy_file(tmp_path)
-    processor.factors = os.fspath(tmp_path / "factors.txt")
-    for text, output, reused in [("2", 400, 0), (None, 400, 4), ("30", 6000, 0)]:
-        if text:
-            Path(processor.factors).write_text(text)
-        result = run(processor, path, tmp_path)
-        assert (result.output["input"], result.account.chunks_reused) == (output, reused)
+    def __init__(self, folder, power=1):
+        super().__init__()
+        self.folder, self.power = folder, power
+
+    def process_branches(self, branches, *, keep_rows=False):
+        return Processed(len(branches) * int((self.folder / "factor").read_text()) ** self.power)
+
+
+def scaled(folder, factor, *, stop_after=None, power=1, **options):
+    """The output, the chunks reused and the notes; None if the run was interrupted."""
+
+    def interrupt(done, total):
+        if done == stop_after:
+            raise KeyboardInterrupt
+
+    (folder / "factor").write_text(str(factor))
+    path = folder / "toy0.root"
+    with suppress(KeyboardInterrupt):
+        files = path if path.exists() else toy_file(folder)
+        result = run(Scaled(folder, power), files, folder, progress=interrupt, **options)
+        return result.output["input"], result.account.chunks_reused, result.account.notes
+
+
+def test_nothing_is_reused_without_a_reason_and_the_run_says_so(tmp_path, caplog):
+    assert scaled(tmp_path, 2) == (400, 0, ())
+    output, reused, (note,) = scaled(tmp_path, 3)
+    assert (output, reused) == (600, 0)
+    assert "4 of the chunks" in note and "resume=True" in note and note in caplog.text
+    assert scaled(tmp_path, 3, resume=True) == (600, 4, ())
+    assert len(list((tmp_path / "kept").iterdir())) == 4
+
+
+def test_resuming_never_mixes_two_runs(tmp_path, caplog):
+    scaled(tmp_path, 2, stop_after=3)
+    scaled(tmp_path, 3, stop_after=1)
+    (first,) = re.findall(r"resume='(\w+)'", caplog.text)
+    assert scaled(tmp_path, 2, resume=first)[:2] == (400, 3)
+    assert scaled(tmp_path, 3, resume=True)[:2] == (600, 1)
+    with pytest.raises(InputError, match=f"no chunk of the run '{first}'"):
+        scaled(tmp_path, 2, resume=first)
+
+
+def test_resuming_passes_over_the_chunks_of_other_attributes(tmp_path):
+    scaled(tmp_path, 2)
+    output, reused, (note,) = scaled(tmp_path, 2, power=3, resume=True)
+    assert (output, reused) == (1600, 0) and "settings have changed" in note
+
+
+def test_resuming_needs_a_folder(tmp_path):
+    with pytest.raises(InputError, match="nothing to resume"):
+        hcol.run(Leading(), toy_file(tmp_path), resume=True)
+
+
+@pytest.mark.parametrize(
+    "helper",
+    [
+        "def factor(): return %d",
+        "FACTOR = %d\ndef factor(): return FACTOR",
+        "class Base:\n    def get(self): return %d\nfactor = Base().get",
+    ],
+)
+def test_code_counts_as_it_was_loaded_and_not_as_its_file_is(tmp_path, monkeypatch, helper):
+    class Stated:
+        def fingerprint(self):
+            return "the same"
+
+        def process(self, events):
+            return module.factor()
+
+    def result():
+        found = run(Stated(), path, tmp_path, schema=BaseSchema)
+        return found.output, found.account.chunks_reused
+
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    path, source = toy_file(tmp_path), tmp_path / "edited.py"
+    source.write_text(helper % 1)
+    module = importlib.import_module("edited")
+    try:
+        source.write_text(helper % 10)
+        assert [result(), result()] == [(4, 0), (4, 4)]
+        importlib.reload(module)
+        assert result() == (40, 0)
+    finally:
+        del sys.modules["edited"]
+
+
+def test_another_schema_is_another_result(tmp_path):
+    path = toy_file(tmp_path)
+    found = [
+        run(lambda events: {*events.fields}, path, tmp_path, schema=schema, resume=True).output
+        for schema in (BaseSchema, NanoAODSchema)
+    ]
+    assert "Muon_pt" in found[0] - found[1]
 
 
 def test_an_output_that_would_need_a_pickle_is_refused_by_name(tmp_path):

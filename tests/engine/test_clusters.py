@@ -7,6 +7,8 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
+import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -14,9 +16,10 @@ from pathlib import Path
 import psutil
 import pyarrow.parquet as pq
 import pytest
+from distributed import LocalCluster
 
 import hcol
-from hcol.engine import cluster, executors
+from hcol.engine import cluster, executors, waiting
 from hcol.engine.cluster import connect, worker_details
 from hcol.engine.skims import open_skim
 from hcol.engine.tasks import map_tasks
@@ -31,7 +34,8 @@ from tests.engine.toys import (
     wait_for,
 )
 
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+SEARCHED = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
+ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(SEARCHED)}
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 
 
@@ -108,26 +112,25 @@ def test_a_file_that_fails_late_is_dropped_whole_across_workers(client, tmp_path
     assert_matches(result.output["input"], expected(0, 2, events=1200))
 
 
-def test_a_plain_processor_is_unpacked_once_on_each_worker(client, tmp_path):
-    class Model:
-        def __reduce__(self):
-            return self.load, (tmp_path / "loads",)
+def test_a_scripts_classes_cross_to_the_workers_and_back(client, tmp_path):
+    class Count:
+        def __init__(self, events):
+            self.events = events
 
-        def __deepcopy__(self, memo):
-            return self
+        def __add__(self, other):
+            assert isinstance(other, Count)
+            return Count(self.events + other.events)
 
-        @classmethod
-        def load(cls, log):
-            with log.open("a") as stream:
-                print(os.getpid(), file=stream)
-            return cls()
+    class Counting:
+        seen = 0
 
-    def count(model, events):
-        return len(events.event.tolist())
+        def process(self, events):
+            Counting.seen += len(events) * isinstance(events.metadata["kind"], Count)
+            return Count(Counting.seen)
 
-    result = hcol.run(partial(count, Model()), toy_file(tmp_path), client=client, chunk_size=5)
-    loads = logged(tmp_path / "loads")
-    assert result.output == 200 and 0 < len(loads) == len(set(loads))
+    fileset = {"a": {"files": [toy_file(tmp_path)], "metadata": {"kind": Count(0)}}}
+    output = hcol.run(Counting(), fileset, client=client, chunk_size=5).output
+    assert (type(output), output.events, Counting.seen) == (Count, 200, 0)
 
 
 def test_tasks_come_back_in_order_and_errors_as_themselves(client):
@@ -185,6 +188,93 @@ def test_workers_with_missing_or_older_code_are_named(client, tmp_path, monkeypa
     source.write_text("def count(events): return 2 * len(events)")
     with pytest.raises(HcolError, match="other code in the module my_analysis"):
         hcol.run(importlib.reload(module).count, path, client=client, chunk_size=10)
+    del sys.modules["my_analysis"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "named"),
+    [
+        ("def cut(): return 20", "def cut(): return 50", "cut"),
+        ("PT = 20\ndef cut(): return PT", "PT = 50\ndef cut(): return PT", "PT"),
+        (
+            "C = dict(pt=20)\ndef cut(): return C['pt']",
+            "C = dict(pt=5)\ndef cut(): return C['pt']",
+            "C",
+        ),
+    ],
+)
+def test_a_helper_that_a_worker_imported_before_an_edit_is_named(
+    client, tmp_path, monkeypatch, before, after, named
+):
+    name = f"helper_{named}"
+    (tmp_path / f"{name}.py").write_text(before)
+    client.run(lambda: sys.path.append(str(tmp_path)) or bool(importlib.import_module(name)))
+    (tmp_path / f"{name}.py").write_text(after + "\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    cut = importlib.import_module(name).cut
+    try:
+        with pytest.raises(HcolError, match=rf"worker .* \({name}\.{named} differs\)"):
+            hcol.run(lambda events: cut(), toy_file(tmp_path), client=client)
+    finally:
+        del sys.modules[name]
+
+
+def test_a_modules_caches_and_counters_are_no_difference(client, tmp_path, monkeypatch):
+    (tmp_path / "caching.py").write_text(
+        "import os\n"
+        "MODELS, CALLS, TOTAL = {}, {'n': 0}, 0\n"
+        "MACHINE = os.getpid() + 1\n"
+        "def count(events):\n"
+        "    global TOTAL\n"
+        "    TOTAL += bool(MACHINE)\n"
+        "    CALLS['n'] += 1\n"
+        "    return MODELS.setdefault(TOTAL, len(events))\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    client.run(lambda: sys.path.append(str(tmp_path)))
+    count, path = importlib.import_module("caching").count, toy_file(tmp_path)
+    for where in (None, client, client):
+        assert hcol.run(count, path, client=where, chunk_size=50).output == 200
+
+
+@pytest.mark.parametrize("fault", ["lacks hcol", "cannot write to"])
+def test_a_worker_that_joins_late_is_checked_too(start, tmp_path, monkeypatch, caplog, fault):
+    monkeypatch.setattr(waiting, "NOTICE_SECONDS", 0.2)
+    monkeypatch.chdir(tmp_path)
+    (elsewhere := tmp_path / "node").mkdir()
+    if fault == "lacks hcol":
+        (elsewhere / "hcol.py").write_text("raise ModuleNotFoundError('hcol')")
+    options = {"host": "127.0.0.1", "dashboard_address": None, "n_workers": 0}
+    with LocalCluster(**options) as empty, connect(0, empty.scheduler_address) as client:
+
+        def join():
+            wait_for(lambda: "waiting for a worker to join" in caplog.text)
+            start_worker(start, empty.scheduler_address, cwd=elsewhere)
+
+        threading.Thread(target=join).start()
+        with pytest.raises(HcolError, match=f"worker tcp://.* {fault}"):
+            # The same name stands for another folder on the worker.
+            hcol.skim(Leading(), toy_file(tmp_path), "/proc/self/cwd/out", client=client)
+    assert not (tmp_path / "out/summary.json").exists()
+
+
+def test_a_frozen_worker_is_dropped_and_a_busy_one_is_not(monkeypatch, caplog):
+    def work(number):
+        if number == 3:
+            deadline = time.monotonic() + 3
+            while time.monotonic() < deadline:
+                sum(range(10**8))  # No other thread, the heartbeat's included, runs meanwhile.
+        return number
+
+    def freeze(done, total):
+        if done == 1:
+            os.kill(frozen, signal.SIGSTOP)
+
+    monkeypatch.setattr(waiting, "FROZEN_SECONDS", 2.0)
+    with connect(1) as client:
+        (frozen,) = client.run(os.getpid).values()
+        assert map_tasks(work, range(9), client=client, progress=freeze) == list(range(9))
+    assert caplog.text.count("has frozen") == 1
 
 
 def test_a_killed_worker_changes_nothing(client, start, address, tmp_path):

@@ -2,15 +2,13 @@ import os
 import subprocess
 import sys
 
+import awkward as ak
 import numpy as np
 import pytest
 
-from hcol.engine.fingerprints import (
-    code_fingerprint,
-    fingerprint,
-    input_fingerprint,
-    processor_fingerprint,
-)
+from hcol.engine.fingerprints import fingerprint, input_fingerprint, rows_fingerprint
+from hcol.engine.loaded_code import LoadedCode
+from hcol.engine.source_code import code_fingerprint
 from hcol.errors import InputError
 from hcol.settings import Settings
 
@@ -32,7 +30,8 @@ def test_another_process_agrees_and_imports_nothing_heavy():
     script = """
 import sys
 from hcol.engine import locks, skim_folders
-from hcol.engine.fingerprints import code_fingerprint, fingerprint
+from hcol.engine.fingerprints import fingerprint
+from hcol.engine.source_code import code_fingerprint
 print(fingerprint({"b", "a", "c"}, {"k": (1.5,)}), code_fingerprint("hcol.engine.skims"))
 assert not {"coffea", "torch", "uproot", "distributed", "numba"} & set(sys.modules)
 """
@@ -40,6 +39,53 @@ assert not {"coffea", "torch", "uproot", "distributed", "numba"} & set(sys.modul
     theirs = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     ours = [fingerprint({"a", "c", "b"}, {"k": (1.5,)}), code_fingerprint("hcol.engine.skims")]
     assert theirs.split() == ours
+
+
+def test_the_hash_that_seeds_the_generators_is_that_of_the_first_release():
+    assert fingerprint("ggH", 1) == "d4932a9bb332f28b4390e08c"
+
+
+def test_objects_that_refer_to_each_other_are_each_walked_once():
+    class Region:
+        walks = 0
+
+        def __getstate__(self):
+            Region.walks += 1
+            return vars(self)
+
+    regions = [Region() for _ in range(30)]
+    for region in regions:
+        region.others = [other for other in regions if other is not region]
+    before = fingerprint(regions)
+    assert Region.walks == 30
+    regions[17].cut = 1
+    assert fingerprint(regions) != before
+
+
+def test_rows_count_however_they_are_divided(tmp_path):
+    def key(rows, *cuts):
+        paths = [tmp_path / f"{index}.parquet" for index in range(len(cuts) + 1)]
+        for path, start, stop in zip(paths, [0, *cuts], [*cuts, None], strict=True):
+            ak.to_parquet(rows[start:stop], path, extensionarray=False)
+        return rows_fingerprint(paths)
+
+    rows = ak.Array({"pass": [True, False, True], "jets": [[{"pt": 1.0}, {"pt": 2.0}], [], []]})
+    moved = ak.with_field(rows, ak.Array([[{"pt": 1.0}], [{"pt": 2.0}], []]), "jets")
+    assert key(rows) == key(rows, 1) == key(rows, 0, 2)
+    assert len({key(rows), key(moved), key(rows[::-1])}) == 3
+
+
+def test_a_library_reinstalled_under_the_same_version_counts(tmp_path):
+    library = tmp_path / "site-packages"
+    library.mkdir()
+    (tmp_path / "stage.py").write_text("import my_tools")
+    script = "from hcol.engine.source_code import *; print(code_fingerprint('stage'))"
+    command = [sys.executable, "-c", f"import sys; sys.path.append({str(library)!r}); {script}"]
+    seen = set()
+    for cut in (20, 50):
+        (library / "my_tools.py").write_text(f"PT = {cut}")
+        seen.add(subprocess.check_output(command, cwd=tmp_path))
+    assert len(seen) == 2
 
 
 def test_a_path_counts_by_its_content(tmp_path):
@@ -77,7 +123,7 @@ class Mine:
     def key(text):
         namespace = {"__name__": "__main__"}
         exec(text, namespace)
-        return processor_fingerprint(namespace["Mine"]())[0]
+        return LoadedCode(namespace["Mine"]()).code
 
     assert key(cell) == key("\n\n" + cell.replace("a plot", "another"))
     edits = [("20", "45"), (">", "<"), ("= 2\n", "= 3\n"), ("*", "+")]

@@ -5,6 +5,7 @@ from itertools import permutations
 import hist
 import numpy as np
 import pytest
+from coffea import processor
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -46,6 +47,46 @@ def test_one_object_under_two_keys_is_not_added_twice():
 def test_what_cannot_add_is_named():
     with pytest.raises(InputError, match=r"output\['a'\]\['h'\] of two chunks"):
         total({"a": {"h": hist.Hist.new.Reg(bins, 0, 1).Double()}} for bins in (2, 3))
+
+
+def tallied(outputs):
+    """As three workers and a client would add them."""
+    tallies = [Tally() for _ in range(3)]
+    for index, output in enumerate(outputs):
+        tallies[3 * index // len(outputs)].append(Stretch({"key": output}, index, 1, 1))
+    return merge(*tallies).output["key"]
+
+
+def test_a_sum_that_grows_is_not_copied_for_each_chunk():
+    class Rows:
+        copied = 0
+
+        def __init__(self, rows):
+            self.rows = rows
+
+        def __add__(self, other):
+            Rows.copied += len(self.rows) + len(other.rows)
+            return Rows(self.rows + other.rows)
+
+    assert tallied([Rows([index]) for index in range(3000)]).rows == list(range(3000))
+    assert Rows.copied < 20 * 3000
+
+
+def test_columns_are_joined_once_and_in_order(monkeypatch):
+    joins, join = [], np.concatenate
+    monkeypatch.setattr(np, "concatenate", lambda *a, **k: joins.append(1) or join(*a, **k))
+    columns = [processor.column_accumulator(np.full(index % 3, index)) for index in range(99)]
+    assert tallied(columns).value.tolist() == [i for i in range(99) for _ in range(i % 3)]
+    assert len(joins) == 1
+    with pytest.raises(InputError, match=r"output\['key'\] of two chunks"):
+        tallied([*columns, processor.column_accumulator(np.ones((1, 2)))])
+
+
+def test_growing_categories_and_tuples_keep_their_order():
+    names = [f"sample {index % 70}" for index in range(200)]
+    added = tallied([categories({name: 1}) for name in names])
+    assert added == total(categories({name: 1}) for name in names)
+    assert tallied([(name,) for name in names]) == tuple(names)
 
 
 @given(st.lists(st.lists(st.sampled_from([True, True, False]), min_size=1, max_size=4)), st.data())

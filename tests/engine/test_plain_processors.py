@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import torch
 import uproot
 from coffea import nanoevents, processor
 from coffea.nanoevents import BaseSchema, NanoAODSchema, NanoEventsFactory
@@ -73,41 +72,6 @@ def test_state_kept_on_self_counts_each_event_once(tmp_path):
     mine = Accumulating()
     assert hcol.run(mine, toy_file(tmp_path), chunk_size=50).output["events"].sum() == 150
     assert mine.output["events"].sum() == 0
-
-
-def test_one_histogram_for_all_chunks_is_refused(tmp_path):
-    histogram = hist.Hist.new.Reg(1, 0, 1e9).Double()
-    with pytest.raises(InputError, match="same histogram"):
-        hcol.run(lambda events: histogram.fill(events.event), toy_file(tmp_path), chunk_size=50)
-
-
-def test_a_model_made_on_first_use_is_made_once(tmp_path):
-    class Lazy(processor.ProcessorABC):
-        def __init__(self):
-            self.model, self.others = None, {}
-
-        def process(self, events):
-            loads = self.model is None
-            if loads:
-                self.model = self.others["second"] = object()
-            return int(loads)
-
-    result = hcol.run(Lazy(), toy_file(tmp_path, events=500), chunk_size=1, schema=BaseSchema)
-    assert (result.output, result.account.chunks) == (1, 500)
-
-
-def test_a_scorer_is_not_copied_again_for_each_chunk(tmp_path):
-    class Scoring(processor.ProcessorABC):
-        def __init__(self):
-            self.scorer = hcol.Scorer(torch.nn.Linear(1, 2), outputs="logits")
-
-        def process(self, events):
-            used.append(self.scorer)
-            return len(self.scorer(events.genWeight.to_numpy()[:, None]))
-
-    used = []
-    result = hcol.run(Scoring(), toy_file(tmp_path), chunk_size=50, schema=BaseSchema)
-    assert (result.output, len(used), len(set(map(id, used)))) == (200, 4, 1)
 
 
 def test_columns_that_were_never_touched_outlive_the_file(tmp_path):

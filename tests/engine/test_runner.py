@@ -142,13 +142,13 @@ def test_a_class_is_not_taken_for_a_processor(tmp_path):
 
 
 def test_the_time_of_each_phase_is_its_own(tmp_path, monkeypatch):
-    now = [0.0]
-    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(time, "now", 0.0, raising=False)
+    monkeypatch.setattr(time, "perf_counter", lambda: time.now)
 
     def function(events):
-        now[0] += 1
+        time.now += 1
         with phase("score"):
-            now[0] += 10
+            time.now += 10
         return len(events)
 
     result = hcol.run(function, toy_file(tmp_path), chunk_size=100, schema=BaseSchema)

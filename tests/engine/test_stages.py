@@ -4,6 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
+import hcol
+from hcol.engine import stages, stages_store
 from hcol.engine.locks import lock_folder
 from hcol.engine.stages import Execution, run_study
 from hcol.engine.study import Stage, Study, StudySettings
@@ -25,6 +27,14 @@ def greet(context):
 
 def draw(context):
     context.output("greeting.txt").write_text((context.out.parent / "luck.txt").read_text())
+
+def model(context):
+    recipe = {"models/toy": context.settings.word}
+    (stem,) = context.lasting(recipe, version=1, libraries=["lightgbm"])
+    if not (path := context.output(stem + ".json")).exists():
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(str(len(list(context.out.glob("models/*")))))
+    context.output("greeting.txt").write_text(path.read_text())
 
 def vet(context):
     assert context.settings.word != "bad", "vetted"
@@ -53,7 +63,7 @@ def toy(tmp_path, monkeypatch, request):
     def run(until=None, greet="greet", **settings):
         stages = (
             Stage("count", f"{name}:count", ("size",)),
-            Stage("greet", f"{name}:{greet}", ("word",), check=f"{name}:vet"),
+            Stage("greet", f"{name}:{greet}", ("word", "files"), check=f"{name}:vet"),
             Stage("repeat", f"{name}:repeat", after=("count", "greet")),
             Stage("extra", f"{name}:count", ("word",), optional=True),
         )
@@ -157,7 +167,39 @@ def test_an_output_that_became_an_input_is_not_removed(toy, tmp_path, location):
     with pytest.raises(InputError, match=r"input .* use another --out"):
         toy(size=3, files={"own": [str(tmp_path / location)]})
     assert (toy.out / "count-2.txt").exists()
-    assert toy(size=3, files={"own": [str(toy.out / "mine.root")]}) == ["count", "repeat"]
+    assert toy(size=3, files={"own": [str(toy.out / "mine.root")]}) == ["count", "greet", "repeat"]
+
+
+def test_a_file_that_a_setting_names_is_an_input(toy, tmp_path):
+    files = {"own": [str(tmp_path / "*.root")]}
+    (tmp_path / "a.root").write_text("1")
+    assert [len(toy(files=files)), toy(files=files)] == [3, []]
+    (tmp_path / "a.root").write_text("22")
+    assert toy(files=files) == ["greet", "repeat"]
+
+
+def test_another_function_of_the_same_module_is_other_code(toy, tmp_path):
+    (tmp_path / "luck.txt").write_text("z")
+    toy()
+    assert toy(greet="draw") == ["greet", "repeat"]
+
+
+def test_a_model_outlasts_edits_and_upgrades_but_not_its_settings(toy, monkeypatch):
+    def models(**settings):
+        toy(greet="model", **settings)
+        return {path: path.stat().st_mtime_ns for path in toy.out.glob("models/*")}
+
+    first = models()
+    toy.module.write_text(SOURCE + "# reworded")
+    sys.modules.pop(toy.module.stem)
+    assert models() == first
+    second = models(word="b")
+    assert len(second) == 1 and second.keys() != first.keys()
+    monkeypatch.setattr(hcol, "__version__", "99")
+    assert models(word="b") == second
+    for module in (stages, stages_store):
+        monkeypatch.setattr(module, "version_of", lambda library: "99")
+    assert models(word="b").items() > second.items()
 
 
 def test_what_a_killed_writer_left_is_removed(toy):

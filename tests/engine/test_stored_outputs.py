@@ -6,10 +6,15 @@ import hist
 import msgpack
 import numpy as np
 import pytest
+from boost_histogram.serialization import to_uhi
 from coffea import processor
+from coffea.analysis_tools import WeightStatistics
+from coffea.lumi_tools import LumiList
+from coffea.nanoevents.methods import vector
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hcol.engine.stored_histograms import build_histogram
 from hcol.engine.stored_outputs import load_output, save_output
 from hcol.errors import InputError
 
@@ -47,6 +52,7 @@ def test_plain_values_come_back_the_same(restored, value):
         processor.defaultdict_accumulator(int, a=1),
         processor.column_accumulator(np.ones(2)),
         processor.set_accumulator({1}),
+        WeightStatistics(1.5, 2.5, 0.1, 0.9, 3),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -65,6 +71,62 @@ def test_histograms_still_add_and_grow(restored, storage):
     assert back == histogram and back.axes.label == histogram.axes.label
     assert (back.variances() is None) == (histogram.variances() is None)
     assert (back.fill(["c"], [1]) + histogram).values(flow=True).sum() == 19
+
+
+def filled(storage, axis):
+    rng = np.random.default_rng(1)
+    histogram = hist.Hist(axis, storage=storage, label="Events")
+    options = {"sample": rng.normal(size=40)} if "Mean" in type(storage).__name__ else {}
+    if isinstance(storage, hist.storage.Weight | hist.storage.WeightedMean):
+        options["weight"] = rng.normal(1, 1, 40)
+    if isinstance(storage, hist.storage.MultiCell):
+        options["weight"] = rng.normal(size=(40, 3))
+    return histogram.fill(rng.exponential(3, 40), **options)
+
+
+PLAIN = ("Int64", "AtomicInt64", "Double", "Unlimited", "Weight", "Mean", "WeightedMean")
+STORAGES = [*(getattr(hist.storage, name)() for name in PLAIN), hist.storage.MultiCell(3)]
+TRANSFORMS = [None, hist.axis.transform.log, hist.axis.transform.sqrt, hist.axis.transform.Pow(0.3)]
+
+
+@pytest.mark.parametrize("storage", STORAGES, ids=repr)
+def test_every_storage_comes_back_to_the_bit(restored, storage):
+    histogram = filled(storage, hist.axis.Regular(30, 0, 9, name="x", underflow=False))
+    back = restored(histogram)
+    assert (back.storage_type, back.axes, vars(back)) == (
+        type(storage),
+        histogram.axes,
+        vars(histogram),
+    )
+    assert back.view(flow=True).tobytes() == histogram.view(flow=True).tobytes()
+
+
+@given(st.floats(1e-3, 1e3), st.floats(1e-2, 1e4), st.integers(1, 50), st.sampled_from(TRANSFORMS))
+def test_an_axis_comes_back_equal(restored, lower, width, bins, transform):
+    histogram = hist.Hist(hist.axis.Regular(bins, lower, lower + width, transform=transform))
+    assert restored(histogram) + histogram == histogram
+
+
+@pytest.mark.parametrize("storage", STORAGES[4:7], ids=repr)
+def test_the_first_releases_histograms_open_with_their_variances(storage):
+    histogram = filled(storage, hist.axis.Regular(4, 0, 4))
+    back = build_histogram("Hist", to_uhi(histogram))
+    np.testing.assert_allclose(back.variances(), histogram.variances())
+    np.testing.assert_allclose(back.values(), histogram.values())
+
+
+def test_records_keep_coffeas_methods_and_others_are_refused(restored):
+    fields = {"pt": [3.0], "eta": [0.0], "phi": [0.0], "mass": [4.0]}
+    momenta = ak.zip(fields, with_name="PtEtaPhiMLorentzVector", behavior=vector.behavior)
+    assert restored(momenta).energy.tolist() == [5.0]
+    own = {"Mine": type("Mine", (ak.Record,), {})}
+    with pytest.raises(InputError, match=r"Mine would come back .* without its methods"):
+        restored(ak.zip(fields, with_name="Mine", behavior=own))
+
+
+def test_luminosity_sections_still_add(restored):
+    sections = LumiList(np.uint32([7, 7]), np.uint32([1, 2]), delayed=False)
+    assert (restored(sections) + sections).array.tolist() == [[7, 1], [7, 2]] * 2
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,9 @@ class Leading(ColumnProcessor):
     def __init__(self, cut=20.0, log=None, seconds=0.0):
         self.cut, self.log, self.seconds = cut, log, seconds
 
+    def fingerprint(self):
+        return self.cut
+
     def columns(self, available, origin):
         return ["Muon_pt", "event"]
 

@@ -1,29 +1,90 @@
+import importlib
+import pkgutil
 import subprocess
 import sys
 
 import numba
+import numpy as np
+import pytest
 
-import hcol
+import hcol.kernels
+import hcol.stats
+import hcol_hmumu
+import hcol_holistic
+from hcol.errors import InputError
 from hcol.kernels.compiler import compiled
+from hcol.kernels.outside_values import OutsideValues
+from hcol.kernels.rows import RowKernel
 from tests.kernels.new_process import words_printed
 
+USES = {
+    "a constant": ("from config import MASSES", "MASSES[0]"),
+    "a lower-case name": ("from config import mass", "mass"),
+    "an attribute": ("import config", "config.mass"),
+    "an array": ("import config", "config.table[0]"),
+    "a named tuple": ("import config", "config.cuts.mass"),
+    "a callee": ("from config import helper", "helper()"),
+    "a callee's default": ("import config", "config.by_default()"),
+    "an overload": ("from config import stub", "stub()"),
+    "a closure": ("import config\nmade = config.make()", "made()"),
+}
+CONFIG = """
+import collections, os, numba, numpy as np
+from numba.extending import overload, register_jitable
+mass = float(open("mass.txt").read())
+MASSES, table = (mass, 125.0), np.array([mass])
+cuts = collections.namedtuple("Cuts", "mass")(mass)
+helper = register_jitable(lambda: mass)
+by_default = numba.njit(lambda value=mass: value)
+def stub(): pass
+overload(stub)(lambda: lambda: mass)
+def make(value=mass): return numba.njit(lambda: value)
+"""
 
-def test_a_constant_from_another_file_is_not_frozen_into_the_cache(tmp_path):
-    (tmp_path / "study").mkdir()
-    (tmp_path / "study/kernel.py").write_text(
-        "from hcol.kernels.compiler import compiled\n"
-        "from study.masses import MASSES\n"
-        "@compiled\n"
-        "def mass():\n"
-        "    return MASSES[0]\n"
+
+def test_nothing_from_outside_is_frozen_into_the_cache(tmp_path):
+    (tmp_path / "config.py").write_text(CONFIG)
+    for index, (imported, used) in enumerate(USES.values()):
+        (tmp_path / f"kernel{index}.py").write_text(
+            f"from hcol.kernels.compiler import compiled\n{imported}\n"
+            f"@compiled\ndef read():\n    return {used}\n"
+        )
+    program = (
+        f"for index in range({len(USES)}):\n"
+        "    read = __import__(f'kernel{index}').read\n"
+        "    print(f'{read()}/{len(read.stats.cache_misses)}')"
     )
-    program = "from study.kernel import mass; print(mass(), len(mass.stats.cache_misses))"
+    for value, compilations in [(91.0, 1), (91.0, 0), (91.19, 1)]:
+        (tmp_path / "mass.txt").write_text(str(value))
+        found = dict(zip(USES, words_printed(program, tmp_path), strict=True))
+        assert found == dict.fromkeys(USES, f"{value}/{compilations}")
 
-    def run(value):
-        (tmp_path / "study/masses.py").write_text(f"MASSES = ({value}, 125.0)\n")
-        return words_printed(program, tmp_path)
 
-    assert [run(91.0), run(91.0), run(91.19)] == [["91.0", "1"], ["91.0", "0"], ["91.19", "1"]]
+def test_a_value_that_changes_after_compiling_is_named():
+    cuts = np.array([30.0])
+
+    @RowKernel
+    def passing(row, inputs, outputs):
+        outputs[0][row] = inputs[0][row] >= cuts[0]
+
+    passed = np.zeros(100)
+    passing(100, (np.arange(100.0),), (passed,))
+    assert passed.sum() == 70
+    cuts[0] = 80
+    with pytest.raises(InputError, match="cuts has changed since the kernel passing"):
+        passing(100, (np.arange(100.0),), (passed,))
+
+
+def test_each_of_hcols_kernels_can_be_cached():
+    kernels = {}
+    for package in (hcol.kernels, hcol.stats, hcol_hmumu, hcol_holistic):
+        for found in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            if not found.name.endswith("cuda"):
+                for name, value in vars(importlib.import_module(found.name)).items():
+                    if isinstance(value, RowKernel | numba.core.registry.CPUDispatcher):
+                        kernels[name] = getattr(value, "cpu_loop", value)
+    assert len(kernels) > 20
+    assert [name for name, kernel in kernels.items() if not OutsideValues(kernel).digest] == []
 
 
 def test_a_kernel_runs_where_nothing_can_be_cached(monkeypatch):

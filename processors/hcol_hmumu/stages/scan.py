@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from hcol.engine.stages import StageContext
-from hcol.engine.tasks import map_tasks
 from hcol.files import write_json
 from hcol.learn.discriminators import load_discriminator
 from hcol.learn.strength import measure
@@ -39,11 +38,5 @@ def scan(context: StageContext) -> None:
                 (model.name, job, multiple * job.settings.strength, own.get(multiple))
                 for multiple in sorted(training.strength_scan)
             ]
-    trials = map_tasks(
-        partial(_trial, trainer),
-        tasks,
-        client=context.client(),
-        progress=context.progress,
-        device=trainer.device,
-    )
+    trials = context.map(partial(_trial, trainer), tasks, trainer.device)
     write_json(context.output(STRENGTH_SCAN), {"format_version": 1, "trials": trials})

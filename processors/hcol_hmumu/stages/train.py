@@ -1,15 +1,15 @@
 """Train every discriminator once for each fold, each training being one task."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import pyarrow.parquet as pq
 
-from hcol.engine.fingerprints import code_fingerprint, fingerprint
+from hcol.engine.fingerprints import rows_fingerprint
 from hcol.engine.stages import StageContext
 from hcol.engine.stages_skim import SKIM_FOLDER
-from hcol.engine.tasks import map_tasks
 from hcol.files import read_json, sha256_of, write_json
 from hcol.learn.discriminators import (
     Discriminator,
@@ -23,6 +23,9 @@ from hcol_hmumu.settings import Training
 from hcol_hmumu.stages.models import MANIFEST, Folds, Model, Models, input_columns, routing
 from hcol_hmumu.stages.simulated import SimulatedEvents
 from hcol_hmumu.stages.training_sets import TrainingSets
+
+#: Raise this whenever the same events and settings come to give other models.
+_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -70,13 +73,23 @@ def train(context: StageContext) -> None:
     """A model's files are named by all that decides it, so finished trainings are kept."""
     training, trainer = context.settings.training, Trainer.of(context)
     folds = trainer.sets.folds
-    shared = fingerprint(trainer.sets, code_fingerprint(__name__))
     feature_sets = context.settings.features or _available_features(trainer.sets.events)
+    inputs = {features: _events_read(trainer.sets.events, features) for features in feature_sets}
     tasks: dict[tuple[str, str], list[tuple[Job, list[Path]]]] = {}
     for name, features in product(training.discriminators, feature_sets):
         settings = getattr(training, name)
-        key = fingerprint(shared, settings, training.max_dcor if settings.strength else None)
-        stems = [f"models/{name}_{features}-{key[:12]}-fold{fold}" for fold in range(folds.count)]
+        max_dcor = training.max_dcor if settings.strength else None
+        recipe = (
+            inputs[features],
+            astuple(folds),
+            training.max_events,
+            max_dcor,
+            settings.model_dump(),
+        )
+        (start,) = context.lasting(
+            {f"models/{name}_{features}": recipe}, version=_VERSION, libraries=("torch", "lightgbm")
+        )
+        stems = [f"{start}-fold{fold}" for fold in range(folds.count)]
         tasks[name, features] = [
             (
                 Job(features, fold, settings),
@@ -87,13 +100,7 @@ def train(context: StageContext) -> None:
     if missing := [
         task for own in tasks.values() for task in own if not all(map(Path.exists, task[1]))
     ]:
-        map_tasks(
-            trainer,
-            missing,
-            client=context.client(),
-            progress=context.progress,
-            device=trainer.device,
-        )
+        context.map(trainer, missing, trainer.device)
 
     models = []
     for (name, features), own in tasks.items():
@@ -102,6 +109,17 @@ def train(context: StageContext) -> None:
         digests, strengths = ([record[key] for record in records] for key in ("sha256", "strength"))
         models.append(Model(name, features, files, digests, strengths))
     Models(folds, models).save(context.output(MANIFEST))
+
+
+def _events_read(events: SimulatedEvents, features: str) -> Any:
+    """All that a training takes from the skim."""
+    columns = [*input_columns(features), "mass", "weight", "event_hash"]
+    # The last digits of a sum of weights depend on the chunk size.
+    return [
+        (sample.role, f"{sample.scale():.9e}", rows_fingerprint(events.files[name], columns))
+        for name, sample in events.samples.items()
+        if sample.role != "data"
+    ]
 
 
 def _available_features(events: SimulatedEvents) -> list[str]:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from hcol.engine.fingerprints import code_fingerprint, fingerprint
+from hcol.engine.fingerprints import fingerprint
+from hcol.engine.source_code import code_fingerprint
 from hcol.engine.stages import StageContext
 from hcol.engine.stored_outputs import save_output
 from hcol.engine.tasks import map_tasks

@@ -1,18 +1,20 @@
 """Train each channel's network, each training being one task."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hcol.engine.fingerprints import code_fingerprint, fingerprint
+from hcol.engine.fingerprints import rows_fingerprint
 from hcol.engine.stages import StageContext
-from hcol.engine.tasks import map_tasks
 from hcol.files import read_json, write_json
 from hcol_holistic.stages.skimmed import Skimmed
 from hcol_holistic.training import TrainingTask, train_network
 from hcol_holistic.training_settings import Training
 
 MANIFEST = "models/models.json"
+#: Raise this whenever the same events and settings come to give another network.
+_VERSION = 1
 
 
 class Request(NamedTuple):
@@ -43,17 +45,20 @@ def train_networks(
     context: StageContext, requests: Sequence[Request], within: str = ""
 ) -> list[str]:
     """The models' files. Each is named by all that decides it, so finished trainings are kept."""
-    device, code, tasks = context.execution.device, code_fingerprint(train_network.__module__), []
+    device, tasks = context.execution.device, []
+    rows = cache(rows_fingerprint)
     for events, settings in requests:
         classes = {name: events.parts_of(name) for name in events.training_events(settings)}
-        labels = [sample.process for sample in events.samples.values()]
-        key = fingerprint(events.digest, labels, settings.model_dump(), code)[:12]
-        stem = Path(within, "models", f"{events.channel}-{key}")
+        recipe = (
+            [(name, rows(tuple(parts))) for name, parts in classes.items()],
+            settings.model_dump(),
+        )
+        place = str(Path(within, "models", events.channel))
+        (stem,) = context.lasting({place: recipe}, version=_VERSION, libraries=("torch",))
         path, _ = context.outputs([f"{stem}.safetensors", f"{stem}.json"])
         checkpoint = context.out / ".hcol" / "training" / path.name
         tasks.append(TrainingTask(classes, settings, path, checkpoint, device))
     missing = [t for t in tasks if not (t.path.exists() and t.path.with_suffix(".json").exists())]
     if missing:
-        client, progress = context.client(), context.progress
-        map_tasks(train_network, missing, client=client, progress=progress, device=device)
+        context.map(train_network, missing, device)
     return [str(task.path.relative_to(context.out)) for task in tasks]

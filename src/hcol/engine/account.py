@@ -82,6 +82,8 @@ class Account:
     #: The processor's `name`, `settings` and `fingerprint` (of its state and code).
     processor: dict[str, Any]
     versions: dict[str, str]
+    #: Why stored chunks were passed over, and how to use them.
+    notes: tuple[str, ...] = ()
 
     @property
     def files(self) -> list[FileAccount]:
@@ -119,6 +121,7 @@ class Account:
             "failed_files": [asdict(file) for file in self.failed_files],
             "chunks": self.chunks,
             "chunks_reused": self.chunks_reused,
+            "notes": list(self.notes),
             "datasets": datasets,
             "processor": self.processor,
             "versions": self.versions,

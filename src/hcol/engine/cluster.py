@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from multiprocessing import resource_tracker
 from typing import TYPE_CHECKING, Any
 
+from hcol.engine.waiting import FrozenWorkers
 from hcol.errors import HcolError, InputError, import_extra
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ _LOCAL_CONFIG = {
     "distributed.admin.system-monitor.gil.enabled": False,
     "distributed.admin.system-monitor.interval": "5s",
     "distributed.admin.tick.interval": "1s",
-    # A nanny sees its worker die; one that is silent is in a long call that holds the GIL.
+    # `FrozenWorkers` takes the place of this.
     "distributed.scheduler.worker-ttl": None,
     # The scheduler lives in this process, and its logs would grow with the number of tasks.
     "distributed.admin.low-level-log-length": 100,
@@ -121,6 +122,7 @@ def _local_client(workers: int, gpus: list[str] | None) -> Iterator["Client"]:
                 silence_logs=logging.CRITICAL,
             )
             stack.enter_context(cluster)
+        stack.enter_context(FrozenWorkers(cluster.scheduler))
         client = stack.enter_context(Client(cluster, set_as_default=False))
         # Python's default spends a third of a worker's start on collecting among its imports.
         client.run(gc.set_threshold, 10_000)

@@ -40,8 +40,8 @@ class InProcess:
 
 
 class OnCluster:
-    def __init__(self, client: "Client", window: TaskWindow) -> None:
-        self._client, self._window = client, window
+    def __init__(self, job: Job, client: "Client", window: TaskWindow) -> None:
+        self._job, self._client, self._window = job, client, window
 
     def each(self, method: str, items: Sequence[Any]) -> list[Any]:
         batches = enumerate(self._batches(items, len(items)))
@@ -54,7 +54,8 @@ class OnCluster:
 
     def tally(self, chunks: Iterable[Chunk], count: int, progress: Progress) -> Tally:
         tree = _MergeTree(self._client, lambda: self._window.threads)
-        tasks = ((batch, ("tally", batch)) for batch in self._batches(chunks, count))
+        checkpoints, batches = self._job.checkpoints, self._batches(chunks, count)
+        tasks = ((batch, ("tally", (batch, checkpoints))) for batch in batches)
         done = 0
         for batch, future in self._window.completed(tasks, on_submit=tree.add):
             if future.status != "finished":

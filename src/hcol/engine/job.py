@@ -1,6 +1,7 @@
 """What a worker does with chunks: read, process, keep and add."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -9,7 +10,8 @@ from hcol.columns.sources import FileBranches
 from hcol.engine.checkpoints import Checkpoints, Chunk
 from hcol.engine.merging import Stretch, Tally
 from hcol.engine.open_files import OpenFiles
-from hcol.engine.processor import ColumnProcessor
+from hcol.engine.processor import ColumnProcessor, Processed
+from hcol.engine.processor_copies import Pristine
 from hcol.engine.refusals import SKIP_ADVICE
 from hcol.engine.survey import File, Finding, Surveyor, examine
 from hcol.errors import InputError
@@ -43,22 +45,31 @@ class Job:
     ) -> None:
         if chunk_size is not None and not (isinstance(chunk_size, Integral) and chunk_size > 0):
             raise InputError(f"the chunk size must be a whole number above 0, not {chunk_size!r}")
-        self.processor, self.skip_bad_files = processor, skip_bad_files
-        self.checkpoints = checkpoints
+        self.skip_bad_files, self.checkpoints = skip_bad_files, checkpoints
+        self.device = "cuda" if getattr(processor, "device", None) == "cuda" else "cpu"
         self.open_files = OpenFiles()
-        self._surveyor = Surveyor(processor, chunk_size, self.open_files)
+        self._pristine, self._chunk_size = Pristine(processor), chunk_size
+        self._declares_columns = isinstance(processor, ColumnProcessor)
         self._plain = None
         if not takes_branches(processor):
             from hcol.engine.plain_processors import PlainProcessor
 
-            self._plain = PlainProcessor(processor, schema)
+            self._plain = PlainProcessor(self._pristine, schema)
 
     def __call__(self, task: tuple[str, Any]) -> Any:
         method, argument = task
         return getattr(self, method)(argument)
 
     def survey(self, files: Sequence[File]) -> list[Finding]:
-        return self._surveyor(files)
+        return [
+            finding
+            for file in files
+            for finding in Surveyor(self._checker(), self._chunk_size, self.open_files)([file])
+        ]
+
+    def _checker(self) -> ColumnProcessor | None:
+        """A processor for the check of one file, if it is of the kind that checks."""
+        return self._pristine.copy().processor if self._declares_columns else None
 
     def luminosity_sections(self, files: Sequence[File]) -> list[Any]:
         """Rows of (run, section) for each file; None for simulation, or if it cannot say."""
@@ -71,8 +82,9 @@ class Job:
         except InputError:
             return None
 
-    def tally(self, chunks: Sequence[Chunk]) -> Tally:
-        tally = Tally()
+    def tally(self, task: tuple[Sequence[Chunk], Checkpoints | None]) -> Tally:
+        """The checkpoints come with the chunks, since their run is chosen after the check."""
+        (chunks, self.checkpoints), tally = task, Tally()
         for chunk in chunks:
             self.add_chunk(tally, chunk)
         return tally
@@ -101,9 +113,8 @@ class Job:
         record = self.checkpoints.load(name)
         if record is not None and self.is_intact(record):
             return record["output"], True
-        stamps = self.checkpoints.stamps()
         record = self._compute(chunk, name)
-        self.checkpoints.save(name, record, stamps)
+        self.checkpoints.save(name, record)
         return record["output"], False
 
     def _compute(self, chunk: Chunk, name: str) -> dict[str, Any]:
@@ -112,11 +123,12 @@ class Job:
     def _attempt(self, chunk: Chunk, name: str) -> dict[str, Any]:
         file = chunk.file
         with self.open_files.source(file.path, file.tree) as source:
-            if (source.file_id, source.num_entries) != (file.file_id, file.events):
+            found = source.file_id, source.num_entries, source.stored_bytes
+            if found != (file.file_id, file.events, file.stored_bytes):
                 raise ReadError(file.path, "it was replaced during the run")
             if file.checked_late and chunk.start == 0:
                 with phase("check"):
-                    if problems := examine(self.processor, source, file.origin)[1]:
+                    if problems := examine(self._checker(), source, file.origin)[1]:
                         raise InputError(problems[0])
             try:
                 with phase("compute"):
@@ -133,8 +145,14 @@ class Job:
         """The record of a chunk, which holds its `output`."""
         if self._plain is not None:
             return {"output": self._plain(branches)}
-        summary = self.processor.process_branches(branches).summary
-        return {"output": {branches.origin.dataset: summary}}
+        return {"output": {branches.origin.dataset: self.processed(branches).summary}}
+
+    def processed(self, branches: FileBranches, *, keep_rows: bool = False) -> Processed:
+        """What a fresh copy of a `ColumnProcessor` makes of a chunk."""
+        copy, origin = self._pristine.copy(), branches.origin
+        branches.origin = replace(origin, metadata=copy.handed_in(origin.metadata))
+        processed = copy.processor.process_branches(branches, keep_rows=keep_rows)
+        return Processed(copy.handed_back(processed.summary), processed.tables)
 
     def is_intact(self, record: dict[str, Any]) -> bool:
         """Whether all that a checkpointed chunk wrote is still there."""

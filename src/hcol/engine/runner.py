@@ -22,10 +22,12 @@ from hcol.engine.account import (
 from hcol.engine.checkpoints import Checkpoints, Chunk, writing_to
 from hcol.engine.executors import InProcess, OnCluster
 from hcol.engine.filesets import Fileset, load_fileset
-from hcol.engine.fingerprints import code_fingerprint, fingerprint, processor_fingerprint
+from hcol.engine.fingerprints import fingerprint, has_own_fingerprint
 from hcol.engine.job import Job
+from hcol.engine.loaded_code import LoadedCode
 from hcol.engine.merging import Tally
 from hcol.engine.refusals import refuse_problems, with_data_apart
+from hcol.engine.source_code import code_fingerprint
 from hcol.engine.survey import Finding, listed_files
 from hcol.engine.tasks import Progress, task_window
 from hcol.errors import InputError
@@ -53,6 +55,7 @@ def run(
     client: "Client | None" = None,
     chunk_size: int | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
+    resume: bool | str = False,
     schema: Any = None,
     tree: str | None = None,
     skip_bad_files: bool = False,
@@ -66,8 +69,10 @@ def run(
     fileset: a coffea fileset, `{"name": [paths]}`, or paths, globs, folders and URLs.
     client: a Dask client; None runs in this process.
     chunk_size: the most events in a chunk; by default 100,000, and fewer if they are very large.
-    checkpoint: a folder that keeps finished chunks. They are reused while the processor's state,
-        its code and the file are unchanged.
+    checkpoint: a folder that keeps finished chunks. They are reused only with `resume`, or if the
+        processor's own class has a `fingerprint()` that states all that decides its result.
+    resume: True says that nothing has changed since the last run with this `checkpoint`, so that
+        its chunks may be reused. An earlier run can be given by its name.
     schema: the NanoEvents schema for a plain coffea processor; by default `NanoAODSchema`.
     tree: the tree of files for which the fileset names none; by default it is found.
     skip_bad_files: leave out, whole, files that cannot be read, and list them in the account.
@@ -82,11 +87,12 @@ def run(
     (7, 3)
     """
     datasets = load_fileset(fileset, tree=tree)
-    description, watched = describe(processor)
+    if resume and checkpoint is None:
+        raise InputError("there is nothing to resume without a `checkpoint` folder")
+    identity = Identity(processor)
     checkpoints = None
     if checkpoint is not None:
-        folder = Path(checkpoint).absolute()
-        checkpoints = Checkpoints(folder, job_key(description, "run", schema), watched)
+        checkpoints = identity.checkpoints(Path(checkpoint).absolute(), resume, "run", schema)
     job = Job(
         processor,
         schema=schema,
@@ -94,36 +100,42 @@ def run(
         skip_bad_files=skip_bad_files,
         checkpoints=checkpoints,
     )
-    result = execute(job, datasets, description, client, progress)
+    result = execute(job, datasets, identity, client, progress)
     return replace(result, output=postprocessed(processor, result.output))
 
 
 def check_input(processor: Any, fileset: Any, *, client: "Client | None", **options: Any) -> None:
     """Raise what `run` would before any work, given its `chunk_size` and `skip_bad_files`."""
     job = Job(processor, schema=None, checkpoints=None, **options)
-    with _executor(job, client) as executor:
+    with _executor(job, LoadedCode(processor), client) as executor:
         _surveyed(job, load_fileset(fileset), executor)
 
 
-def describe(processor: Any) -> tuple[dict[str, Any], list[str]]:
-    """What the account records of a processor, and the files that its state names."""
-    if isinstance(processor, type) or not callable(getattr(processor, "process", processor)):
-        raise InputError(f"{processor!r} is not a processor: pass an instance, or a function")
-    named = processor if hasattr(processor, "__qualname__") else type(processor)
-    settings: Any = getattr(processor, "settings", None)
-    digest, watched = processor_fingerprint(processor)
-    own = getattr(processor, "fingerprint", None)
-    description = {
-        "name": f"{named.__module__}.{named.__qualname__}",
-        "settings": settings.model_dump(mode="json") if hasattr(settings, "model_dump") else None,
-        "state": json.loads(json.dumps(own(), default=str)) if callable(own) else None,
-        "fingerprint": digest,
-    }
-    return description, watched
+class Identity:
+    """What tells one processor from another: in the account, in checkpoints and on workers."""
 
+    def __init__(self, processor: Any) -> None:
+        if isinstance(processor, type) or not callable(getattr(processor, "process", processor)):
+            raise InputError(f"{processor!r} is not a processor: pass an instance, or a function")
+        named = processor if hasattr(processor, "__qualname__") else type(processor)
+        settings: Any = getattr(processor, "settings", None)
+        self.loaded, self._is_stated = LoadedCode(processor), has_own_fingerprint(processor)
+        self._code = self.loaded.code
+        stated = processor.fingerprint() if self._is_stated else None
+        self.description = {
+            "name": f"{named.__module__}.{named.__qualname__}",
+            "settings": settings.model_dump(mode="json")
+            if hasattr(settings, "model_dump")
+            else None,
+            "state": json.loads(json.dumps(stated, default=str, skipkeys=True)),
+            "fingerprint": fingerprint(self._code, self.loaded.state),
+        }
 
-def job_key(description: dict[str, Any], *more: Any) -> str:
-    return fingerprint(description["fingerprint"], code_fingerprint("hcol.engine.job"), *more)
+    def checkpoints(self, folder: Path, resume: bool | str, *more: Any) -> Checkpoints:
+        """`more` is whatever else decides a chunk's record, such as the schema."""
+        others = LoadedCode(more)
+        code = fingerprint(self._code, others.code, others.state, code_fingerprint(Job.__module__))
+        return Checkpoints(folder, code, self.loaded.state, self._is_stated, resume)
 
 
 def postprocessed(processor: Any, output: Any) -> Any:
@@ -134,21 +146,26 @@ def postprocessed(processor: Any, output: Any) -> Any:
 def execute(
     job: Job,
     fileset: Fileset,
-    description: dict[str, Any],
+    identity: Identity,
     client: "Client | None",
     progress: Progress | None,
     on_start: Callable[[], None] | None = None,
 ) -> RunResult:
     """Check the input, call `on_start`, do the work, and give its sum and its account."""
     report = progress or (lambda done, total: None)
-    with _executor(job, client) as executor:
+    with _executor(job, identity.loaded, client) as executor:
         findings = _with_empty_chunks(_surveyed(job, fileset, executor))
         if on_start:
             on_start()
-        count = sum(finding.file.chunks for finding in findings)
-        chunks = (Chunk(f.file, *map(int, span)) for f in findings for span in pairwise(f.edges))
+        files, notes = [finding.file for finding in findings], []
+        if job.checkpoints:
+            job.checkpoints = job.checkpoints.for_input(files)
+            notes = job.checkpoints.passed_over(_chunks(findings))
+        count = sum(file.chunks for file in files)
         report(0, count)
-        tally = executor.tally(chunks, count, report)
+        tally = executor.tally(_chunks(findings), count, report)
+        if job.checkpoints:
+            job.checkpoints.drop_earlier_runs(files)
         findings = [
             replace(finding, unreadable=tally.failures.get(finding.file.number, finding.unreadable))
             for finding in findings
@@ -159,30 +176,36 @@ def execute(
         for finding in findings:
             by_dataset.setdefault(finding.file.dataset, []).append(finding)
         accounts = {name: _account(own, tally, executor) for name, own in by_dataset.items()}
+    output = tally.output
     seconds = dict.fromkeys(PHASES, 0.0) | tally.seconds
     seconds["check"] += sum(finding.seconds for finding in findings)
-    return RunResult(tally.output, Account(accounts, description, versions()), seconds)
+    account = Account(accounts, identity.description, versions(), tuple(notes))
+    return RunResult(output, account, seconds)
+
+
+def _chunks(findings: Sequence[Finding]) -> Iterator[Chunk]:
+    return (Chunk(f.file, *map(int, span)) for f in findings for span in pairwise(f.edges))
 
 
 @contextmanager
-def _executor(job: Job, client: "Client | None") -> Iterator[InProcess | OnCluster]:
-    device = "cuda" if getattr(job.processor, "device", None) == "cuda" else "cpu"
+def _executor(
+    job: Job, code: LoadedCode, client: "Client | None"
+) -> Iterator[InProcess | OnCluster]:
     folder = job.checkpoints.folder if job.checkpoints else None
     if folder:
         with writing_to(folder):
             folder.mkdir(parents=True, exist_ok=True)
     if client is None:
-        require_device(device)
+        require_device(job.device)
         try:
             yield InProcess(job)
         finally:
             job.open_files.close()
+            # What the processor imported as it ran must not pass for a later edit of its file.
+            code.sources()
     else:
-        from hcol.engine.worker_checks import check_workers
-
-        check_workers(client, device=device, folder=folder)
-        with task_window(client, job, device) as window:
-            yield OnCluster(client, window)
+        with task_window(client, job, code, job.device, folder) as window:
+            yield OnCluster(job, client, window)
 
 
 def _surveyed(job: Job, fileset: Fileset, executor: InProcess | OnCluster) -> Sequence[Finding]:

@@ -12,14 +12,15 @@ import numpy as np
 from hcol.columns.sources import FileBranches
 from hcol.engine import checkpoints, skim_parts
 from hcol.engine.account import Account
-from hcol.engine.checkpoints import Checkpoints, writing_to
+from hcol.engine.checkpoints import writing_to
 from hcol.engine.filesets import Fileset, load_fileset
 from hcol.engine.job import Job
 from hcol.engine.locks import lock_folder
 from hcol.engine.merging import add_into
 from hcol.engine.processor import ColumnProcessor
-from hcol.engine.runner import RunResult, describe, execute, job_key, postprocessed
+from hcol.engine.runner import Identity, RunResult, execute, postprocessed
 from hcol.engine.skim_folders import FORMAT, SUMMARY_NAME, Skim, is_summary, open_skim
+from hcol.engine.source_code import code_fingerprint
 from hcol.engine.tasks import Progress
 from hcol.errors import InputError
 from hcol.files import PARTIAL_SUFFIX, write_json
@@ -37,6 +38,7 @@ def skim(
     *,
     client: "Client | None" = None,
     chunk_size: int | None = None,
+    resume: bool | str = False,
     tree: str | None = None,
     skip_bad_files: bool = False,
     progress: Progress | None = None,
@@ -44,21 +46,20 @@ def skim(
     """Run `processor` as `hcol.run` does, and write its tables to `out/TABLE/DATASET/*.parquet`.
 
     `out/summary.json` is written last and marks the skim as complete; `open_skim` reads it. The
-    folder is its own checkpoint: the same call resumes, and a changed one replaces only what hcol
-    wrote there.
+    folder is its own checkpoint: finished chunks are reused as `hcol.run` reuses them, and a
+    changed call replaces only what hcol wrote there.
     """
     if not isinstance(processor, ColumnProcessor):
         raise InputError(f"only a ColumnProcessor gives tables to skim, not {processor!r}")
     folder = Path(out).absolute()
     datasets = load_fileset(fileset, tree=tree)
-    description, watched = describe(processor)
-    key = job_key(description, "skim", skim_parts.FORMAT_VERSION)
+    identity, work = Identity(processor), folder / skim_parts.WORK_FOLDER
     job = _SkimJob(
         processor,
         schema=None,
         chunk_size=chunk_size,
         skip_bad_files=skip_bad_files,
-        checkpoints=Checkpoints(folder / skim_parts.WORK_FOLDER, key, watched),
+        checkpoints=identity.checkpoints(work, resume, "skim", code_fingerprint(__name__)),
     )
     job.out = folder
     summary_path = folder / SUMMARY_NAME
@@ -66,7 +67,7 @@ def skim(
         _refuse_overwriting(summary_path)
         datasets = _without_own_parts(datasets, folder)
         result = execute(
-            job, datasets, description, client, progress, lambda: summary_path.unlink(True)
+            job, datasets, identity, client, progress, lambda: summary_path.unlink(True)
         )
         total = result.output or {"summaries": {}, "rows": {}, "parts": {}, "chunks": []}
         output = postprocessed(processor, total["summaries"])
@@ -85,7 +86,7 @@ class _SkimJob(Job):
     out: Path
 
     def process(self, branches: FileBranches, name: str) -> dict[str, Any]:
-        processed = self.processor.process_branches(branches, keep_rows=True)
+        processed = self.processed(branches, keep_rows=True)
         dataset = branches.origin.dataset
         rows, parts, checksums = {}, {}, {}
         for table, columns in processed.tables.items():

@@ -10,56 +10,96 @@ from importlib import metadata
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
+from typing import NamedTuple
 
 import hcol
-from hcol.files import sha256_of
+from hcol.errors import InputError
 
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+# The hash of each imported module's file when it was first seen. A reload brings a new spec.
+_as_imported: dict[str, tuple[ModuleSpec | None, str]] = {}
+
+
+class _Source(NamedTuple):
+    digest: str
+    imports: frozenset[str]
+    #: Whether each of the module's settings is written out as a literal.
+    settings: dict[str, bool]
+
+
+def code_fingerprint(module: str) -> str:
+    """A hash of a module's source, of all that it imports, and of the libraries among those."""
+    digests = source_digests([module], [module.partition(".")[0]])
+    if module not in digests:
+        raise InputError(f"there is no Python module {module!r}")
+    return hashlib.sha256(repr(sorted(digests.items())).encode()).hexdigest()[:24]
 
 
 def source_digests(modules: Iterable[str], own_packages: Iterable[str] = ()) -> dict[str, str]:
     """A hash for each of these modules and all that they import, even inside functions.
 
     Imports are followed through hcol, `own_packages` and whatever is not an installed library.
-    A library stands for itself by its version.
+    A library stands for itself by the record of what was installed.
     """
     own = {"hcol", *own_packages}
     digests: dict[str, str] = {}
-    pending = set(modules)
+    pending, seen = set(modules), {"", "__main__"}
     while pending:
-        name = pending.pop()
+        seen.add(name := pending.pop())
         package = name.partition(".")[0]
         if package not in own and is_library(package):
-            digests[package] = _version(package)
-        elif name not in digests and (file := _source_file(name)):
-            status = file.stat()
-            digests[name], imports = _scan(name, file, status.st_mtime_ns, status.st_size)
-            pending |= imports
+            digests[package] = _installed(package)
+        elif source := _source(name):
+            digests[name] = imported_digest(name) or source.digest
+            pending |= {*source.imports, name.rpartition(".")[0]} - seen
     return digests
 
 
-def file_digest(module: str) -> str | None:
-    file = _source_file(module)
-    return sha256_of(file) if file else None
+def imported_digest(name: str) -> str | None:
+    """The hash of an imported module's file. Once asked for, it outlasts edits to that file."""
+    spec = getattr(sys.modules.get(name), "__spec__", None)
+    if spec is None:
+        return None
+    if _as_imported.get(name, [None])[0] is not spec:
+        if not (source := _source(name)):
+            return None
+        _as_imported[name] = spec, source.digest
+    return _as_imported[name][1]
+
+
+def file_digest(name: str) -> str | None:
+    return source.digest if (source := _source(name)) else None
+
+
+def settings_of(name: str) -> dict[str, bool]:
+    """The names to which a module gives values that its own functions never change."""
+    return source.settings if (source := _source(name)) else {}
 
 
 @cache
 def is_library(package: str) -> bool:
     if package in sys.stdlib_module_names:
         return True
-    spec = _spec(package)
+    spec = _spec(package) if package else None
     places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
-    return any(p.startswith(_INSTALLED) or "site-packages" in p for p in filter(None, places))
+    return any(p.startswith(_INSTALLED) or "-packages/" in p for p in filter(None, places))
 
 
 @cache
-def _version(package: str) -> str:
-    if package in sys.stdlib_module_names:
+def _installed(package: str) -> str:
+    """A version is not enough: an analyst reinstalls a package of their own without raising it."""
+    spec = _spec(package)
+    if package in sys.stdlib_module_names or spec is None:
         return ""
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return ""
+    place = Path(next(iter(spec.submodule_search_locations or ()), spec.origin or ""))
+    named = metadata.distributions(name=package, path=[str(place.parent)])
+    for record in (distribution.read_text("RECORD") for distribution in named):
+        # The other lines, of scripts and bytecode, differ from one environment to the next.
+        lines = [line for line in (record or "").splitlines() if line.startswith(place.name)]
+        if hashed := sorted(line for line in lines if ",sha" in line and ".pyc," not in line):
+            return hashlib.sha256("".join(hashed).encode()).hexdigest()
+    files = sorted(place.rglob("*.py")) if place.is_dir() else filter(Path.is_file, [place])
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 def _spec(name: str) -> ModuleSpec | None:
@@ -69,22 +109,34 @@ def _spec(name: str) -> ModuleSpec | None:
     if not parent:
         return find_spec(name)
     # `find_spec` would import the parent.
-    places = getattr(_spec(parent), "submodule_search_locations", None)
-    found = (finder.find_spec(name, list(places)) for finder in sys.meta_path) if places else ()
-    return next(filter(None, found), None)
+    places = list(getattr(_spec(parent), "submodule_search_locations", None) or ())
+    try:
+        found = (finder.find_spec(name, places) for finder in sys.meta_path if places)
+        return next(filter(None, found), None)
+    except KeyError:  # A folder without `__init__.py` asks for its parent module.
+        folder = ModuleSpec(name, None)
+        folder.submodule_search_locations = [f"{p}/{name.rpartition('.')[2]}" for p in places]
+        return folder
 
 
-def _source_file(name: str) -> Path | None:
+def _source(name: str) -> _Source | None:
     origin = getattr(_spec(name), "origin", None)
-    return Path(origin) if origin and origin.endswith(".py") and Path(origin).is_file() else None
+    if not (origin and (file := Path(origin)).is_file()):
+        return None
+    status = file.stat()
+    return _scan(name, file, status.st_ctime_ns, status.st_size)
 
 
 @cache
-def _scan(name: str, file: Path, *stamp: int) -> tuple[str, frozenset[str]]:
+def _scan(name: str, file: Path, *stamp: int) -> _Source:
     text = file.read_bytes()
+    try:
+        tree = ast.parse(text if file.suffix == ".py" else "")
+    except SyntaxError:  # It is being edited, and what runs was imported before.
+        tree = ast.parse("")
     package = name if file.name == "__init__.py" else name.rpartition(".")[0]
-    imports = frozenset(_imports(ast.parse(text), package))
-    return hashlib.sha256(text).hexdigest(), imports
+    settings = {} if name.partition(".")[0] == "hcol" else _settings(tree)
+    return _Source(hashlib.sha256(text).hexdigest(), frozenset(_imports(tree, package)), settings)
 
 
 def _imports(tree: ast.AST, package: str) -> Iterator[str]:
@@ -113,3 +165,33 @@ def _statements(node: ast.AST) -> Iterator[ast.AST]:
 def _home(module: str, name: str) -> str:
     """Where `module.name` is, should it be a module or one of hcol's lazy names."""
     return (hcol._HOMES.get(name) if module == "hcol" else None) or f"{module}.{name}"
+
+
+def _settings(tree: ast.Module) -> dict[str, bool]:
+    """A cache starts empty and a counter is changed by a function, so neither is a setting."""
+    found = {}
+    for node in tree.body:
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+            parts = list(ast.walk(node.value))
+            if any(isinstance(part, ast.Constant) and part.value is not None for part in parts):
+                is_literal = not any(isinstance(part, ast.Name) for part in parts)
+                targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+                names = (n.id for t in targets for n in ast.walk(t) if isinstance(n, ast.Name))
+                found |= dict.fromkeys(names, is_literal)
+    functions = (node for node in _statements(tree) if isinstance(node, ast.FunctionDef))
+    for statement in (inner for node in functions if found for inner in _statements(node)):
+        for name in _changed_by(statement):
+            found.pop(name, None)
+    return found
+
+
+def _changed_by(statement: ast.AST) -> Iterator[str]:
+    if isinstance(statement, ast.Global):
+        yield from statement.names
+    changed = [*getattr(statement, "targets", ()), getattr(statement, "target", None)]
+    if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
+        changed = [statement.value.func]
+    for node in changed:
+        while isinstance(node, ast.Attribute | ast.Subscript):
+            if isinstance(node := node.value, ast.Name):
+                yield node.id

@@ -1,6 +1,6 @@
 """Running a study's stages in order, repeating only those whose fingerprint changed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache
@@ -10,12 +10,14 @@ from types import SimpleNamespace
 from typing import Any, Protocol
 
 from hcol.engine.cluster import connect
-from hcol.engine.fingerprints import code_fingerprint, fingerprint
+from hcol.engine.fingerprints import fingerprint
+from hcol.engine.first_release import settings_that_made
 from hcol.engine.locks import lock_folder
-from hcol.engine.stages_folder import claim_folder, refuse_own_output
-from hcol.engine.stages_store import StageRecord
+from hcol.engine.source_code import code_fingerprint
+from hcol.engine.stages_folder import claim_folder, location_stamps, locations, refuse_own_output
+from hcol.engine.stages_store import StageRecord, installed, version_of
 from hcol.engine.study import Stage, Study, StudySettings
-from hcol.engine.tasks import Progress
+from hcol.engine.tasks import Progress, map_tasks
 from hcol.errors import InputError
 
 
@@ -72,6 +74,26 @@ class StageContext:
     def output(self, name: str) -> Path:
         return self.outputs([name])[0]
 
+    def lasting(
+        self, recipes: Mapping[str, Any], *, version: int, libraries: Sequence[str]
+    ) -> list[str]:
+        """Name samples or models, which are costly, by all that decides them apart from code.
+
+        `recipes` maps a place under `samples/` or `models/` to the settings and inputs of what
+        goes there. Each name that comes back is the start of its files' names, to be claimed with
+        `outputs`. It changes with the recipe, with `version`, which is raised when the stage's
+        results change, and with the versions of `libraries`.
+        """
+        made_by = {"stage": version, **{name: version_of(name) for name in libraries}}
+        return self._record.lasting(recipes, made_by)
+
+    def map(self, function: Callable[[Any], Any], items: Iterable[Any], device: str = "cpu") -> Any:
+        """`function` of each item, on the workers, which must share the output folder."""
+        client, folder = self.client(), self.out
+        return map_tasks(
+            function, items, client=client, progress=self.progress, device=device, folder=folder
+        )
+
     def watch(self, paths: Iterable[Path]) -> None:
         """Have the stage repeated if these files, which something else manages, go missing."""
         self._record.watch(list(paths))
@@ -98,16 +120,27 @@ def run_study(
         results: dict[str, Any] = {}
         unchecked = {stage.name: (stage, stage.check) for stage in stages if stage.check}
 
-        def context_of(stage: Stage, progress: Progress, record: StageRecord) -> StageContext:
-            declared = _declared(stage, settings)
+        def context_of(
+            stage: Stage, progress: Progress, record: StageRecord, given: StudySettings = settings
+        ) -> StageContext:
+            declared = _declared(stage, given)
             return StageContext(study, declared, out, execution, client, progress, record)
 
+        for stage, earlier in settings_that_made(out, study, settings):
+            record = StageRecord(out, stage.name)
+            record.adopts = True
+            record.begin()
+            resolve_name(stage.function)(context_of(stage, lambda *_: None, record, earlier))
+            record.finish(None)
+
+        stamps = cache(location_stamps)
         for stage in stages:
             unchecked.pop(stage.name, None)
-            declared = _declared(stage, settings)
-            upstream = fingerprint([results[name] for name in stage.after])
-            code = code_fingerprint(stage.function.partition(":")[0])
-            key = fingerprint(vars(declared), inputs[stage.name], upstream, code)
+            declared = vars(_declared(stage, settings))
+            upstream = [results[name] for name in stage.after]
+            code = stage.function, code_fingerprint(stage.function.partition(":")[0]), installed()
+            given = [stamps(location) for location in locations(declared)]
+            key = fingerprint(declared, inputs[stage.name], given, upstream, code)
             record = StageRecord(out, stage.name)
             reused = record.is_current(key)
             if not reused:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,8 @@ from pydantic import BaseModel
 
 from hcol.columns.locations import is_url
 from hcol.engine.filesets import load_fileset
-from hcol.engine.stages_store import FORMAT_VERSION, RECORDS, read_record, recorded_files
+from hcol.engine.fingerprints import input_fingerprint
+from hcol.engine.stages_store import RECORDS, read_record, recorded_files
 from hcol.engine.study import StudySettings
 from hcol.errors import InputError
 from hcol.files import write_json
@@ -20,7 +22,7 @@ def claim_folder(out: Path, study: str) -> None:
     """Stages of the same name in two studies would remove each other's files."""
     path = out / RECORDS.parent / "study.json"
     if not path.exists():
-        write_json(path, {"format_version": FORMAT_VERSION, "study": study})
+        write_json(path, {"format_version": 1, "study": study})
     elif (other := read_record(path)["study"]) != study:
         raise InputError(f"{out} holds the study {other!r}, not {study!r}: use another --out")
 
@@ -28,7 +30,7 @@ def claim_folder(out: Path, study: str) -> None:
 def refuse_own_output(settings: StudySettings, out: Path) -> None:
     """A run removes the files of earlier settings, so none of them can be its input."""
     own = {path.resolve() for path in recorded_files(out)}
-    for location in _locations(settings):
+    for location in filterfalse(is_url, locations(settings)):
         if out.resolve().is_relative_to(Path(location).resolve()):
             raise InputError(
                 f"{out} is inside the input {location}, so the output would be read as events: "
@@ -42,14 +44,22 @@ def refuse_own_output(settings: StudySettings, out: Path) -> None:
                 )
 
 
-def _locations(value: Any) -> Iterator[str]:
-    if isinstance(value, RelativeLocation) and not is_url(value):
+def location_stamps(location: str) -> str | None:
+    """Changes with the files that a setting names. The stage says what is wrong with them."""
+    with suppress(InputError):
+        return input_fingerprint(location)
+    return None
+
+
+def locations(value: Any) -> Iterator[str]:
+    """Each setting of the type `Location` in these settings."""
+    if isinstance(value, RelativeLocation):
         yield value
     elif isinstance(value, BaseModel | dict):
-        yield from _locations(list(dict(value).values()))
+        yield from locations(list(dict(value).values()))
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _locations(item)
+            yield from locations(item)
 
 
 def _files(location: str) -> list[Path]:

@@ -1,21 +1,23 @@
 """The stage that generates a study's samples, in shards that are spread over Dask."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from hcol.engine.fingerprints import code_fingerprint, fingerprint
+from hcol.engine.fingerprints import fingerprint, has_own_fingerprint
+from hcol.engine.loaded_code import LoadedCode
 from hcol.engine.merging import add_into
 from hcol.engine.stages import StageContext
 from hcol.engine.study_samples import MANIFEST, Sample, Simulation
-from hcol.engine.tasks import map_tasks
 from hcol.errors import import_extra
 from hcol.files import read_json, write_json
 from hcol.simulate.settings import MAX_SEED, Detector, Generator
 from hcol.simulate.shards import Preselection, simulate_shard
+
+#: Raise this whenever the same settings come to give other events.
+_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -50,16 +52,8 @@ def generate_samples(
     Of a sample named in `preselections`, only the events that pass are written. Finished shards
     are kept.
     """
-    settings, out = context.settings, context.out / within
     shards = {
-        name: _plan(
-            name,
-            sample,
-            settings.simulation,
-            settings.detector,
-            (preselections or {}).get(name),
-            out,
-        )
+        name: _plan(context, name, sample, (preselections or {}).get(name), within)
         for name, sample in samples.items()
         if sample.is_generated
     }
@@ -72,21 +66,17 @@ def generate_samples(
     if missing := [s for s in everything if not (s.path.exists() and s.summary.exists())]:
         if not context.execution.scheduler and not all(s.generator.hepmc for s in missing):
             import_extra("pythia8mc", "sim")  # before a cluster is started in vain
-        map_tasks(_generate, missing, client=context.client(), progress=context.progress)
-    described = {name: _describe(planned, out) for name, planned in shards.items()}
+        context.map(_generate, missing)
+    described = {name: _describe(planned, context.out / within) for name, planned in shards.items()}
     manifest = context.output(str(Path(within, MANIFEST)))
     write_json(manifest, {"format_version": 1, "samples": described})
 
 
 def _plan(
-    name: str,
-    sample: Sample,
-    simulation: Simulation,
-    detector: Detector,
-    preselection: Preselection | None,
-    out: Path,
+    context: StageContext, name: str, sample: Sample, preselection: Preselection | None, within: str
 ) -> list[_Shard]:
-    generator = sample.generator
+    simulation: Simulation = context.settings.simulation
+    detector, generator = context.settings.detector, sample.generator
     assert generator is not None
     if not generator.hepmc:
         generator = generator.model_copy(update={"pythia": generator.pythia + simulation.commands})
@@ -94,15 +84,29 @@ def _plan(
     # A file is read from its start.
     size = total if generator.file else sample.shard_events or simulation.shard_events
     first_seed = int(fingerprint(name, simulation.seed)[:12], 16)
-    recipe = fingerprint(
-        generator, detector, preselection, code_fingerprint("hcol.simulate.shards")
+    recipe = fingerprint(generator.model_dump(), detector.model_dump(), _stated(preselection))
+    sizes = [min(size, total - start) for start in range(0, total, size)]
+    seeds = [1 + (first_seed + index) % MAX_SEED for index in range(len(sizes))]
+    stems = context.lasting(
+        {
+            str(Path(within, "samples", name, f"{index:05}")): (recipe, seed, events)
+            for index, (seed, events) in enumerate(zip(seeds, sizes, strict=True))
+        },
+        version=_VERSION,
+        libraries=("fastjet",) if generator.hepmc else ("pythia8mc", "fastjet"),
     )
-    shards = []
-    for index in range(math.ceil(total / size)):
-        seed, events = 1 + (first_seed + index) % MAX_SEED, min(size, total - index * size)
-        path = out / "samples" / name / f"{index:05}-{fingerprint(recipe, seed, events)[:12]}.root"
-        shards.append(_Shard(generator, detector, preselection, seed, events, path))
-    return shards
+    return [
+        _Shard(generator, detector, preselection, seed, events, context.out / f"{stem}.root")
+        for seed, events, stem in zip(seeds, sizes, stems, strict=True)
+    ]
+
+
+def _stated(preselection: Any) -> Any:
+    """What decides which events a preselection keeps: its own word, or else its code too."""
+    if preselection is None or has_own_fingerprint(preselection):
+        return preselection and preselection.fingerprint()
+    loaded = LoadedCode(preselection)
+    return loaded.state, loaded.code
 
 
 def _generate(shard: _Shard) -> None:

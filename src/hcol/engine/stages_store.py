@@ -1,17 +1,24 @@
 """The record, in an output folder, of which stages are complete and which files are hcol's."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
+from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import hcol
 from hcol.engine.fingerprints import fingerprint
 from hcol.errors import InputError
 from hcol.files import PARTIAL_SUFFIX, read_json, write_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORDS = Path(".hcol", "stages")
 #: Larger files count by their size. Manifests are smaller, and name or hash the rest.
 _HASHED_BYTES = 1 << 20
+#: The libraries that generate samples and train models.
+_MAKERS = ("pythia8mc", "fastjet", "torch", "lightgbm")
+_LASTING = re.compile(r"(?:.*/)?(?:samples|models)/.*-[0-9a-f]{12}")
 
 
 class StageRecord:
@@ -28,10 +35,24 @@ class StageRecord:
         self.sizes: dict[str, int] = stored.get("sizes", {})
         #: Of what it wrote, which the same settings need not give again, as on another device.
         self.digest: str | None = stored.get("digest")
+        #: By the start of its files' names, what each sample or model was made from, and by what.
+        self._lasting: dict[str, dict[str, Any]] = stored.get("lasting", {})
+        #: Whether hcol 0.1.0 wrote this record, which says nothing of how those were made.
+        self.is_first_format = stored.get("format_version") == 1
+        if self.is_first_format:
+            stems = filter(None, map(_LASTING.match, self._owned))
+            self._lasting = {stem[0]: {"installed": "0.1.0"} for stem in stems}
+        #: Set while the stage takes such files over, once its settings are known to be theirs.
+        self.adopts = False
+        self._version: int | None = None
 
     @property
     def files(self) -> set[str]:
         return self._owned.union(self.sizes)
+
+    @property
+    def key(self) -> str | None:
+        return self._fingerprint
 
     def is_current(self, key: str) -> bool:
         return self._fingerprint == key and not self._damaged()
@@ -52,22 +73,66 @@ class StageRecord:
         self._save()
         return paths
 
+    def lasting(self, places: Mapping[str, Any], made_by: dict[str, Any]) -> list[str]:
+        """For each place and its recipe, the stem of files that were or will be made from it."""
+        self._version = made_by["stage"]
+        stored: dict[str, list[str]] = {}
+        for stem in self._lasting:
+            stored.setdefault(stem.rpartition("-")[0], []).append(stem)
+        return [
+            self._stem(place, fingerprint(recipe), made_by, stored.get(place, []))
+            for place, recipe in places.items()
+        ]
+
+    def _stem(self, place: str, recipe: str, made_by: dict[str, Any], stored: list[str]) -> str:
+        if self.adopts and len(stored) == 1:
+            self._lasting[stored[0]] |= {"recipe": recipe, "made_by": made_by}
+        for stem in stored:
+            entry = self._lasting[stem]
+            # A machine that lacks a generator can still use what another one made.
+            if entry.get("recipe") == recipe and all(
+                None in (version, made := entry["made_by"].get(name)) or version == made
+                for name, version in made_by.items()
+            ):
+                return stem
+        stem = f"{place}-{fingerprint(recipe, made_by)[:12]}"
+        self._lasting[stem] = {"recipe": recipe, "made_by": made_by, "installed": installed()}
+        return stem
+
     def watch(self, paths: list[Path]) -> None:
         self.sizes |= {str(path.relative_to(self._out)): path.stat().st_size for path in paths}
 
     def finish(self, key: str | None) -> None:
-        """Drop the files of earlier settings, and mark the stage complete."""
-        for name in self._owned - self._claimed:
+        """Drop the files of earlier settings, and mark the stage complete.
+
+        Samples and models that other versions made are kept: an upgrade never deletes them.
+        """
+        stems = {name: stem[0] for name in self._owned if (stem := _LASTING.match(name))}
+        kept = {
+            name
+            for name, stem in stems.items()
+            if stem in self._lasting
+            and self._is_from_other_versions(self._lasting[stem])
+            and (self._out / name).exists()
+        }
+        for name in self._owned - self._claimed - kept:
             (self._out / name).unlink(missing_ok=True)
         for folder in {(self._out / name).parent for name in self._owned}:
             for killed in folder.glob(f".*{PARTIAL_SUFFIX}"):
                 killed.unlink(missing_ok=True)
-        self._owned = self._claimed
+        self._owned = self._claimed | kept
+        remaining = {stems.get(name) for name in self._owned}
+        self._lasting = {stem: own for stem, own in self._lasting.items() if stem in remaining}
         self.watch([self._out / name for name in sorted(self._claimed)])
         small = [name for name in sorted(self._claimed) if self.sizes[name] <= _HASHED_BYTES]
         self.digest = fingerprint(sorted(self.sizes.items()), [self._out / name for name in small])
         self._fingerprint = key
         self._save()
+
+    def _is_from_other_versions(self, entry: dict[str, Any]) -> bool:
+        if entry["installed"] != installed():
+            return True
+        return self._version not in (None, entry["made_by"]["stage"])
 
     def _damaged(self) -> list[str]:
         return [
@@ -83,8 +148,22 @@ class StageRecord:
             "owned": sorted(self._owned),
             "sizes": self.sizes,
             "digest": self.digest,
+            "lasting": self._lasting,
         }
         write_json(self._path, content)
+
+
+@cache
+def version_of(library: str) -> str | None:
+    try:
+        return metadata.version(library)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def installed() -> str:
+    """The versions of hcol and of the libraries that make samples and models, as one text."""
+    return " ".join([f"hcol={hcol.__version__}", *(f"{n}={version_of(n)}" for n in _MAKERS)])
 
 
 def read_record(path: Path) -> dict[str, Any]:

@@ -1,9 +1,10 @@
 """Histograms, numbers, arrays and containers of them on disk, with no pickle."""
 
+import re
 import sys
 import zlib
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ _COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset
 _MAPPINGS = {"dict": dict, "Counter": Counter, "OrderedDict": OrderedDict}
 _FACTORIES: dict[str, Any] = {kind.__name__: kind for kind in (int, float, list, set, dict)}
 _COFFEA = "coffea.processor.accumulator"
+_METHODS = "coffea.nanoevents.methods."
+_BEHAVIOURS = ("vector", "candidate", "nanoaod", "delphes", "physlite", "edm4hep", "fcc")
 
 
 def save_output(path: Path, output: Any) -> None:
@@ -62,6 +65,10 @@ def _encode(value: Any, where: str) -> Any:
     elif kind in _MAPPINGS.values():
         pairs = ((_encode(k, where), _encode(v, f"{where}[{k!r}]")) for k, v in value.items())
         return [name, *(item for pair in pairs for item in pair)]
+    elif (awkward := sys.modules.get("awkward")) and isinstance(value, awkward.Array):
+        form, length, buffers = awkward.to_buffers(awkward.to_packed(value))
+        stored = form.to_json(), length, buffers, _behaviours_of(value)
+        return ["Array", *(_encode(part, where) for part in stored)]
     elif (parts := _parts_of(value)) is not None:
         return [name, *(_encode(part, where) for part in parts)]
     raise InputError(
@@ -74,7 +81,7 @@ def _parts_of(value: Any) -> list[Any] | None:
     """The arguments from which the builder of this value's class makes it again."""
     kind, name = type(value), type(value).__name__
     package = kind.__module__.partition(".")[0]
-    if package not in ("collections", "coffea", "hist", "boost_histogram", "awkward"):
+    if package not in ("collections", "coffea", "hist", "boost_histogram"):
         return None
     factory = next(
         (n for n, f in _FACTORIES.items() if f is getattr(value, "default_factory", 0)), 0
@@ -90,15 +97,43 @@ def _parts_of(value: Any) -> list[Any] | None:
             return [dict(value)]
         case "list_accumulator" | "set_accumulator":
             return [list(value)]
+        case "WeightStatistics":
+            return [value.sumw, value.sumw2, value.minw, value.maxw, value.n]
+        case "LumiList":
+            return [value.array]
         case "Hist" | "NamedHist" | "Histogram":
             from hcol.engine.stored_histograms import describe_histogram
 
             return [describe_histogram(value)]
-        case "Array":
-            awkward = sys.modules["awkward"]
-            form, length, buffers = awkward.to_buffers(awkward.to_packed(value))
-            return [form.to_json(), length, buffers]
     return None
+
+
+def _behaviours_of(array: Any) -> list[str]:
+    """Which of coffea's modules give an array's records their methods. Code cannot be stored."""
+    named = set(re.findall(r'"__(?:record|list)__": "(.*?)"', array.layout.form.to_json()))
+    own = {key: value for key, value in (array.behavior or {}).items() if key in named}
+    if not own:
+        return []
+    for name in _BEHAVIOURS:
+        behavior = getattr(sys.modules.get(_METHODS + name), "behavior", {})
+        if own.items() <= behavior.items():
+            return [name]
+    raise InputError(
+        f"an array of {', '.join(sorted(own))} would come back from a checkpoint without its "
+        "methods: return it with plain records (ak.without_parameters), or run without a checkpoint"
+    )
+
+
+def _array(form: str, length: int, buffers: Any, behaviours: Sequence[str] = ()) -> Any:
+    known = [name for name in behaviours if name in _BEHAVIOURS]
+    behavior = import_module(_METHODS + known[0]).behavior if known else None
+    return import_module("awkward").from_buffers(form, length, buffers, behavior=behavior)
+
+
+def _lumi_list(array: np.ndarray) -> Any:
+    sections = import_module("coffea.lumi_tools").LumiList(delayed=False)
+    sections.array = array
+    return sections
 
 
 def _decode(encoded: Any) -> Any:
@@ -136,5 +171,9 @@ def _builder(tag: str) -> Callable[..., Any]:
 
             return lambda description: build_histogram(tag, description)
         case "Array":
-            return import_module("awkward").from_buffers
+            return _array
+        case "WeightStatistics":
+            return import_module("coffea.analysis_tools").WeightStatistics
+        case "LumiList":
+            return _lumi_list
     raise ValueError(f"it holds an unknown kind of value, {tag!r}")

@@ -4,9 +4,15 @@ import queue
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import cloudpickle
+
 from hcol.engine.cluster import GPU_RESOURCE
+from hcol.engine.loaded_code import LoadedCode
+from hcol.engine.shipping import CALL_SHIPPED, UNFIT, shipped, unfit_cluster
+from hcol.engine.waiting import Watch
 from hcol.errors import HcolError
 
 if TYPE_CHECKING:
@@ -26,11 +32,13 @@ def map_tasks(
     client: "Client | None",
     progress: Progress | None = None,
     device: str = "cpu",
+    folder: Path | None = None,
 ) -> list[T]:
     """`[function(item) for item in items]`, on the workers of `client` if there is one.
 
     `function` goes to each worker once. The first error ends the work and is raised as itself.
-    With the device "cuda", tasks run only on workers that own a GPU.
+    With the device "cuda", tasks run only on workers that own a GPU. If they read or write files
+    in a `folder`, a worker that does not share it is refused.
 
     >>> map_tasks(abs, [-1, 2], client=None)
     [1, 2]
@@ -44,10 +52,7 @@ def map_tasks(
             results[index] = function(item)
             report(len(results), len(items))
     elif items:
-        from hcol.engine.worker_checks import check_workers
-
-        check_workers(client, device=device)
-        with task_window(client, function, device) as window:
+        with task_window(client, function, LoadedCode(function), device, folder) as window:
             for index, future in window.completed(enumerate(items)):
                 results[index] = result_of(future, f"task {index + 1} of {len(items)}")
                 report(len(results), len(items))
@@ -64,30 +69,21 @@ def result_of(future: "Future", what: str) -> Any:
         raise HcolError(
             f"{what} killed each worker that took it: it may need more memory than a worker has"
         ) from None
+    except RuntimeError as error:
+        if error.args[:1] != (UNFIT,):
+            raise
+        raise unfit_cluster([error.args[1]]) from None
     except FutureCancelledError as error:
         raise HcolError(
             f"the cluster dropped {what} ({error.reason}): check the scheduler, then run again"
         ) from None
 
 
-class _Sealed:
-    """Keeps Dask from searching an argument for tasks, keys and futures."""
-
-    def __init__(self, content: Any) -> None:
-        self.content = content
-
-
-def _call(name: str, sealed: _Sealed) -> Any:
-    from hcol.engine.shipping import call_shipped
-
-    return call_shipped(name, sealed.content)
-
-
 class TaskWindow:
     """Calls one shipped function on many items, with a few tasks in flight for each thread."""
 
-    def __init__(self, client: "Client", name: str, device: str) -> None:
-        self._client, self._name = client, name
+    def __init__(self, client: "Client", name: str, device: str, watch: Watch) -> None:
+        self._client, self._name, self._watch = client, name, watch
         self._resources = {GPU_RESOURCE: 1} if device == "cuda" else None
         self._threads, self._counted = 1, -_RECOUNT_SECONDS
         self._submitted = 0
@@ -111,9 +107,10 @@ class TaskWindow:
         for label, item in labelled:
             self._submitted += 1
             future = self._client.submit(
-                _call,
+                CALL_SHIPPED,
                 self._name,
-                _Sealed(item),
+                # As bytes, which Dask neither searches for tasks nor unpacks on an unfit worker.
+                cloudpickle.dumps(item),
                 key=f"hcol-{self._name[-12:]}{self._submitted:020x}",
                 resources=self._resources,
             )
@@ -123,19 +120,27 @@ class TaskWindow:
                 on_submit(future)
             # An adaptive cluster grows with the tasks that it sees waiting.
             while len(self.running) >= 3 * self.threads + 2 or not ended.empty():
-                yield self.running.pop(ended.get())
+                yield self._next(ended)
         while self.running:
-            yield self.running.pop(ended.get())
+            yield self._next(ended)
+
+    def _next(self, ended: "queue.SimpleQueue[Any]") -> tuple[Any, "Future"]:
+        label, future = self.running.pop(ended.get())
+        self._watch.progressed()
+        return label, future
 
 
 @contextmanager
 def task_window(
-    client: "Client", function: Callable[[Any], Any], device: str = "cpu"
+    client: "Client",
+    function: Callable[[Any], Any],
+    code: LoadedCode,
+    device: str,
+    folder: Path | None,
 ) -> Iterator[TaskWindow]:
-    from hcol.engine.shipping import shipped
-
-    with shipped(client, function) as name:
-        window = TaskWindow(client, name, device)
+    watch = Watch(client, GPU_RESOURCE if device == "cuda" else None)
+    with watch, shipped(client, function, code, device, folder) as name:
+        window = TaskWindow(client, name, device, watch)
         try:
             yield window
         finally:

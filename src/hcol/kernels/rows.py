@@ -1,15 +1,17 @@
 """One kernel body for both devices."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numba.core.compiler import Compiler
 from numba.extending import register_jitable
 
+from hcol.errors import InputError
 from hcol.kernels.compiler import compiled
 from hcol.kernels.device import Buffer, on_gpu
+from hcol.kernels.outside_values import OutsideValues
 
 #: Marks a plain function as callable from the bodies of row kernels, on either device.
 formula = register_jitable
@@ -47,12 +49,17 @@ class RowKernel:
 
     def __init__(self, body: Body, *, cpu_loop: Body | None = None) -> None:
         self.body = formula(body)
-        # As a decorator this takes the body's name. numba's cache key holds a pickle of the body,
-        # which is the same in every process only if the body can be found by name.
-        body.__qualname__ += ".body"
+        # As a decorator this takes the body's name, by which pickle must still find the body.
+        if not body.__qualname__.endswith(".body"):
+            body.__qualname__ += ".body"
         self._cpu_loop = cpu_loop
 
     def __call__(self, rows: int, inputs: tuple, outputs: tuple) -> None:
+        if changed := self._outside_values.changed():
+            raise InputError(
+                f"{changed} has changed since the kernel {self.body.__name__} was compiled with "
+                "it: pass it among the inputs, or define the kernel and its formulas again"
+            )
         if rows == 0:
             return
         if _any_on_gpu((outputs, inputs)):
@@ -61,6 +68,14 @@ class RowKernel:
             launch(self.gpu_kernel, rows, inputs, outputs)
         else:
             self.cpu_loop(rows, map_leaves(read_only, inputs), outputs)
+
+    def __reduce__(self) -> Any:
+        """Unpickling makes a new function, which numba must be told about."""
+        return partial(RowKernel, cpu_loop=self._cpu_loop), (self.body,)
+
+    @cached_property
+    def _outside_values(self) -> OutsideValues:
+        return OutsideValues(self.body)
 
     @cached_property
     def cpu_loop(self) -> Body:

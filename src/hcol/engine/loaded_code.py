@@ -1,0 +1,234 @@
+"""The user's code as this process has loaded it, which may be older than its files.
+
+It serves as evidence against a stored chunk or a worker, and is never a reason to trust either.
+"""
+
+import dataclasses
+import dis
+import inspect
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from enum import Enum
+from functools import lru_cache
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from pathlib import PurePath
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hcol.engine.fingerprints import Hasher, captured, fingerprint, has_own_fingerprint
+from hcol.engine.source_code import (
+    file_digest,
+    imported_digest,
+    is_library,
+    settings_of,
+    source_digests,
+)
+
+_COMPILER = f"{sys.version_info} {sys.flags.optimize}"
+_STARTUP = {"sitecustomize", "usercustomize"}
+
+
+class Import(NamedTuple):
+    """One of the user's modules, in hashes that another process can compare with its own."""
+
+    file: str
+    #: Of its functions, and of the settings that it writes out, by name.
+    written: dict[str, str]
+    #: Of the settings that it works out when it is imported, which may depend on the machine.
+    computed: dict[str, str]
+    #: Whether the code that is to run imports it, as far as its source shows.
+    is_needed: bool = False
+
+
+class LoadedCode(Hasher):
+    """Walks an object's state, and the user's functions and classes that it leads to."""
+
+    def __init__(self, root: Any) -> None:
+        super().__init__()
+        self._modules: set[str] = set()
+        self._names: set[str] = set()
+        self._definitions: set[bytes] = set()
+        self._plain = _Plain()
+        # A package that was installed is still the user's if the processor itself comes from it.
+        self._own = {_home(root).partition(".")[0]} - sys.stdlib_module_names
+        #: A hash of the object's own `fingerprint()`, or else of its attributes.
+        self.state = fingerprint(root.fingerprint()) if has_own_fingerprint(root) else ""
+        self.state = self.state or self.text(root)
+        self.digest(root)
+
+    @property
+    def code(self) -> str:
+        """A hash of the code in memory, of the files that it came from, and of their imports."""
+        loaded = [self._import(name) for name in sorted(self._modules) if self._is_users(name)]
+        settings = [(each.written, each.computed) for each in filter(None, loaded)]
+        return fingerprint(self._definitions, sorted(self.sources().items()), settings)
+
+    def sources(self) -> dict[str, str]:
+        return source_digests(self._modules, self._own)
+
+    def imports(self) -> dict[str, Import]:
+        """Each module of the user's that this process has imported, or that the code would."""
+        needed = self.sources()
+        names = filter(self._is_users, {*needed, *sys.modules} - _STARTUP)
+        found = {name: self._import(name) or Import(needed.get(name, ""), {}, {}) for name in names}
+        return {n: own._replace(is_needed=n in needed) for n, own in found.items() if own.file}
+
+    def describe(self, value: Any) -> Any:
+        if isinstance(value, PurePath):
+            return "path", str(value)
+        if isinstance(value, ModuleType | type | FunctionType):
+            self._modules.add(home := _home(value))
+            name = getattr(value, "__qualname__", "")
+            if name and self._is_users(home, scripts=True):
+                definition = self._class(value) if isinstance(value, type) else self._body(value)
+                self._definitions.add(self.digest(definition))
+                return definition
+            # A library's decorator holds the user's function.
+            return home, name, captured(value) if isinstance(value, FunctionType) else None
+        if has_own_fingerprint(value):
+            self._follow(getattr(value, "__dict__", {}).values())
+        return super().describe(value)
+
+    def _body(self, function: FunctionType) -> Any:
+        loads, imports, names = _names_in(function.__code__)
+        self._modules |= imports
+        self._names |= names
+        used = [function.__globals__.get(name) for name in loads]
+        is_script = function.__globals__.get("__name__") == "__main__"
+        held = [function.__defaults__, function.__kwdefaults__, *captured(function)]
+        reached = held + used
+        for module in reached:
+            if isinstance(module, ModuleType) and self._is_users(module.__name__):
+                members = [vars(module)[name] for name in sorted(names & vars(module).keys())]
+                reached += [m for m in members if not any(m is other for other in reached)]
+        self._follow(reached)
+        # A script has no file that could stand for its values.
+        return function.__code__, self._plain.digest(held + used * is_script)
+
+    def _class(self, kind: type) -> Any:
+        members = {
+            name: member
+            for name, member in _members(kind)
+            if inspect.isfunction(member) or not name.startswith(("__", "_abc"))
+        }
+        self._follow([*members.values(), *kind.__bases__])
+        is_script = kind.__module__ == "__main__" or "<" in kind.__qualname__
+        values = self._plain.digest(members) if is_script else None
+        code = {name: getattr(m, "__code__", None) for name, m in members.items()}
+        return kind.__qualname__, [base.__qualname__ for base in kind.__bases__], code, values
+
+    def _follow(self, values: Iterable[Any]) -> None:
+        """Take note of the code that the values hold, while their data count for nothing."""
+        for each in values:
+            # It may be anything that a module holds, such as a client or a whole framework.
+            with suppress(Exception):
+                self.digest(each)
+
+    def _is_users(self, module: str, scripts: bool = False) -> bool:
+        package = module.partition(".")[0]
+        if package in ("__main__", "__mp_main__"):
+            return scripts
+        return package != "hcol" and (package in self._own or not is_library(package))
+
+    def _import(self, name: str) -> Import | None:
+        return import_of(name, self._names)
+
+
+def import_of(name: str, used: set[str]) -> Import | None:
+    """What this process holds of a module under the names in `used`; None if not imported."""
+    if not (file := imported_digest(name)):
+        return None
+    module, settings = sys.modules[name], settings_of(name)
+    found = Import(file, {}, {})
+    # pytest's loader, for one, rewrites the functions.
+    is_plain = type(module.__loader__) is SourceFileLoader
+    for key, value in list(vars(module).items()):
+        value = getattr(value, "__dict__", {}).get("__wrapped__", value)
+        if isinstance(value, type | FunctionType):
+            members = _members(value) if isinstance(value, type) else [("", value)]
+            code = [m.__code__ for _, m in members if _is_written_in(m, module.__file__)]
+            if code and is_plain:
+                found.written[f"{key} {_COMPILER}"] = _code_digest(tuple(code))
+        elif key in settings and key in used:
+            (found.written if settings[key] else found.computed)[key] = _Plain().text(value)
+    return found
+
+
+# The client's hashes at the time when this process imported each module for it.
+_imported_for: dict[str, tuple[ModuleSpec | None, dict[str, str]]] = {}
+
+
+def difference(name: str, theirs: Import, *, is_new: bool) -> str | None:
+    """The name of something that differs in a module as this process has, or would, import it."""
+    ours = import_of(name, {*theirs.written, *theirs.computed})
+    if ours is None:
+        return name if theirs.is_needed and file_digest(name) not in (None, theirs.file) else None
+    spec = sys.modules[name].__spec__
+    if is_new:
+        _imported_for[name] = spec, theirs.computed
+    then, accepted = _imported_for.get(name, (None, {}))
+    held = ours.written | ours.computed | (accepted if then is spec else {})
+    for key, digest in (theirs.written | theirs.computed).items():
+        if held.get(key, digest) != digest:
+            return f"{name}.{key.split()[0]}"
+    return name if ours.file != theirs.file else None
+
+
+def _home(value: Any) -> str:
+    if isinstance(value, ModuleType):
+        return value.__name__
+    if isinstance(value, FunctionType):
+        return value.__globals__.get("__name__") or "__main__"
+    return (value if isinstance(value, type) else type(value)).__module__ or "builtins"
+
+
+def _members(kind: type) -> Iterator[tuple[str, Any]]:
+    """A class's own attributes, with the function in place of a property or a static method."""
+    for name, member in sorted(vars(kind).items()):
+        inner = (getattr(member, holder, None) for holder in ("__func__", "fget", "func"))
+        yield name, next(filter(inspect.isfunction, inner), member)
+
+
+def _is_written_in(value: Any, file: str | None) -> bool:
+    return inspect.isfunction(value) and value.__code__.co_filename == file
+
+
+@lru_cache(maxsize=4096)
+def _code_digest(code: tuple[CodeType, ...]) -> str:
+    return fingerprint(code)
+
+
+@lru_cache(maxsize=4096)
+def _names_in(code: CodeType) -> tuple[list[str], set[str], set[str]]:
+    """The globals that code reads, the modules that it may import, and all of its names."""
+    loads, imports, names = set(), set(), set(code.co_names)
+    package = ""
+    for step in dis.get_instructions(code):
+        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            loads.add(step.argval)
+        elif step.opname == "IMPORT_NAME":
+            imports.add(package := step.argval)
+        elif step.opname == "IMPORT_FROM" and package:
+            imports.add(f"{package}.{step.argval}")
+    for inner in (constant for constant in code.co_consts if isinstance(constant, CodeType)):
+        for found, more in zip((loads, imports, names), _names_in(inner), strict=True):
+            found.update(more)
+    return sorted(loads), imports - {""}, names
+
+
+class _Plain(Hasher):
+    """Hashes the numbers, text and arrays in a value, and not other objects, such as a logger."""
+
+    def describe(self, value: Any) -> Any:
+        if isinstance(value, np.generic | np.ndarray | Enum):
+            return super().describe(value)
+        if isinstance(value, type):
+            return None
+        if dataclasses.is_dataclass(value) or isinstance(value, SimpleNamespace):
+            return getattr(value, "__dict__", None)
+        if isinstance(value, dict | list | tuple):
+            return dict(value) if isinstance(value, dict) else list(value)
+        return None
