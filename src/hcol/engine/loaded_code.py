@@ -92,7 +92,7 @@ class LoadedCode(Hasher):
             self._follow(getattr(value, "__dict__", {}).values())
         return super().describe(value)
 
-    def _body(self, function: FunctionType) -> Any:
+    def _body(self, function: Any) -> Any:
         loads, imports, names = _names_in(function.__code__)
         self._modules |= imports
         self._names |= names
@@ -157,8 +157,8 @@ def import_of(name: str, used: set[str]) -> Import | None:
     return found
 
 
-# The client's hashes at the time when this process imported each module for it.
-_imported_for: dict[str, tuple[ModuleSpec | None, dict[str, str]]] = {}
+# A client's hashes when this process imported a module for it, or last found it the same.
+_agreed: dict[str, tuple[ModuleSpec | None, dict[str, str]]] = {}
 
 
 def difference(name: str, theirs: Import, *, is_new: bool) -> str | None:
@@ -167,14 +167,17 @@ def difference(name: str, theirs: Import, *, is_new: bool) -> str | None:
     if ours is None:
         return name if theirs.is_needed and file_digest(name) not in (None, theirs.file) else None
     spec = sys.modules[name].__spec__
-    if is_new:
-        _imported_for[name] = spec, theirs.computed
-    then, accepted = _imported_for.get(name, (None, {}))
-    held = ours.written | ours.computed | (accepted if then is spec else {})
-    for key, digest in (theirs.written | theirs.computed).items():
+    then, agreed = _agreed.get(name, (None, {}))
+    if then is not spec:
+        agreed = theirs.computed if is_new else {}
+    held, wanted = ours.written | ours.computed | agreed, theirs.written | theirs.computed
+    for key, digest in wanted.items():
         if held.get(key, digest) != digest:
             return f"{name}.{key.split()[0]}"
-    return name if ours.file != theirs.file else None
+    if ours.file != theirs.file:
+        return name
+    _agreed[name] = spec, agreed | wanted
+    return None
 
 
 def _home(value: Any) -> str:

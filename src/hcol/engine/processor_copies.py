@@ -71,10 +71,10 @@ class Copy:
 
     def handed_in(self, value: Any) -> Any:
         """`value`, in terms of this copy's classes."""
-        names = {kind.__qualname__ for kind in self._classes}
+        names = {kind.__name__ for kind in self._classes}
 
         def own(kind: type) -> type:
-            originals = self._pristine._classes if kind.__qualname__ in names else []
+            originals = self._pristine._classes if kind.__name__ in names else []
             return self._classes[originals.index(kind)] if kind in originals else kind
 
         return _Translator(own).copy(value)

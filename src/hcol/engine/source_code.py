@@ -10,12 +10,13 @@ from importlib import metadata
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import hcol
 from hcol.errors import InputError
 
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_CHANGING_METHODS = {"add", "append", "clear", "extend", "insert", "pop", "setdefault", "update"}
 # The hash of each imported module's file when it was first seen. A reload brings a new spec.
 _as_imported: dict[str, tuple[ModuleSpec | None, str]] = {}
 
@@ -169,7 +170,7 @@ def _home(module: str, name: str) -> str:
 
 def _settings(tree: ast.Module) -> dict[str, bool]:
     """A cache starts empty and a counter is changed by a function, so neither is a setting."""
-    found = {}
+    found: dict[str, bool] = {}
     for node in tree.body:
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
             parts = list(ast.walk(node.value))
@@ -179,19 +180,17 @@ def _settings(tree: ast.Module) -> dict[str, bool]:
                 names = (n.id for t in targets for n in ast.walk(t) if isinstance(n, ast.Name))
                 found |= dict.fromkeys(names, is_literal)
     functions = (node for node in _statements(tree) if isinstance(node, ast.FunctionDef))
-    for statement in (inner for node in functions if found for inner in _statements(node)):
-        for name in _changed_by(statement):
+    for step in (inner for function in functions if found for inner in ast.walk(function)):
+        for name in _changed_by(step):
             found.pop(name, None)
     return found
 
 
-def _changed_by(statement: ast.AST) -> Iterator[str]:
-    if isinstance(statement, ast.Global):
-        yield from statement.names
-    changed = [*getattr(statement, "targets", ()), getattr(statement, "target", None)]
-    if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
-        changed = [statement.value.func]
-    for node in changed:
+def _changed_by(node: Any) -> Iterator[str]:
+    if isinstance(node, ast.Global):
+        yield from node.names
+    is_written = not isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
+    if is_written or getattr(node, "attr", None) in _CHANGING_METHODS:
         while isinstance(node, ast.Attribute | ast.Subscript):
             if isinstance(node := node.value, ast.Name):
                 yield node.id

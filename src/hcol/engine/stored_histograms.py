@@ -70,7 +70,7 @@ def _from_first_format(description: dict[str, Any]) -> Any:
     """hcol 0.1.0 stored the schema's bins. A mean's are its variance, not its sum of squares."""
     histogram, stored = from_uhi(description), description["storage"]
     if stored["type"] in ("mean", "weighted_mean"):
-        bins = np.asarray(histogram.view(flow=True))
+        bins: Any = np.asarray(histogram.view(flow=True))
         with np.errstate(all="ignore"):
             if stored["type"] == "mean":
                 freedom = stored["counts"] - 1
