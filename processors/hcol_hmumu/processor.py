@@ -74,6 +74,10 @@ class HmumuProcessor(ColumnProcessor):
         layout.events(first_events)
         self._corrections.filters(first_events, layout)
 
+    def conventions(self, first_events: Branches) -> dict[str, str]:
+        layout = self._layout(first_events.names, first_events.origin)
+        return self._corrections.conventions(first_events, layout)
+
     def is_data(self, available: Collection[str], origin: Origin) -> bool:
         return self._layout(available, origin).is_data
 

@@ -124,6 +124,11 @@ class HmumuSettings(StudySettings, ProcessorSettings):
     )
     inference: Inference = Inference()
 
+    @property
+    def blinded(self) -> bool:
+        """`hcol skim` then prints no count of data."""
+        return self.fit.blinded
+
     @model_validator(mode="after")
     def _has_both_classes(self) -> Self:
         for role in ("signal", "background"):

@@ -79,7 +79,7 @@ corrections:
   lumi_mask: null  # certified luminosity sections, as JSON
   triggers: []  # such as [HLT_IsoMu24]
   scale_factors: {}  # from correctionlib files; see docs/corrections.md
-  weight_variations: {}  # such as {isr: {up: "PSWeight[0]", down: "PSWeight[2]"}}
+  weight_variations: {}  # such as {isr: {up: "PSWeight[ISR=2]", down: "PSWeight[ISR=0.5]"}}
   shifts: {}  # such as {jet_scale: {objects: jet, size: 0.03}}
 
 # S: kinematics. J: jet substructure as well. Empty: S, and J too if every sample has constituents.

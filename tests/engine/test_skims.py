@@ -5,6 +5,7 @@ from pathlib import Path
 
 import awkward as ak
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -95,9 +96,84 @@ def test_a_lost_or_damaged_part_is_written_again(tmp_path, out):
     lost.unlink()
     damaged.write_bytes(damaged.read_bytes()[::-1])
     with pytest.raises(InputError, match=f"has lost .*{lost.name}"):
-        open_skim(out).fileset()
+        open_skim(out)
     assert hcol.skim(Leading(), path, out, chunk_size=50).account.chunks_reused == 2
     assert stored_events(out) == expected(0)["selected"]
+
+
+def as_written_by_0_1_0(out):
+    summary = json.loads((out / "summary.json").read_text())
+    del summary["rows"]
+    (out / "summary.json").write_text(json.dumps(summary))
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+@pytest.mark.parametrize("fault", ["absent", "truncated", "rows lost", "rows repeated"])
+def test_a_skim_opens_only_with_the_rows_that_it_claims(tmp_path, out, fault, is_old):
+    path = toy_file(tmp_path)
+    hcol.skim(Leading(), path, out, chunk_size=50)
+    if is_old:
+        as_written_by_0_1_0(out)
+    part = Path(open_skim(out).fileset()["input"][2])
+    table = pq.ParquetFile(part).read()
+    if fault == "absent":
+        part.unlink()
+    elif fault == "truncated":
+        part.write_bytes(part.read_bytes()[:-9])
+    else:
+        pq.write_table(table[1:] if fault == "rows lost" else table.take([0] * 99), part)
+    with pytest.raises(InputError, match=r"(has lost|claims) .*run the skim again"):
+        open_skim(out)
+    hcol.skim(Leading(), path, out, chunk_size=50)
+    assert stored_events(out) == expected(0)["selected"]
+
+
+@pytest.mark.parametrize("fault", [Path.unlink, lambda path: path.write_bytes(b"PAR1")])
+def test_a_skim_whose_parts_did_not_arrive_is_not_published(tmp_path, out, fault):
+    def lose_a_part(done, total):
+        if done == total:
+            fault(next(out.glob(".hcol/*.hcol-part")))
+
+    path = toy_file(tmp_path)
+    with pytest.raises(HcolError, match=r"1 of the skim's 4 parts .* every worker shares"):
+        hcol.skim(Leading(), path, out, chunk_size=50, progress=lose_a_part)
+    assert not (out / "summary.json").exists() and stored_events(out) == []
+    assert hcol.skim(Leading(), path, out, chunk_size=50).account.chunks_reused == 3
+    assert stored_events(out) == expected(0)["selected"]
+
+
+def test_a_users_file_with_a_parts_name_is_not_overwritten(tmp_path, out):
+    path = toy_file(tmp_path)
+    hcol.skim(Leading(), path, out)
+    (part,) = map(Path, open_skim(out).fileset()["input"])
+    pq.write_table(pa.table({"mine": [1]}), part)
+    fresh = tmp_path / "fresh" / part.relative_to(out)
+    fresh.parent.mkdir(parents=True)
+    fresh.write_text("mine")
+    for folder, mine in [(out, part), (tmp_path / "fresh", fresh)]:
+        before = mine.read_bytes()
+        with pytest.raises(InputError, match=f"{mine.name} is not hcol's"):
+            hcol.skim(Leading(), path, folder)
+        assert mine.read_bytes() == before
+
+
+def test_parts_copied_in_from_another_skim_are_neither_removed_nor_mixed_in(tmp_path, out):
+    files = [toy_file(tmp_path, seed) for seed in (0, 1)]
+    hcol.skim(Leading(), {"b": files[1:]}, tmp_path / "other")
+    shutil.copytree(tmp_path / "other/events", out / "events")
+    for cut in (20.0, 45.0):
+        hcol.skim(Leading(cut), {"a": files[:1]}, out)
+    with pytest.raises(InputError, match="belongs to another skim"):
+        hcol.skim(Leading(), {"b": files[:1]}, out)
+    assert pq.read_table(out / "events/b")["event"].to_pylist() == expected(1)["selected"]
+
+
+def test_a_skim_whose_summary_was_deleted_is_still_replaced(tmp_path, out):
+    path = toy_file(tmp_path)
+    hcol.skim(Leading(), path, out)
+    (out / "summary.json").unlink()
+    hcol.skim(Leading(cut=45.0), path, out)
+    assert stored_events(out) == expected(0, cut=45.0)["selected"]
 
 
 def test_a_skipped_file_leaves_no_rows_and_no_weight(tmp_path, out, monkeypatch):

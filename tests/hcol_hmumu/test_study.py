@@ -1,6 +1,8 @@
 """The whole study, from generated events to the report, checked against its own stored files."""
 
+import html
 import json
+import re
 import shutil
 
 import dcor
@@ -15,8 +17,11 @@ from hcol.cli.main import main
 from hcol.engine.skim_folders import open_skim
 from hcol.engine.stored_outputs import load_output
 from hcol.learn.discriminators import load_discriminator
+from hcol.stats.peak_model import Spurious
 from hcol_hmumu.settings import Categories
+from hcol_hmumu.stages import fill
 from hcol_hmumu.stages.categorise import fold_boundaries
+from hcol_hmumu.stages.fit import why_meaningless
 from hcol_hmumu.stages.models import Models, input_columns
 
 pytest.importorskip("pythia8mc")
@@ -176,6 +181,43 @@ def test_a_rerun_repeats_only_what_changed(smoke, tmp_path, capsys):
     )
 
 
+def test_drell_yan_has_its_k_factor(smoke):
+    out, results = smoke
+    generated = json.loads((out / "samples/samples.json").read_bytes())["samples"]["DY"]
+    expected = 1.33 * generated["cross_section_pb"] * 137e3
+    assert results["samples"]["DY"]["cutflow"]["all"]["yield"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("signal", "noise", "is_null"),
+    [(0.9, 0.1, False), (4, 1.5, False), (1.1, 0.3, True), (-5, 1.5, True)],
+)
+def test_the_rule_for_a_spurious_signal(signal, noise, is_null):
+    assert bool(why_meaningless(Spurious(signal, noise, 0))) == is_null
+
+
+def test_a_model_that_sculpts_a_peak_has_no_significance(smoke, tmp_path, monkeypatch, capsys):
+    def sculpted(*arguments):
+        histograms = expected_yields(*arguments)
+        view = histograms["disco_dnn_J"].view()
+        signal, background = view[0, 0], view[2, 0]
+        background.value[...] += 300 * signal.value
+        return histograms
+
+    expected_yields = fill.expected_yields
+    monkeypatch.setattr(fill, "expected_yields", sculpted)
+    out = shutil.copytree(smoke[0], tmp_path / "out")
+    results = run("hmumu", out, "--set=luminosity_fb=138")
+    (row,) = (row for row in results["discriminators"] if row["significance_null_reason"])
+    assert (row["name"], row["features"]) == ("disco_dnn", "J")
+    assert row["significance"] is row["significance_floating"] is row["significance_error"] is None
+    gains = results["gain_from_substructure"]
+    assert [gain["name"] for gain in gains if gain["significance"] is None] == ["disco_dnn"]
+    page = html.unescape((out / "report.html").read_text(encoding="utf-8"))
+    assert row["significance_null_reason"] in page and "do not quote" in page
+    assert capsys.readouterr().out.count("sculpted") == 2
+
+
 def test_a_folds_boundaries_ignore_its_own_events():
     rng = np.random.default_rng(0)
     signal, background = rng.random((3, 50)) * np.arange(50), 100 + rng.random((3, 50))
@@ -198,6 +240,8 @@ def own_study(smoke, tmp_path_factory):
     """A user's study, with files, data and systematics."""
     folder, samples = tmp_path_factory.mktemp("própria análise"), smoke[0] / "samples"
     rewrite(next(samples.glob("DY/*.root")), folder / "data.root", ["genWeight"])
+    rewrite(next(samples.glob("DY/*.root")), folder / "again.root", ["genWeight"], slice(0, 901))
+    (folder / "data.json").write_text('{"SingleMuon": ["again.root"], "DoubleMuon": ["data.root"]}')
     study = {
         "study": "hmumu",
         "luminosity_fb": 0.08,
@@ -208,7 +252,7 @@ def own_study(smoke, tmp_path_factory):
                 "files": [f"{samples}/DY/*.root"],
                 "cross_section_pb": 15,
             },
-            "Run 2018": {"role": "data", "files": "data.root"},
+            "Run 2018": {"role": "data", "files": "data.json"},
         },
         "corrections": {
             "weight_variations": {"trigger": {"up": 1.02, "down": 0.97}},
@@ -245,6 +289,13 @@ def test_systematics_arrive_as_modifiers(own_study):
     assert "<b>H" not in (out / "report.html").read_text(encoding="utf-8")
 
 
+def counts_in(content):
+    if isinstance(content, dict | list):
+        values = content.values() if isinstance(content, dict) else content
+        return [counts_in(value) for value in values]
+    return None if isinstance(content, str) else content
+
+
 def test_data_stay_blinded_until_the_study_file_says_otherwise(own_study):
     study, out, results = own_study
 
@@ -257,14 +308,24 @@ def test_data_stay_blinded_until_the_study_file_says_otherwise(own_study):
     assert results["inference"]["data"] == "expected"
     sidebands = ((mass < 120) | (mass >= 130)).sum()
     assert observed_events() == results["samples"]["Run 2018"]["events_selected"] == sidebands
-    counts = [left["events"] for left in results["samples"]["Run 2018"]["cutflow"].values()]
-    assert len(mass) not in counts
+    *rows, last = results["samples"]["Run 2018"]["cutflow"].values()
+    assert (last["events"], {count for row in rows for count in row.values()}) == (
+        sidebands,
+        {None},
+    )
+    skimmed = open_skim(out / "skim").summary["datasets"]["Run 2018"]
+    assert len(mass) == results["samples"]["_DY*"]["events_selected"]
+    assert skimmed["duplicates_dropped"] == (columns(out / "skim", "_DY*")["event"] <= 901).sum()
+    for total in (skimmed["events_read"], skimmed["cutflow"]["mass_window"]["events"]):
+        assert f">{total:,}<" not in (out / "report.html").read_text(encoding="utf-8")
+    assert not re.search(r"\d", json.dumps(counts_in(results["inputs"]["Run 2018"])))
     stored = load_output(out / "histograms/mass.hcol")["disco_bdt_S"]["Run 2018", :, :, :].sum()
     assert stored.value == stored.variance == sidebands
     assert "Run 2018" not in load_output(out / "histograms/scores.hcol")
 
     unblinded = run(study, out, "--set", "fit.blinded=false")
     assert observed_events() == unblinded["samples"]["Run 2018"]["events_selected"] == len(mass)
+    assert unblinded["samples"]["Run 2018"]["cutflow"]["distinct_events"]["events"] == len(mass)
     fitted = unblinded["discriminators"][0]["observed"]
     assert abs(fitted["mu"]) < 4 * fitted["mu_error"]
     assert unblinded["inference"]["interval"]["mu"] == pytest.approx(fitted["mu"], abs=1e-3)

@@ -2,7 +2,6 @@
 
 from dataclasses import asdict
 from importlib import metadata
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +23,16 @@ from hcol_hmumu.stages.resample import REPLICAS
 from hcol_hmumu.stages.scan import STRENGTH_SCAN
 
 FORMAT_VERSION = 1
+_TOTALS = ("events_read", "sum_weights", "duplicates_dropped")
 
 
 def gather(out: Path, settings: HmumuSettings, histograms: Any) -> dict[str, Any]:
-    summary = open_skim(out / SKIM_FOLDER).summary
+    skim = open_skim(out / SKIM_FOLDER)
+    summary = skim.summary
+    blinded = [
+        name for name, own in settings.samples.items() if own.role == "data" and settings.blinded
+    ]
+    accounts = skim.accounts(blinded)
     evaluation, fits, replicas = (
         read_json(out / name)["models"] for name in (EVALUATION, FITS, REPLICAS)
     )
@@ -39,9 +44,9 @@ def gather(out: Path, settings: HmumuSettings, histograms: Any) -> dict[str, Any
             cut: {"events": left["events"], "yield": left["weight"] * scale}
             for cut, left in skimmed["cutflow"].items()
         }
-        totals = {key: skimmed[key] for key in ("events_read", "sum_weights")}
+        totals = {key: skimmed[key] for key in _TOTALS}
         samples[name] = {**asdict(sample), **totals, "cutflow": cutflow}
-        if sample.role == "data" and settings.fit.blinded:
+        if name in blinded:
             samples[name] |= _blinded_counts(cutflow, data_events(histograms, [name]))
     discriminators = [
         {
@@ -70,8 +75,8 @@ def gather(out: Path, settings: HmumuSettings, histograms: Any) -> dict[str, Any
         "strength_scan": read_json(out / STRENGTH_SCAN)["trials"],
         "inference": read_json(out / INFERENCE)["inference"],
         "samples": samples,
-        "failed_files": summary["failed_files"],
-        "inputs": summary["account"]["datasets"],
+        "failed_files": [file for own in accounts.values() for file in own["failed_files"]],
+        "inputs": accounts,
         "selection": summary["processor"],
         "settings": settings.model_dump(mode="json"),
         "versions": summary["versions"] | libraries,
@@ -79,10 +84,10 @@ def gather(out: Path, settings: HmumuSettings, histograms: Any) -> dict[str, Any
 
 
 def _blinded_counts(cutflow: dict[str, Any], sidebands: int) -> dict[str, Any]:
-    """The whole mass window, less the sidebands, would be the count under the peak."""
-    before = {cut: cutflow[cut] for cut in takewhile(lambda cut: cut != "mass_window", cutflow)}
+    """Any total, less the sidebands, would bound or give the count under the peak."""
+    before = {cut: {"events": None, "yield": None} for cut in cutflow}
     last = {"outside_blinded_masses": {"events": sidebands, "yield": float(sidebands)}}
-    return {"events_selected": sidebands, "cutflow": before | last}
+    return {**dict.fromkeys(_TOTALS), "events_selected": sidebands, "cutflow": before | last}
 
 
 def _gains(discriminators: list[dict[str, Any]], replicas: dict[str, list[float]]) -> list[Any]:

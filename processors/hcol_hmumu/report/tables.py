@@ -56,11 +56,13 @@ def gains(view: View) -> Table:
 
 def strength(inference: Row) -> Table:
     found, limit = inference["interval"], inference["upper_limit"]
-    bands = ", ".join(f"{band:.2f}" for band in limit["expected"])
+    observed, *bands = (
+        "none" if mu is None else f"{mu:.2f}" for mu in (limit["observed"], *limit["expected"])
+    )
     rows = [
         ["μ, 68% interval", "{mu:.2f}, from {low:.2f} to {high:.2f}".format(**found)],
-        ["95% CLs upper limit", f"{limit['observed']:.2f}"],
-        ["Without signal: -2, -1, 0, +1, +2σ", bands],
+        ["95% CLs upper limit", observed],
+        ["Without signal: -2, -1, 0, +1, +2σ", ", ".join(bands)],
     ]
     return Table([["Quantity", "Value"], *rows])
 
@@ -128,7 +130,9 @@ def _in_order(flows: list[list[str]]) -> list[str]:
     return cuts
 
 
-def _events(count: float) -> str:
+def _events(count: float | None) -> str:
+    if count is None:
+        return "blinded"
     return f"{count:,.0f}" if isinstance(count, int) or abs(count) >= 1000 else f"{count:.1f}"
 
 

@@ -1,5 +1,6 @@
 """What an experiment reports of μ, for the featured discriminator with the background floating."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,15 @@ def _injection(task: tuple[Path, float, int, int]) -> dict[str, float]:
     return {"toys": toys, **{name: getattr(result, name) for name in names}}
 
 
+def _limit(workspace: dict[str, Any]) -> dict[str, Any]:
+    """A limit that does not exist is null."""
+    limit = upper_limit(workspace)
+    observed, *expected = (
+        mu if math.isfinite(mu) else None for mu in (limit.observed, *limit.expected)
+    )
+    return {"observed": observed, "expected": expected, "notes": list(limit.notes)}
+
+
 def infer(context: StageContext) -> None:
     out, settings = context.out, context.settings.inference
     label = Models.load(out).featured.label
@@ -44,7 +54,7 @@ def infer(context: StageContext) -> None:
         "data": data,
         "interval": interval(workspace)._asdict(),
         "scan": {"mu": profile.mu[possible].tolist(), "q": profile.q[possible].tolist()},
-        "upper_limit": upper_limit(workspace)._asdict(),
+        "upper_limit": _limit(workspace),
         "impacts": [impact._asdict() for impact in impacts(workspace)],
         "injections": map_tasks(
             _injection, tasks, client=context.client(), progress=context.progress

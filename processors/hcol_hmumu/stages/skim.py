@@ -15,4 +15,5 @@ def make_processor(settings: Any, device: str) -> HmumuProcessor:
 
 
 def skim(context: StageContext) -> None:
-    skim_samples(context, make_processor(context.settings, context.execution.device))
+    processor = make_processor(context.settings, context.execution.device)
+    skim_samples(context, processor, data_are_added=True)

@@ -13,7 +13,7 @@ import hcol
 from hcol.cli.display import print_table, stage_bars
 from hcol.columns.locations import is_url
 from hcol.engine.filesets import Fileset, load_fileset
-from hcol.engine.skim_folders import open_skim
+from hcol.engine.skim_folders import SUMMARY_NAME, Skim
 from hcol.engine.stages import Execution, run_study
 from hcol.engine.study import Study, StudySettings, find_study
 from hcol.engine.study_file import DEFAULT_PRESET, load_study
@@ -53,18 +53,36 @@ def skim(options: Namespace) -> None:
         execution = replace(execution, workers=_useful_workers(fileset))
     with stage_bars() as bars, execution.connect() as client:
         progress = bars.start("skim")
-        hcol.skim(processor, fileset, out, client=client, progress=progress, **execution.options())
+        hcol.skim(
+            processor,
+            fileset,
+            out,
+            client=client,
+            progress=progress,
+            distinct=True,
+            **execution.options(),
+        )
         bars.finish("skim", reused=False)
-    skimmed = open_skim(out)
-    summary = skimmed.summary
-    for name, dataset in summary["datasets"].items():
+    # The parts were checked as they were published.
+    _print_skim(Skim(out, read_json(out / SUMMARY_NAME)), getattr(settings, "blinded", False))
+
+
+def _print_skim(skimmed: Skim, is_blinded: bool) -> None:
+    datasets, out = skimmed.summary["datasets"], skimmed.folder
+    blinded = [name for name, dataset in datasets.items() if is_blinded and dataset["is_data"]]
+    shown = {name: dataset for name, dataset in datasets.items() if name not in blinded}
+    for name, dataset in shown.items():
         cuts = dataset["cutflow"].items()
         rows = [[cut, f"{left['events']:,}", f"{left['weight']:.6g}"] for cut, left in cuts]
         print_table([[f"Cut on {name}", "Events", "Sum of weights"], *rows])
-    _print_skipped(skimmed.losses())
-    print(
-        f"Selected {summary['events_selected']:,} of {summary['events_read']:,} events into {out}"
-    )
+    _print_skipped(skimmed.losses(blinded))
+    for name in blinded:
+        print(f"Skimmed {name} into {out}. These are blinded data, so no count is shown.")
+    if shown:
+        selected, read = (
+            sum(own[key] for own in shown.values()) for key in ("events_selected", "events_read")
+        )
+        print(f"Selected {selected:,} of {read:,} events into {out}")
 
 
 def init(options: Namespace) -> None:

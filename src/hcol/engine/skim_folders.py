@@ -2,7 +2,9 @@
 
 import json
 import os
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -23,36 +25,40 @@ class Skim:
     def tables(self) -> list[str]:
         return list(self.summary["tables"])
 
-    def losses(self) -> list[str]:
+    def accounts(self, blinded: Collection[str] = ()) -> dict[str, Any]:
+        """What was read of each dataset. The counts of the `blinded` ones are null."""
+        return {
+            name: _without_counts(account) | {"blinded": True} if name in blinded else account
+            for name, account in self.summary["account"]["datasets"].items()
+        }
+
+    def losses(self, blinded: Collection[str] = ()) -> list[str]:
         """A line for each file that was skipped, with the events and luminosity that it held."""
         return [
             f"{lost['path']}: {lost['reason']}; {extent_of_loss(lost, account)}"
-            for account in self.summary["account"]["datasets"].values()
+            for account in self.accounts(blinded).values()
             for lost in account["failed_files"]
         ]
 
     @property
     def files(self) -> list[Path]:
-        """The summary, and every Parquet file in the folder."""
-        return [self.folder / SUMMARY_NAME, *self.folder.glob("**/*.parquet")]
+        """The summary, and every part."""
+        parts = (path for _, _, paths in listed_parts(self.summary) for path in paths)
+        return [self.folder / name for name in (SUMMARY_NAME, *parts)]
 
     def fileset(self, table: str = "events") -> dict[str, list[str]]:
         """The parts of a table, in the order of the input, for each dataset that has it."""
         if table not in self.tables:
             known = ", ".join(self.tables) or "none"
             raise InputError(f"the skim in {self.folder} has no table {table!r}; it has {known}")
-        fileset = {
+        return {
             dataset: [str(self.folder / part) for part in parts]
             for dataset, parts in self.summary["tables"][table].items()
         }
-        for path in (path for paths in fileset.values() for path in paths):
-            if not Path(path).is_file():
-                raise InputError(f"the skim in {self.folder} has lost {path}: run the skim again")
-        return fileset
 
 
 def open_skim(out: str | os.PathLike[str]) -> Skim:
-    """The skim in `out`. One that was interrupted, or is being written, is refused."""
+    """The skim in `out`. It is refused unless every part is there, with the rows it claims."""
     folder = Path(out).absolute()
     summary = _read_summary(folder / SUMMARY_NAME)
     if summary is None:
@@ -64,12 +70,59 @@ def open_skim(out: str | os.PathLike[str]) -> Skim:
             f"the skim in {folder} has format version {summary['format_version']}, "
             "which this hcol cannot read: run the skim again"
         )
+    if fault := next(_faults(folder, summary), None):
+        raise InputError(f"the skim in {folder} {fault}: run the skim again")
     return Skim(folder, summary)
+
+
+def listed_parts(summary: dict[str, Any]) -> Iterator[tuple[str, str, list[str]]]:
+    """Each table and dataset, with its parts."""
+    for table, datasets in summary["tables"].items():
+        for dataset, paths in datasets.items():
+            yield table, dataset, paths
+
+
+def rows_in(file: Path) -> int | None:
+    """None if it is absent, or no whole Parquet file."""
+    import pyarrow.parquet as pq
+
+    try:
+        return pq.read_metadata(file).num_rows
+    except (OSError, ValueError):
+        return None
+
+
+def _faults(folder: Path, summary: dict[str, Any]) -> Iterator[str]:
+    selected = dict.fromkeys(summary["datasets"], 0)
+    for table, dataset, paths in listed_parts(summary):
+        # 0.1.0 recorded no rows but the totals of the table `events`.
+        claimed = summary["rows"][table][dataset] if "rows" in summary else [None] * len(paths)
+        for path, rows in zip_longest(paths, claimed[: len(paths)]):
+            if (found := rows_in(folder / path)) is None:
+                yield f"has lost {folder / path}, which is missing or damaged"
+            elif rows not in (None, found):
+                yield f"has {found:,} rows in {path}, where its summary claims {rows:,}"
+            elif table == "events":
+                selected[dataset] += found
+    for dataset, found in selected.items():
+        if found != (total := summary["datasets"][dataset]["events_selected"]):
+            yield f"has {found:,} events of {dataset!r}, where its summary claims {total:,}"
+
+
+def _without_counts(account: dict[str, Any]) -> dict[str, Any]:
+    """Every number in a dataset's account counts its events, but for the luminosity sections."""
+    blinded = {
+        key: None if type(value) in (int, float) else value for key, value in account.items()
+    }
+    for key in account.keys() & {"files", "failed_files"}:
+        blinded[key] = [_without_counts(file) for file in account[key]]
+    return blinded
 
 
 def extent_of_loss(lost: dict[str, Any], dataset_account: dict[str, Any]) -> str:
     """In words, what one of a dataset's `failed_files` held."""
     count = "an unknown number of" if lost["events_lost"] is None else f"{lost['events_lost']:,}"
+    count = "its" if dataset_account.get("blinded") else count
     if sections := lost["luminosity_sections_lost"]:
         return f"{count} events are lost, in the luminosity sections {json.dumps(sections)}"
     if dataset_account["luminosity_sections_read"]:

@@ -1,13 +1,12 @@
-"""The Parquet files of a skim: written out of sight by workers, and published when all is done."""
+"""The Parquet files of a skim, which workers write out of sight."""
 
 import hashlib
 import json
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import awkward as ak
 import numpy as np
@@ -25,6 +24,20 @@ STAGED_SUFFIX = ".hcol-part"
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][\w+-]{0,79}", re.ASCII)
 
 
+class Part(NamedTuple):
+    """What one chunk gave to one table."""
+
+    table: str
+    dataset: str
+    #: Relative to the skim.
+    path: str
+    rows: int
+    #: In bytes.
+    size: int
+    #: Whether it holds data whose events can be recognised in other files.
+    numbered: bool
+
+
 def safe_name(name: str) -> str:
     """One harmless path component for each name. Plain names stay as they are.
 
@@ -40,7 +53,9 @@ def safe_name(name: str) -> str:
 def part_path(table: str, dataset: str, chunk_name: str) -> str:
     """Where a part goes, relative to the skim."""
     folders = [*map(safe_name, table.split("/")), safe_name(dataset)]
-    return "/".join([*folders, f"part-{chunk_name}.parquet"])
+    # A chunk's name ends with its last entry, which would count blinded events wherever listed.
+    digest = hashlib.sha256(chunk_name.encode()).hexdigest()[:8]
+    return "/".join([*folders, f"part-{chunk_name.rpartition('-')[0]}-{digest}.parquet"])
 
 
 def staged_path(out: Path, part: str) -> Path:
@@ -48,14 +63,24 @@ def staged_path(out: Path, part: str) -> Path:
     return out / WORK_FOLDER / (digest + STAGED_SUFFIX)
 
 
-def stage_part(out: Path, part: str, name: str, columns: Mapping[str, Any]) -> tuple[int, int]:
-    """Write a table, and give its rows and its checksum."""
+def stored_path(out: Path, part: str) -> Path:
+    """Where a part is now, published or not."""
+    staged = staged_path(out, part)
+    return staged if staged.exists() else out / part
+
+
+def stage_part(out: Path, part: str, name: str, columns: Mapping[str, Any]) -> tuple[int, int, int]:
+    """Write a table, and give its rows, its size and its checksum."""
     lengths = {column: len(values) for column, values in columns.items()}
     if len(set(lengths.values())) > 1:
         raise InputError(f"the columns of the table {name!r} differ in length: {lengths}")
-    note = json.dumps({"format_version": FORMAT_VERSION, "part": part})
     arrays = {column: _to_arrow(values) for column, values in columns.items()}
-    table = pa.table(arrays, metadata={SKIM_KEY: note})
+    return stage_arrow(out, part, pa.table(arrays))
+
+
+def stage_arrow(out: Path, part: str, table: pa.Table) -> tuple[int, int, int]:
+    note = json.dumps({"format_version": FORMAT_VERSION, "part": part})
+    table = table.replace_schema_metadata({SKIM_KEY: note})
     with atomic_path(staged_path(out, part)) as partial:
         # Measured numbers seldom repeat, so dictionaries and statistics only cost time.
         with partial.open("wb") as stream:
@@ -67,7 +92,8 @@ def stage_part(out: Path, part: str, name: str, columns: Mapping[str, Any]) -> t
                 write_statistics=False,
                 write_page_checksum=True,
             )
-        return table.num_rows, zlib.crc32(partial.read_bytes())
+        written = partial.read_bytes()
+        return table.num_rows, len(written), zlib.crc32(written)
 
 
 def _to_arrow(values: Any) -> Any:
@@ -78,39 +104,16 @@ def _to_arrow(values: Any) -> Any:
     return ak.to_arrow(ak.to_packed(ak.to_backend(values, "cpu")), extensionarray=False)
 
 
-def has_part(out: Path, part: str, checksum: int) -> bool:
-    for path in (staged_path(out, part), out / part):
-        with suppress(FileNotFoundError):
-            return zlib.crc32(path.read_bytes()) == checksum
-    return False
-
-
-def own_parts(out: Path, but: Iterable[str] = ()) -> Iterator[Path]:
-    """The parts that hcol published here. Each names its own place; a user's copy does not."""
-    kept = set(but)
-    for path in list(out.rglob("part-*.parquet")):
-        if (part := path.relative_to(out).as_posix()) not in kept and _claimed_place(path) == part:
-            yield path
-
-
-def _claimed_place(path: Path) -> str | None:
+def has_checksum(file: Path, checksum: int) -> bool:
     try:
-        return json.loads((pq.read_metadata(path).metadata or {})[SKIM_KEY])["part"]
-    except (OSError, ValueError, KeyError):
+        return zlib.crc32(file.read_bytes()) == checksum
+    except FileNotFoundError:
+        return False
+
+
+def claimed_place(file: Path) -> str | None:
+    """Where in its skim a part says that it belongs; None for any other file."""
+    try:
+        return json.loads((pq.read_metadata(file).metadata or {})[SKIM_KEY])["part"]
+    except (OSError, ValueError, KeyError, TypeError):
         return None
-
-
-def publish(out: Path, parts: list[str]) -> None:
-    """Make `parts` the only ones of hcol's in the skim."""
-    for stale in own_parts(out, but=parts):
-        stale.unlink()
-        with suppress(OSError):
-            for folder in stale.relative_to(out).parents[:-1]:
-                (out / folder).rmdir()
-    # One request for each part, since on a shared file system each is a round trip.
-    for name in {part.rpartition("/")[0] for part in parts}:
-        (out / name).mkdir(parents=True, exist_ok=True)
-    staged = set((out / WORK_FOLDER).iterdir())
-    for part in parts:
-        if (path := staged_path(out, part)) in staged:
-            path.replace(out / part)

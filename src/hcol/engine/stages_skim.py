@@ -1,13 +1,15 @@
 """The stage that skims a study's samples and works out what each event stands for."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import groupby
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 from hcol.engine.filesets import DEFAULT_DATASET, Dataset, Fileset, load_fileset
 from hcol.engine.fingerprints import input_fingerprint
+from hcol.engine.skim_folders import SUMMARY_NAME
 from hcol.engine.stages import StageContext
 from hcol.engine.study_samples import MANIFEST
 from hcol.errors import InputError
@@ -47,6 +49,7 @@ def check_given_files(context: StageContext) -> None:
 
         processor = resolve_name(context.study.processor)(context.settings, execution.device)
         check_input(processor, given, client=context.client(), **execution.options())
+        _check_numbers(context, given, _joined(samples, data_are_added=False))
 
 
 def skim_samples(
@@ -55,10 +58,12 @@ def skim_samples(
     samples: Mapping[str, Any] | None = None,
     *,
     within: str = "",
+    data_are_added: bool = False,
 ) -> None:
     """Skim `samples`, by default `settings.samples`, into `skim/`. A sample's `role` may be "data".
 
-    `within` is the subfolder in which they were generated, and in which the skim goes.
+    `within` is the subfolder in which they were generated, and in which the skim goes. A data
+    sample keeps one copy of each event; with `data_are_added`, all data samples together do.
     """
     from hcol.engine.skims import open_skim, skim
 
@@ -67,15 +72,30 @@ def skim_samples(
     fileset = sample_fileset(samples, out)
     options = context.execution.options()
     folder = out / SKIM_FOLDER
-    skim(processor, fileset, folder, client=context.client(), progress=context.progress, **options)
+    joined = _joined(samples, data_are_added)
+    _check_numbers(context, fileset, joined)
+    skim(
+        processor,
+        fileset,
+        folder,
+        client=context.client(),
+        progress=context.progress,
+        distinct=True,
+        joined=joined,
+        **options,
+    )
     skimmed = open_skim(folder)
     summary = skimmed.summary
     context.watch(skimmed.files)
-    context.skipped += skimmed.losses()
+    # Counts of data stay in the skim, since the study may be blinded.
+    data = [name for name, sample in samples.items() if sample.role == "data"]
+    context.skipped += skimmed.losses(blinded=data)
     described = {
         name: asdict(_normalise(name, sample, summary["datasets"][name], generated.get(name, {})))
         for name, sample in samples.items()
     }
+    for name in data:
+        described[name]["events_selected"] = None
     normalisation = context.output(str(Path(within, _NORMALISATION)))
     write_json(normalisation, {"format_version": 1, "samples": described})
 
@@ -88,7 +108,12 @@ def sample_fileset(samples: Mapping[str, Any], out: Path) -> Fileset:
 
 
 def skimmed_samples(out: Path) -> dict[str, SkimmedSample]:
+    """The `events_selected` of data come from the skim itself, and are not blinded."""
     samples = read_json(out / _NORMALISATION)["samples"]
+    if uncounted := [name for name, own in samples.items() if own["events_selected"] is None]:
+        skimmed = read_json(out / SKIM_FOLDER / SUMMARY_NAME)["datasets"]
+        for name in uncounted:
+            samples[name]["events_selected"] = skimmed[name]["events_selected"]
     return {name: SkimmedSample(**sample) for name, sample in samples.items()}
 
 
@@ -96,7 +121,7 @@ def _fileset(samples: Mapping[str, Any], generated: Mapping[str, list[Path]]) ->
     fileset = {}
     for name, sample in samples.items():
         if listed := sample.files or generated.get(name):
-            datasets = load_fileset(listed)
+            datasets = _in_order(listed) if sample.role == "data" else load_fileset(listed)
             if sample.role != "data" and len(datasets.keys() - {DEFAULT_DATASET}) > 1:
                 raise InputError(
                     f"samples.{name}.files holds the datasets {', '.join(datasets)}, which would "
@@ -106,6 +131,31 @@ def _fileset(samples: Mapping[str, Any], generated: Mapping[str, list[Path]]) ->
             metadata = {"is_data": sample.role == "data", **sample.metadata}
             fileset[name] = Dataset(tuple(files), metadata)
     return fileset
+
+
+def _in_order(listed: Sequence[Any]) -> Fileset:
+    """As `load_fileset`, which puts loose files before the datasets of any fileset file."""
+    datasets: Fileset = {}
+    for _, entries in groupby(listed, lambda entry: str(entry).lower().endswith(".json")):
+        for name, dataset in load_fileset(list(entries)).items():
+            datasets[f"{len(datasets)}:{name}"] = dataset
+    return datasets
+
+
+def _joined(samples: Mapping[str, Any], data_are_added: bool) -> list[list[str]]:
+    """The groups of data samples that are made of several datasets."""
+    data = [name for name, sample in samples.items() if sample.role == "data"]
+    if data_are_added and len(data) > 1:
+        return [data]
+    return [[name] for name in data if len(_in_order(samples[name].files)) > 1]
+
+
+def _check_numbers(context: StageContext, fileset: Fileset, joined: list[list[str]]) -> None:
+    from hcol.engine.runner import check_input
+    from hcol.engine.skim_duplicates import NeedsNumbers
+
+    if data := {name: fileset[name] for group in joined for name in group}:
+        check_input(NeedsNumbers(), data, client=context.client(), **context.execution.options())
 
 
 def _normalise(name: str, sample: Any, summary: Any, generated: Any) -> SkimmedSample:
