@@ -49,7 +49,7 @@ def test_everything_in_it_opens(out):
     models = json.loads((out / "models/models.json").read_text())["models"]
     assert all(load_discriminator(out / file, "cpu") for own in models for file in own["files"])
     stated = json.loads((out / "results.json").read_text())["discriminators"][0]["significance"]
-    fitted = hcol.fit(out / "workspaces/bdt_S_expected_known.json")
+    fitted = hcol.fit(json.loads((out / "workspaces/bdt_S_expected_known.json").read_text()))
     assert fitted.significance == pytest.approx(stated, rel=1e-4)
 
 

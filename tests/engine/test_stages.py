@@ -115,6 +115,15 @@ def test_a_lost_or_truncated_file_is_made_again(toy):
     assert (toy.out / "result.txt").read_text() == "aa"
 
 
+def test_an_output_that_the_user_has_edited_is_set_aside(toy):
+    for text in ("xy", "zz"):
+        toy()
+        (toy.out / "result.txt").write_text(text)
+    toy(word="b")
+    kept = {path.name: path.read_text() for path in toy.out.glob("result*")}
+    assert kept == {"result.txt": "bb", "result.txt.changed": "xy", "result.txt.changed1": "zz"}
+
+
 def test_an_interrupted_stage_does_not_pass_for_the_one_before(toy):
     toy()
     with pytest.raises(KeyboardInterrupt):

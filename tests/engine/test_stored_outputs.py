@@ -130,7 +130,7 @@ def test_luminosity_sections_still_add(restored):
 
 
 @pytest.mark.parametrize(
-    ("content", "complaint"), [([2, None], "version 2"), ([1, ["eval", "1"]], "unknown kind")]
+    ("content", "complaint"), [([3, None], "version 3"), ([1, ["eval", "1"]], "unknown kind")]
 )
 def test_a_file_of_another_version_or_make_is_refused(tmp_path, content, complaint):
     (tmp_path / "output").write_bytes(b"hcol-output\n" + zlib.compress(msgpack.packb(content)))

@@ -129,6 +129,13 @@ def test_the_module_itself_refuses_an_event_past_the_particle_limit():
         seeded()(torch.zeros(20_002, 2), torch.zeros(20_002, 7), torch.tensor([0, 1, 20_002]))
 
 
+def test_saving_leaves_a_users_json_of_the_same_name(tmp_path):
+    (tmp_path / "tagger.json").write_text("[1]")
+    with pytest.raises(InputError, match=r"tagger\.json is not hcol's"):
+        save_network(ParticleNet.lite(2, 2), tmp_path / "tagger.safetensors")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["[1]"]
+
+
 def test_a_model_file_names_only_hcols_networks(tmp_path):
     path, description = tmp_path / "net.safetensors", tmp_path / "net.json"
     save_network(seeded(), str(path))

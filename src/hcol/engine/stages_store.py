@@ -1,16 +1,18 @@
 """The record, in an output folder, of which stages are complete and which files are hcol's."""
 
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib import metadata
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import hcol
 from hcol.engine.fingerprints import fingerprint
 from hcol.errors import InputError
-from hcol.files import PARTIAL_SUFFIX, read_json, write_json
+from hcol.files import PARTIAL_SUFFIX, read_json, sha256_of, write_json
 
 FORMAT_VERSION = 2
 RECORDS = Path(".hcol", "stages")
@@ -19,6 +21,7 @@ _HASHED_BYTES = 1 << 20
 #: The libraries that generate samples and train models.
 _MAKERS = ("pythia8mc", "fastjet", "torch", "lightgbm")
 _LASTING = re.compile(r"(?:.*/)?(?:samples|models)/.*-[0-9a-f]{12}")
+_logger = logging.getLogger("hcol")
 
 
 class StageRecord:
@@ -33,6 +36,7 @@ class StageRecord:
         self._claimed: set[str] = set()
         #: Of every file that the completed stage consists of.
         self.sizes: dict[str, int] = stored.get("sizes", {})
+        self._hashes: dict[str, str] = stored.get("hashes", {})
         #: Of what it wrote, which the same settings need not give again, as on another device.
         self.digest: str | None = stored.get("digest")
         #: By the start of its files' names, what each sample or model was made from, and by what.
@@ -58,9 +62,13 @@ class StageRecord:
         return self._fingerprint == key and not self._damaged()
 
     def begin(self) -> None:
-        for name in self._owned.intersection(self._damaged()):
-            (self._out / name).unlink(missing_ok=True)
-        self._fingerprint, self.digest, self.sizes = None, None, {}
+        """Mark the stage incomplete. A file that has changed may hold the user's work."""
+        for path in (self._out / name for name in self._owned.intersection(self._damaged())):
+            if path.exists():
+                names = (path.with_name(f"{path.name}.changed{n or ''}") for n in count())
+                aside = path.rename(next(name for name in names if not name.exists()))
+                _logger.warning("hcol: %s is not as hcol wrote it, and is now %s", path, aside.name)
+        self._fingerprint, self.digest, self.sizes, self._hashes = None, None, {}, {}
         self._save()
 
     def claim(self, names: list[str]) -> list[Path]:
@@ -125,7 +133,8 @@ class StageRecord:
         self._lasting = {stem: own for stem, own in self._lasting.items() if stem in remaining}
         self.watch([self._out / name for name in sorted(self._claimed)])
         small = [name for name in sorted(self._claimed) if self.sizes[name] <= _HASHED_BYTES]
-        self.digest = fingerprint(sorted(self.sizes.items()), [self._out / name for name in small])
+        self._hashes = {name: sha256_of(self._out / name) for name in small}
+        self.digest = fingerprint(sorted(self.sizes.items()), self._hashes)
         self._fingerprint = key
         self._save()
 
@@ -138,7 +147,9 @@ class StageRecord:
         return [
             name
             for name, size in self.sizes.items()
-            if not (self._out / name).exists() or (self._out / name).stat().st_size != size
+            if not (path := self._out / name).exists()
+            or path.stat().st_size != size
+            or (name in self._hashes and sha256_of(path) != self._hashes[name])
         ]
 
     def _save(self) -> None:
@@ -147,6 +158,7 @@ class StageRecord:
             "fingerprint": self._fingerprint,
             "owned": sorted(self._owned),
             "sizes": self.sizes,
+            "hashes": self._hashes,
             "digest": self.digest,
             "lasting": self._lasting,
         }

@@ -15,7 +15,8 @@ import numpy as np
 from hcol.errors import InputError
 from hcol.files import atomic_path
 
-FORMAT_VERSION = 1
+#: Version 1 kept a histogram's bins in another form, and is still read.
+FORMAT_VERSION = 2
 _MAGIC = b"hcol-output\n"
 _COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _MAPPINGS = {"dict": dict, "Counter": Counter, "OrderedDict": OrderedDict}
@@ -39,7 +40,7 @@ def load_output(path: Path) -> Any:
         if not content.startswith(_MAGIC):
             raise ValueError("hcol did not write it")
         version, encoded = msgpack.unpackb(zlib.decompress(content[len(_MAGIC) :]))
-        if version != FORMAT_VERSION:
+        if version not in (1, FORMAT_VERSION):
             raise ValueError(f"its format is version {version}")
         return _decode(encoded)
     except (OSError, ValueError, KeyError, TypeError, RecursionError, zlib.error) as error:

@@ -1,6 +1,7 @@
 """Networks on disk: safetensors with JSON beside them, so that loading one runs no code."""
 
 import os
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,8 @@ def save_network(network: torch.nn.Module, path: str | os.PathLike[str], notes: 
         raise InputError(f"cannot save a network as {path}: its name must end in .safetensors")
     if architecture not in _ARCHITECTURES:
         raise InputError(f"hcol could not load a {architecture} again: export it to ONNX instead")
+    if (beside := path.with_suffix(".json")).exists() and not _describes_a_network(beside):
+        raise InputError(f"{beside} is not hcol's, and would be overwritten: choose another name")
     state = {
         name: value.detach().cpu().contiguous() for name, value in network.state_dict().items()
     }
@@ -35,7 +38,13 @@ def save_network(network: torch.nn.Module, path: str | os.PathLike[str], notes: 
         "config": network.config,
         "notes": notes,
     }
-    write_json(path.with_suffix(".json"), description)
+    write_json(beside, description)
+
+
+def _describes_a_network(path: Path) -> bool:
+    with suppress(ValueError, TypeError, KeyError):
+        return read_json(path)["architecture"] in _ARCHITECTURES
+    return False
 
 
 def load_network(path: str | os.PathLike[str]) -> Any:
