@@ -5,6 +5,7 @@ import pytest
 import hcol
 from bench.peers.pyhf_fits import modifier
 from hcol.errors import InputError
+from hcol.stats import minima
 from hcol.stats.intervals import impacts, interval, scan
 from tests.stats.random_workspaces import counting, random_workspace
 
@@ -73,3 +74,17 @@ def test_a_scan_reaches_values_that_are_possible_only_with_a_pull():
     rates = np.maximum(2 * 2**alphas - 10, 1e-300)
     expected = (2 * (rates - 2 - 2 * np.log(rates / 2)) + alphas**2).min()
     assert scan(counting([10], [2], [2], rate), [-1]).q[0] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("init", [-2, 2])
+def test_an_interval_follows_a_best_fit_that_moves_on_the_way(monkeypatch, init):
+    """With the search blinded, only the way to the first end shows that the start was wrong."""
+    monkeypatch.setattr(minima, "_other_starts", lambda *_: [])
+    sides = dict(zip(["lo_data", "hi_data"][:: -np.sign(init)], [[110], [130]], strict=True))
+    shape = modifier("shape", "histosys", sides)
+    spaces = [
+        counting([0], [100], [125], shape, parameters=[{"name": "shape", "inits": [start]}])
+        for start in (init, -init)
+    ]
+    wrong, right = (interval(space, 0.99, poi="shape") for space in spaces)
+    assert wrong == pytest.approx(right, abs=1e-3)

@@ -24,6 +24,10 @@ _ROUNDING_TOLERANCE = 1e-3
 FAR = 100
 
 
+class _BestFitMovedError(Exception):
+    """What was being measured from the best fit must be measured again."""
+
+
 class Profile:
     """The best fit to one set of data, and the fits with μ held."""
 
@@ -152,7 +156,10 @@ def settled(profiles: Sequence[Profile], measure: Callable[[], T]) -> T:
     """Measure again and again, until no fit that the result rests on gives way to a lower one."""
     while True:
         revisions = [each.revision for each in profiles]
-        result = measure()
+        try:
+            result = measure()
+        except _BestFitMovedError:
+            continue
         for profile in profiles:
             # Measuring went one way, so what it found later is carried back.
             for mu in reversed(profile.verified if profile.is_rugged else []):
@@ -198,12 +205,13 @@ def crossing(
             # So slow a search is a sign of a jump between minima.
             for each in profiles:
                 each.is_rugged = True
-        if (is_found or strides > 8) and sum(each.verify(mu) for each in profiles):
+        is_lowered = (is_found or strides > 8) and sum(each.verify(mu) for each in profiles)
+        if any(each.best is not best for each, best in zip(profiles, bests, strict=True)):
+            raise _BestFitMovedError
+        if is_lowered:
             inner, outer, strides = 0.0, np.inf, 0
             continue
-        if is_found or any(
-            each.best is not best for each, best in zip(profiles, bests, strict=True)
-        ):
+        if is_found:
             return mu
         if is_cornered:
             if measure(float(start + sign * outer))[0] == np.inf:
