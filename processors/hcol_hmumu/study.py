@@ -1,27 +1,12 @@
 """The H → μμ study's stages. Light to import: each stage's module loads only if it has to run."""
 
 from pathlib import Path
-from typing import Any
 
 from hcol.engine.study import Stage, Study
+from hcol_hmumu.headline import headline
 from hcol_hmumu.settings import HmumuSettings
 
 _STAGES = "hcol_hmumu.stages"
-
-
-def headline(results: dict[str, Any]) -> list[list[str]]:
-    """The table that ends a run."""
-    columns = {
-        "Model": "{name}, {features}",
-        "AUC": "{auc:.3f}",
-        "R sig.": "{dcor_signal:.3f}",
-        "R bkg.": "{dcor_background:.3f}",
-        "Z known": "{significance:.2f}σ",
-        "Z float.": "{significance_floating:.2f}σ",
-        "Spurious": "{spurious_signal[signal]:+.0f} ± {spurious_signal[noise]:.0f}σ",
-    }
-    rows = results["discriminators"]
-    return [list(columns), *([cell.format(**row) for cell in columns.values()] for row in rows)]
 
 
 STUDY = Study(

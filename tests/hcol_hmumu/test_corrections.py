@@ -239,12 +239,6 @@ def test_real_titles_give_the_position(data, name, entry, position):
         assert found.tolist() == tree[entry.branch].array()[:2, position].tolist()
 
 
-class Comparing(HmumuProcessor):
-    def conventions(self, first_events):
-        layout = self._layout(first_events.names, first_events.origin)
-        return self._corrections.conventions(first_events, layout)
-
-
 def test_files_must_agree_on_what_a_position_means(tmp_path):
     def written(name, branch, length, title=""):
         branches = branches_of(counting(branch, length))
@@ -257,7 +251,7 @@ def test_files_must_agree_on_what_a_position_means(tmp_path):
         return tmp_path / name
 
     def up(entry, files):
-        output = hcol.run(Comparing(corrections=varied_by(entry)), files).output
+        output = hcol.run(HmumuProcessor(corrections=varied_by(entry)), files).output
         return output["input"]["mass"]["v_up", sum].value
 
     showers = [written(f"s{n}", "PSWeight", 4, title) for n, title in enumerate(SHOWER_TITLES)]
