@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bench.memory import reset_peak, resident_bytes, status_bytes
 from bench.timing import Elsewhere, cpu_seconds
-from hcol.engine.cluster import connect
+from hcol.engine.cluster.connecting import connect
 from hcol.files import read_json
 
 _LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")

@@ -42,7 +42,7 @@ def device(request):
 )
 def pair_backend(request, monkeypatch):
     """Runs a test on each way of summing over pairs."""
-    from tests.stats.distance_backends import choose
+    from tests.stats.dependence.distance_backends import choose
 
     return choose(request.param, monkeypatch)
 

@@ -10,7 +10,7 @@ from coffea import processor
 from coffea.nanoevents import NanoAODSchema
 
 # Importing hcol's reader makes uproot inflate with libdeflate, for this peer too.
-import hcol.columns.root_sources  # noqa: F401
+import hcol.columns.io.root  # noqa: F401
 
 DEFAULT_CHUNK_SIZE = 100_000
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from hcol.kernels.jets.shapes import Constituents, JetAxes
 from hcol.kernels.offsets import offsets_of
-from hcol.kernels.substructure import Constituents, JetAxes
 
 
 def toy_jets(sizes, seed=0, spread=0.15):

@@ -10,14 +10,13 @@ import uproot
 from coffea.nanoevents import BaseSchema
 
 import hcol
-from bench.peers import particle_net_work as work
-from bench.peers import weaver_net
+from bench.peers import particle_net_work as work, weaver_net
 from bench.peers.awkward_holistic import AwkwardHolistic
 from bench.peers.coffea_runner import under_runner
 from bench.rows.generation import ZH
 from bench.rows.particle_net import beside_onnxruntime
 from bench.timing import alone, compare
-from hcol.columns.particle_model import FIELDS, MAX_PARTICLES
+from hcol.columns.particles.model import FIELDS, MAX_PARTICLES
 from hcol.simulate.settings import Generator, HiggsFactoryDetector
 from hcol.simulate.shards import simulate_shard
 from hcol_holistic import HolisticProcessor

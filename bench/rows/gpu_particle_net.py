@@ -2,8 +2,7 @@
 
 import torch
 
-from bench.peers import particle_net_work as work
-from bench.peers import weaver_net
+from bench.peers import particle_net_work as work, weaver_net
 from hcol.learn.devices import torch_device
 
 

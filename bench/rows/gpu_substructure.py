@@ -7,9 +7,9 @@ import numpy as np
 from bench.peers.toy_jets import toy_buffers
 from bench.timing import compare
 from hcol.kernels.device import require_device
+from hcol.kernels.jets.shapes import substructure
 from hcol.kernels.offsets import offsets_of
 from hcol.kernels.rows import map_leaves
-from hcol.kernels.substructure import substructure
 
 #: Drawing ten million different jets would take longer than all the rest.
 JETS, COPIES = 200_000, 50

@@ -7,8 +7,7 @@ from pathlib import Path
 import awkward as ak
 import numpy as np
 
-from bench.peers import particle_net_work as work
-from bench.peers import weaver_net
+from bench.peers import particle_net_work as work, weaver_net
 from bench.timing import compare
 from hcol import Scorer
 

@@ -8,7 +8,7 @@ from bench.event_files import EVENTS, event_file
 from bench.growth import WHOLE_WORKER, by_coffea, ten_times
 from bench.peers.coffea_runner import same_summary
 from bench.timing import compare
-from hcol.engine.cluster import connect
+from hcol.engine.cluster.connecting import connect
 from hcol_hmumu import HmumuProcessor
 
 LARGE = 5 * EVENTS

@@ -15,10 +15,10 @@ from bench.event_files import EVENTS, event_file
 from bench.growth import by_coffea, ten_times
 from bench.peers import weaver_net
 from hcol.cli.main import main
-from hcol.engine.cluster import connect
+from hcol.engine.cluster.connecting import connect
 from hcol.kernels.hashing import mix
 from hcol.learn.cloud_settings import CloudTraining
-from hcol.learn.cloud_training import train_particle_net
+from hcol.learn.particle_net.training import train_particle_net
 
 CLOUDS = 40_000
 

@@ -14,11 +14,11 @@ from bench.peers import awkward_selection
 from bench.peers.coffea_runner import DEFAULT_CHUNK_SIZE, run_coffea, same_summary
 from bench.results import Figure, duration, number
 from bench.timing import Row, compare
-from hcol.engine.cluster import connect
+from hcol.engine.cluster.connecting import connect
 from hcol.engine.processor import Processed
 from hcol.errors import UnavailableError
-from hcol.learn.dense import RoutedNetwork
-from hcol.learn.settings import NetworkSettings
+from hcol.learn.discriminators.dense import RoutedNetwork
+from hcol.learn.discriminators.settings import NetworkSettings
 from hcol.stopwatch import phase
 from hcol_hmumu import HmumuProcessor
 from hcol_hmumu.stages.models import input_columns, routing

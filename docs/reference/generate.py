@@ -13,7 +13,7 @@ from pydantic_core import PydanticUndefined, to_jsonable_python
 
 import hcol
 from hcol.cli.main import _parser
-from hcol.engine.study_file import load_study
+from hcol.study.study_file import load_study
 
 HERE = Path(__file__).parent
 NOTICE = "<!-- `make reference` writes this page from the code. Edit the code instead. -->"

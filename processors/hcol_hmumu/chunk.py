@@ -6,15 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from hcol.columns.branches import Branches
-from hcol.columns.buffers import beside, to_gpu, to_host
+from hcol.columns import Branches, beside, gather_rows, row_of_each, to_gpu, to_host
 from hcol.columns.corrections import Chosen, Corrections
-from hcol.columns.event_model import Events, Jets, Layout
-from hcol.columns.records import gather_rows, row_of_each
-from hcol.kernels.cutflow import cutflow
-from hcol.kernels.device import Buffer, array_module
+from hcol.columns.layouts import Events, Jets, Layout
+from hcol.kernels import Buffer, array_module, cutflow
+from hcol.kernels.jets import Constituents
 from hcol.kernels.rows import map_leaves
-from hcol.kernels.substructure import Constituents
 from hcol_hmumu.features import JET1_SUBSTRUCTURE, JET2_SUBSTRUCTURE, KINEMATIC
 from hcol_hmumu.jet_shapes import JetShapes
 from hcol_hmumu.kinematic_features import kinematic_features

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hcol.columns.event_model import Jets
-from hcol.kernels.device import Buffer, array_module
-from hcol.kernels.substructure import OVER_JET_PT, Constituents, JetAxes, substructure
+from hcol.columns.layouts import Jets
+from hcol.kernels import Buffer, array_module
+from hcol.kernels.jets import OVER_JET_PT, Constituents, JetAxes, substructure
 from hcol_hmumu.features import SUBSTRUCTURE
 from hcol_hmumu.selection import Picks
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hcol.columns.event_model import Events, Jets, Muons
-from hcol.kernels.device import Buffer, array_module
+from hcol.columns.layouts import Events, Jets, Muons
+from hcol.kernels import Buffer, array_module
 from hcol.kernels.kinematics import (
     added,
     azimuth,

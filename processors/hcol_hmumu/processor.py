@@ -8,17 +8,12 @@ import awkward as ak
 import hist
 import numpy as np
 
-from hcol.columns.branches import Branches, Origin
-from hcol.columns.buffers import to_gpu, to_host
-from hcol.columns.correction_settings import CorrectionSettings
-from hcol.columns.corrections import Corrections
-from hcol.columns.event_model import Layout
-from hcol.columns.layout_settings import BranchSettings
-from hcol.columns.layouts import layout_of
-from hcol.columns.nanoevents import branches_of
+from hcol.columns import Branches, Origin, branches_of, to_gpu, to_host
+from hcol.columns.corrections import Corrections, CorrectionSettings
+from hcol.columns.layouts import BranchSettings, Layout, layout_of
 from hcol.engine.processor import ColumnProcessor, Processed
 from hcol.errors import InputError
-from hcol.kernels.device import require_device
+from hcol.kernels import require_device
 from hcol_hmumu.chunk import Chunk, Selected
 from hcol_hmumu.selection_settings import ProcessorSettings, SelectionSettings
 

@@ -4,16 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hcol.columns.event_model import Electrons, Events, Jets, Muons
+from hcol.columns.layouts import Electrons, Events, Jets, Muons
 from hcol.errors import InputError
-from hcol.kernels.device import Buffer, array_module
-from hcol.kernels.kinematics import (
-    MUON_MASS,
-    added,
-    delta_r_squared,
-    invariant_mass,
-    pair_momenta,
-)
+from hcol.kernels import Buffer, array_module
+from hcol.kernels.kinematics import MUON_MASS, added, delta_r_squared, invariant_mass, pair_momenta
 from hcol.kernels.prefetch import prefetch
 from hcol.kernels.rows import RowKernel, formula, span
 from hcol_hmumu.selection_settings import SelectionSettings

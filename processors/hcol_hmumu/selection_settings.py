@@ -4,8 +4,8 @@ from typing import Self
 
 from pydantic import Field, NonNegativeFloat, model_validator
 
-from hcol.columns.correction_settings import CorrectionSettings
-from hcol.columns.layout_settings import BranchSettings, WorkingPoints
+from hcol.columns.corrections import CorrectionSettings
+from hcol.columns.layouts import BranchSettings, WorkingPoints
 from hcol.settings import Settings
 
 MAX_MASS_BINS = 1_000_000

@@ -4,12 +4,12 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, model_validator
 
-from hcol.engine.study import StudySettings
-from hcol.engine.study_samples import Sample, SampleName, Simulation, without_removed
-from hcol.learn.settings import NetworkSettings, TreeSettings
+from hcol.learn.discriminators import NetworkSettings, TreeSettings
 from hcol.settings import OneOrMore, Settings
 from hcol.simulate.settings import Detector
-from hcol.stats.peak_settings import PeakSettings
+from hcol.stats.peak_search import PeakSettings
+from hcol.study.definition import StudySettings
+from hcol.study.samples import Sample, SampleName, Simulation, without_removed
 from hcol_hmumu.features import FeatureSet
 from hcol_hmumu.selection_settings import ProcessorSettings
 

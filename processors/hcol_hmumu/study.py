@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from hcol.engine.study import Stage, Study
+from hcol.study.definition import Stage, Study
 from hcol_hmumu.headline import headline
 from hcol_hmumu.settings import HmumuSettings
 
@@ -18,7 +18,7 @@ STUDY = Study(
     stages=(
         Stage(
             "simulate",
-            "hcol.engine.stages_simulate:simulate",
+            "hcol.study.generating:simulate",
             settings=("samples", "simulation", "detector"),
         ),
         Stage(
@@ -27,7 +27,7 @@ STUDY = Study(
             settings=("samples", "selection", "branches", "corrections", "features"),
             after=("simulate",),
             inputs=f"{_STAGES}.inputs:checked_inputs",
-            check="hcol.engine.stages_skim:check_given_files",
+            check="hcol.study.skimming:check_given_files",
         ),
         Stage(
             "train", f"{_STAGES}.train:train", settings=("features", "training"), after=("skim",)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hcol.kernels.compiler import compiled
+from hcol.kernels import compiled
 
 MAX_JETS = 6
 

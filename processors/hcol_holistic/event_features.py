@@ -5,7 +5,7 @@ None changes when an event is turned about the beam, mirrored or charge-conjugat
 
 import numpy as np
 
-from hcol.kernels.compiler import compiled
+from hcol.kernels import compiled
 from hcol_holistic import vectors
 from hcol_holistic.durham import MAX_JETS
 from hcol_holistic.events import SPECIES, Candidates, Events, Jets

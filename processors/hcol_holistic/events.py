@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Self
 import awkward as ak
 import numpy as np
 
-from hcol.columns.particle_model import FIELDS
+from hcol.columns import Records, offsets_after, row_of_each
+from hcol.columns.particles import FIELDS
 from hcol.columns.pdg import Species
-from hcol.columns.records import Records, offsets_after, row_of_each
-from hcol.kernels.offsets import offsets_of
+from hcol.kernels import offsets_of
 from hcol.learn.inputs import runs_within
 from hcol_holistic import vectors
 from hcol_holistic.durham import Clustering, durham

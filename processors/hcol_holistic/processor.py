@@ -6,15 +6,21 @@ from typing import Any, get_args
 import hist
 import numpy as np
 
-from hcol.columns.branches import Branches, Origin
-from hcol.columns.particle_model import FIELDS, Particles, require_particle_limit
-from hcol.columns.particle_settings import ParticleReading
-from hcol.columns.particles import identity_of, particle_columns, particles_of, weights_of
-from hcol.columns.records import Records, offsets_after
-from hcol.columns.smearing import impact_width
+from hcol.columns import Branches, Origin, Records, offsets_after
+from hcol.columns.particles import (
+    FIELDS,
+    ParticleReading,
+    Particles,
+    identity_of,
+    impact_width,
+    particle_columns,
+    particles_of,
+    require_particle_limit,
+    weights_of,
+)
 from hcol.engine.processor import ColumnProcessor, Processed
 from hcol.errors import InputError
-from hcol.kernels.cutflow import cutflow
+from hcol.kernels import cutflow
 from hcol_holistic import vectors
 from hcol_holistic.event_features import event_features
 from hcol_holistic.events import Events

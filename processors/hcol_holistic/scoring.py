@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.parquet as pq
 
+from hcol import Scorer
 from hcol.errors import HcolError
 from hcol.files import read_json
 from hcol.kernels.hashing import uniform
 from hcol.learn.cloud_settings import CloudTraining
 from hcol.learn.cloud_streams import is_test_event
-from hcol.learn.scoring import Scorer
 from hcol_holistic.inputs import INPUTS
 
 _HALF_SALT = 0x4A1F

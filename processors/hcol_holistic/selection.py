@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hcol.columns.particle_model import Particles
+from hcol.columns.particles import Particles
 from hcol.columns.pdg import Species
-from hcol.kernels.compiler import compiled
+from hcol.kernels import compiled
 from hcol.kernels.rows import span
 from hcol_holistic import vectors
 from hcol_holistic.selection_settings import Preselection

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from hcol.columns.particle_settings import ImpactResolution, ParticleReading
+from hcol.columns.particles import ImpactResolution, ParticleReading
 from hcol.settings import Settings
 
 Channel = Literal["mumu", "nunu"]

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
-from hcol.engine.study import StudySettings
-from hcol.engine.study_samples import Sample, SampleName, Simulation, without_removed
 from hcol.settings import Settings
 from hcol.simulate.settings import HiggsFactoryDetector
+from hcol.study.definition import StudySettings
+from hcol.study.samples import Sample, SampleName, Simulation, without_removed
 from hcol_holistic.selection_settings import Channel, SelectionSettings
 from hcol_holistic.training_settings import MODES, Training
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from hcol.engine.study import Stage, Study
+from hcol.study.definition import Stage, Study
 from hcol_holistic.settings import HolisticSettings
 
 _STAGES = "hcol_holistic.stages"
@@ -37,8 +37,8 @@ STUDY = Study(
             f"{_STAGES}.skim:skim",
             settings=("samples", "selection"),
             after=("simulate",),
-            check="hcol.engine.stages_skim:check_given_files",
-            inputs="hcol.engine.stages_skim:given_files",
+            check="hcol.study.skimming:check_given_files",
+            inputs="hcol.study.skimming:given_files",
         ),
         Stage("train", f"{_STAGES}.train:train", settings=_TRAINING, after=("skim",)),
         Stage("score", f"{_STAGES}.score:score", settings=_TRAINING, after=("skim", "train")),
@@ -49,7 +49,7 @@ STUDY = Study(
             "peaks",
             f"{_STAGES}.peaks:peaks",
             settings=(*_GENERATING, "peaks"),
-            inputs="hcol.engine.stages_skim:given_files",
+            inputs="hcol.study.skimming:given_files",
         ),
         Stage(
             "scaling",

@@ -7,10 +7,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from hcol import ParticleNet, train_particle_net
 from hcol.learn.cloud_settings import CloudTraining
-from hcol.learn.cloud_training import new_network, train_particle_net
 from hcol.learn.model_files import save_network
-from hcol.learn.particle_net import ParticleNet
+from hcol.learn.particle_net import new_network
 from hcol_holistic.inputs import INPUTS
 from hcol_holistic.training_settings import Training
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hcol.kernels.compiler import compiled
+from hcol.kernels import compiled
 
 #: The masses of K0S and Λ, and how near to one a pair must be, in GeV.
 _STRANGE_MASSES = (0.497611, 1.115683)

@@ -3,6 +3,8 @@
 from importlib import import_module
 from types import ModuleType
 
+__all__ = ["HcolError", "InputError", "UnavailableError", "import_extra"]
+
 
 class HcolError(Exception):
     """A failure whose message names the cause and the way out."""

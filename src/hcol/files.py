@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+__all__ = ["atomic_path", "read_json", "sha256_of", "write_json", "write_text"]
+
 PARTIAL_SUFFIX = ".hcol-partial"
 #: The largest JSON file that a user may give.
 MAX_JSON_BYTES = 256 << 20

@@ -14,6 +14,8 @@ from pydantic import (
 
 from hcol.errors import InputError
 
+__all__ = ["Location", "OneOrMore", "Settings"]
+
 _PROBLEMS_SHOWN = 20
 
 

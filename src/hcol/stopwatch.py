@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+__all__ = ["phase"]
+
 
 class _Watch(threading.local):
     seconds: dict[str, float] | None = None

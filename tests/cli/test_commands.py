@@ -6,9 +6,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from hcol.cli.main import main
-from hcol.engine.stages_skim import skimmed_samples
 from hcol.errors import UnavailableError
 from hcol.kernels.device import require_device
+from hcol.study.skimming import skimmed_samples
 from hcol_hmumu.features import FEATURES
 
 WIDE = ["--set", "selection.mass_window=[50,200]"]

@@ -4,7 +4,7 @@ import pytest
 
 from hcol.columns.nanoevents import branches_of
 from hcol.errors import InputError
-from tests.columns.toy_layouts import coffea_events, nanoaod
+from tests.columns.layouts.toy_layouts import coffea_events, nanoaod
 
 SELECTIONS = [np.s_[:], np.s_[5:30], np.s_[::-2], np.arange(40) % 3 == 0, np.array([7, 2, 7])]
 

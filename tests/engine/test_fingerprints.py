@@ -29,15 +29,19 @@ def test_different_values_differ():
 def test_another_process_agrees_and_imports_nothing_heavy():
     script = """
 import sys
-from hcol.engine import locks, skim_folders
+from hcol.engine import locks
+from hcol.engine.skims import reading as skim_folders
 from hcol.engine.fingerprints import fingerprint
 from hcol.engine.source_code import code_fingerprint
-print(fingerprint({"b", "a", "c"}, {"k": (1.5,)}), code_fingerprint("hcol.engine.skims"))
+print(fingerprint({"b", "a", "c"}, {"k": (1.5,)}), code_fingerprint("hcol.engine.skims.writing"))
 assert not {"coffea", "torch", "uproot", "distributed", "numba"} & set(sys.modules)
 """
     environment = os.environ | {"PYTHONHASHSEED": "123"}
     theirs = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
-    ours = [fingerprint({"a", "c", "b"}, {"k": (1.5,)}), code_fingerprint("hcol.engine.skims")]
+    ours = [
+        fingerprint({"a", "c", "b"}, {"k": (1.5,)}),
+        code_fingerprint("hcol.engine.skims.writing"),
+    ]
     assert theirs.split() == ours
 
 

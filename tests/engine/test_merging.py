@@ -6,8 +6,7 @@ import hist
 import numpy as np
 import pytest
 from coffea import processor
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from hcol.engine.merging import Stretch, Tally, add_into, merge
 from hcol.errors import InputError

@@ -8,8 +8,8 @@ import pytest
 from coffea.nanoevents import BaseSchema
 
 import hcol
-from hcol.columns.formats import open_source
-from hcol.engine import chunks, survey
+from hcol.columns.io.sources import open_source
+from hcol.engine.inputs import survey, survey as chunks
 from hcol.errors import InputError
 from hcol.stopwatch import phase
 from tests.engine.toys import Leading, assert_matches, damage_last_basket, expected, toy_file

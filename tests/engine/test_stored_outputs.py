@@ -11,8 +11,7 @@ from coffea import processor
 from coffea.analysis_tools import WeightStatistics
 from coffea.lumi_tools import LumiList
 from coffea.nanoevents.methods import vector
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from hcol.engine.stored_histograms import build_histogram
 from hcol.engine.stored_outputs import load_output, save_output

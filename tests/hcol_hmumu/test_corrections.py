@@ -9,15 +9,14 @@ import pytest
 import uproot
 
 import hcol
-from hcol.columns import corrections, lookups
 from hcol.columns.branches import Origin
-from hcol.columns.formats import open_source
+from hcol.columns.corrections import applying as corrections, lookups
+from hcol.columns.corrections.weight_vectors import ListEntry
+from hcol.columns.io.sources import FileBranches, open_source
 from hcol.columns.nanoevents import branches_of
-from hcol.columns.sources import FileBranches
-from hcol.columns.weight_vectors import ListEntry
 from hcol.errors import InputError
 from hcol_hmumu import HmumuProcessor
-from tests.columns.toy_layouts import JET, PAIR, both_layouts, nanoaod
+from tests.columns.layouts.toy_layouts import JET, PAIR, both_layouts, nanoaod
 
 
 def process(events, **settings):

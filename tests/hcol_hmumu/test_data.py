@@ -11,8 +11,8 @@ import uproot
 import yaml
 
 from hcol.cli.main import main
-from hcol.engine.stages_skim import skimmed_samples
 from hcol.engine.stored_outputs import load_output
+from hcol.study.skimming import skimmed_samples
 
 
 def dimuons(path, numbers, mass, *, simulated=False, without=()):

@@ -13,7 +13,7 @@ from hcol.columns.branches import Jagged
 from hcol.columns.buffers import to_gpu
 from hcol.columns.nanoevents import branches_of
 from hcol_hmumu import HmumuProcessor
-from tests.columns.toy_layouts import JET, both_layouts, linked_constituents, nanoaod
+from tests.columns.layouts.toy_layouts import JET, both_layouts, linked_constituents, nanoaod
 
 pytestmark = pytest.mark.gpu
 

@@ -3,12 +3,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import hcol
-from hcol.columns.layouts import layout_of
+from hcol.columns.layouts.recognising import layout_of
 from hcol.columns.nanoevents import branches_of
 from hcol.errors import InputError
 from hcol_hmumu import HmumuProcessor
 from hcol_hmumu.features import FEATURES
-from tests.columns.toy_layouts import coffea_events
+from tests.columns.layouts.toy_layouts import coffea_events
 
 WIDE = {"mass_window": (50, 200)}
 DRELL_YAN = [94.603, 87.968, 90.375, 89.102]

@@ -9,7 +9,14 @@ from hcol.errors import InputError, UnavailableError
 from hcol.kernels.device import require_device
 from hcol_hmumu import HmumuProcessor
 from hcol_hmumu.features import FEATURES, SUBSTRUCTURE
-from tests.columns.toy_layouts import JET, MUON, PAIR, both_layouts, linked_constituents, nanoaod
+from tests.columns.layouts.toy_layouts import (
+    JET,
+    MUON,
+    PAIR,
+    both_layouts,
+    linked_constituents,
+    nanoaod,
+)
 
 
 def last_cut_passed(event, **selection):

@@ -14,10 +14,10 @@ import uproot
 import yaml
 
 from hcol.cli.main import main
-from hcol.engine.skim_folders import open_skim
+from hcol.engine.skims.reading import open_skim
 from hcol.engine.stored_outputs import load_output
-from hcol.learn.discriminators import load_discriminator
-from hcol.stats.peak_model import Spurious
+from hcol.learn.discriminators.interface import load_discriminator
+from hcol.stats.peak_search.model import Spurious
 from hcol_hmumu.settings import Categories
 from hcol_hmumu.stages import fill
 from hcol_hmumu.stages.categorise import fold_boundaries

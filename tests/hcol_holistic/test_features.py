@@ -2,8 +2,8 @@ import awkward as ak
 import numpy as np
 import pytest
 
+from hcol.columns.particles.smearing import impact_noise
 from hcol.columns.pdg import MASSES, Species
-from hcol.columns.smearing import impact_noise
 from hcol.kernels.hashing import mix
 from hcol_holistic.durham import MAX_JETS, durham
 from hcol_holistic.events import Events

@@ -12,11 +12,11 @@ import yaml
 
 import hcol
 from hcol.cli.main import main
-from hcol.engine.skim_folders import open_skim
-from hcol.engine.study_file import load_study
+from hcol.engine.skims.reading import open_skim
 from hcol.errors import InputError
 from hcol.learn.cloud_streams import is_test_event
 from hcol.simulate.pythia import PythiaSource
+from hcol.study.study_file import load_study
 from hcol_holistic.inputs import extended_inputs
 from hcol_holistic.training_settings import MODES
 

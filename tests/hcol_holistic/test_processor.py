@@ -13,7 +13,7 @@ from coffea.nanoevents import BaseSchema
 import hcol
 from hcol.cli.main import main
 from hcol.columns.pdg import Species
-from hcol.engine.skim_folders import open_skim
+from hcol.engine.skims.reading import open_skim
 from hcol.errors import InputError
 from hcol.stats.roc import roc_curve
 from hcol_holistic import HolisticProcessor

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from hcol.kernels import energy_correlation, links, substructure
+from hcol.kernels.jets import energy_correlation, links, shapes as substructure
 from hcol.kernels.rows import RowKernel
 from tests.kernels.driverless import launch_without_driver
 
@@ -38,7 +38,7 @@ def test_gpu_tests_pass_in_the_simulator():
 def test_every_row_kernel_compiles_and_is_given_the_arguments_it_declares(monkeypatch):
     """The simulator accepts any Python; only the compiler shows that it is legal on a GPU."""
     from hcol_hmumu import HmumuProcessor, kinematic_features, selection
-    from tests.columns.toy_layouts import both_layouts, nanoaod
+    from tests.columns.layouts.toy_layouts import both_layouts, nanoaod
 
     calls, run = [], RowKernel.__call__
 

@@ -4,7 +4,7 @@ import torch
 
 import hcol
 from bench.peers.dense_distance import dense_correlation
-from tests.stats.distance_backends import REFERENCE, assert_same, dependent
+from tests.stats.dependence.distance_backends import REFERENCE, assert_same, dependent
 
 
 def dense_loss(x, y, weights, groups):

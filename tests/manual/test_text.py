@@ -14,8 +14,8 @@ import pytest
 from distributed.cli import dask_scheduler, dask_worker
 
 from hcol.cli.main import _parser
-from hcol.engine.study import study_names
-from hcol.engine.study_file import load_study
+from hcol.study.definition import study_names
+from hcol.study.study_file import load_study
 from tests.manual.pages import PAGES, ROOT, blocks, each_page, prose
 
 KINDS = {"python", "sh", "yaml", "python norun", "sh norun", "text"}

@@ -6,12 +6,12 @@ import pytest
 import yaml
 
 from hcol.cli.main import main
-from hcol.engine.study_file import load_study
 from hcol.errors import InputError
 from hcol.simulate.command_effects import uncounted_decay
 from hcol.simulate.pythia import start_pythia
 from hcol.simulate.settings import Detector, Generator
 from hcol.simulate.shards import simulate_shard
+from hcol.study.study_file import load_study
 
 HIGGS = """<event>
 3 1 50 125 0.0078 0.118

@@ -6,10 +6,9 @@ import pytest
 import uproot
 import vector
 from coffea.nanoevents import NanoAODSchema, NanoEventsFactory, PFNanoAODSchema
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
-from hcol.columns.particle_model import Particles
+from hcol.columns.particles.model import Particles
 from hcol.simulate.geometry import Directions, near_pairs
 from hcol.simulate.jets import btag_score, cluster
 from hcol.simulate.settings import Detector, Generator, Jets

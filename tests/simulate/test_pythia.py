@@ -10,8 +10,7 @@ from hcol.columns.pdg import charge_of
 from hcol.columns.records import Records
 from hcol.errors import InputError
 from hcol.simulate import vetoes
-from hcol.simulate.commands import give_command
-from hcol.simulate.pythia import PythiaSource, start_pythia
+from hcol.simulate.pythia import PythiaSource, give_command, start_pythia
 from hcol.simulate.settings import Generator, HiggsFactoryDetector
 from tests.simulate.processes import (
     DRELL_YAN,

@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from hcol.errors import InputError
 from hcol.stats.categories import choose_boundaries, counting_significance
-from tests.stats.peak_samples import BACKGROUND, SIGNAL
+from tests.stats.peak_search.peak_samples import BACKGROUND, SIGNAL
 
 
 def test_the_dimuon_papers_tables():

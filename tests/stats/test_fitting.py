@@ -5,9 +5,9 @@ import pytest
 import hcol
 from bench.peers.pyhf_fits import modifier, peak_with_staterror, pyhf_fit, sample, workspace
 from hcol.errors import InputError
-from hcol.stats import minimizer
-from hcol.stats.likelihood import Likelihood
-from hcol.stats.minimizer import FitError
+from hcol.stats._histfactory import minimizer
+from hcol.stats._histfactory.likelihood import Likelihood
+from hcol.stats._histfactory.minimizer import FitError
 from tests.stats.random_workspaces import counting, random_workspace
 
 

@@ -5,7 +5,7 @@ import pytest
 import hcol
 from bench.peers.pyhf_fits import modifier
 from hcol.errors import InputError
-from hcol.stats import minima
+from hcol.stats._histfactory import minima
 from hcol.stats.intervals import impacts, interval, scan
 from tests.stats.random_workspaces import counting, random_workspace
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from bench.peers.pyhf_fits import modifier
-from hcol.stats.peak_search import build_peak_search
+from hcol.stats.peak_search.search import build_peak_search
 from hcol.stats.toys import inject
-from tests.stats.peak_samples import paper_histogram
+from tests.stats.peak_search.peak_samples import paper_histogram
 from tests.stats.random_workspaces import counting
 
 TOYS = 150

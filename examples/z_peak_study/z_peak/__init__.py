@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Annotated
 
-from hcol.engine.study import Stage, Study, StudySettings
 from hcol.settings import Location, OneOrMore
+from hcol.study.definition import Stage, Study, StudySettings
 
 
 class ZPeakSettings(StudySettings):

@@ -6,9 +6,9 @@ import hist
 
 import hcol
 from hcol.engine.fingerprints import input_fingerprint
-from hcol.engine.stages import StageContext
 from hcol.engine.stored_outputs import load_output, save_output
 from hcol.files import write_json
+from hcol.study.stages import StageContext
 
 
 def dimuon_mass(events: Any, muon_pt: float) -> hist.Hist:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from hcol.engine.stages import StageContext
 from hcol.engine.stored_outputs import load_output
 from hcol.files import write_json
 from hcol.report.page import Listing, Section, Table, write_page
 from hcol.report.record import lost_files, settings_and_versions
+from hcol.study.stages import StageContext
 from hcol_hmumu.report import figures, paper, tables
 from hcol_hmumu.report.results import gather
 from hcol_hmumu.report.view import View, label, title

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from hcol.engine.skim_folders import open_skim
-from hcol.engine.stages_skim import SKIM_FOLDER, skimmed_samples
+from hcol.engine.skims.reading import open_skim
 from hcol.files import read_json
+from hcol.study.skimming import SKIM_FOLDER, skimmed_samples
 from hcol_hmumu.report.view import Row, label
 from hcol_hmumu.settings import HmumuSettings
 from hcol_hmumu.stages.categorise import BOUNDARIES

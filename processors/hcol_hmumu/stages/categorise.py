@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from hcol.engine.stages import StageContext
-from hcol.engine.stages_skim import skimmed_samples
 from hcol.engine.stored_outputs import load_output
 from hcol.files import write_json
 from hcol.stats.categories import choose_boundaries
+from hcol.study.skimming import skimmed_samples
+from hcol.study.stages import StageContext
 from hcol_hmumu.settings import Categories
 from hcol_hmumu.stages.score_layout import HISTOGRAMS, SCORE_BINS
 

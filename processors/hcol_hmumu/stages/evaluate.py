@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from hcol.engine.stages import StageContext
+from hcol import distance_correlation, independence_test
 from hcol.engine.tasks import map_tasks
 from hcol.files import write_json
-from hcol.stats.dependence import distance_correlation
-from hcol.stats.independence import independence_test
 from hcol.stats.roc import roc_curve
+from hcol.study.stages import StageContext
 from hcol_hmumu.settings import Independence
 from hcol_hmumu.stages.jackknife import Blocks, jackknife_error
 from hcol_hmumu.stages.models import Models

@@ -7,16 +7,15 @@ from typing import Any
 import hist
 import numpy as np
 
-from hcol.columns.branches import Branches, Origin
+from hcol.columns import Branches, Origin
 from hcol.engine.processor import ColumnProcessor, Processed
 from hcol.engine.runner import run
-from hcol.engine.skim_folders import open_skim
-from hcol.engine.stages import StageContext
-from hcol.engine.stages_skim import SkimmedSample, skimmed_samples
+from hcol.engine.skims.reading import open_skim
 from hcol.engine.stored_outputs import save_output
 from hcol.files import read_json
-from hcol.stats.peak_search import blinded_bins
-from hcol.stats.peak_settings import PeakSettings
+from hcol.stats.peak_search import PeakSettings, blinded_bins
+from hcol.study.skimming import SkimmedSample, skimmed_samples
+from hcol.study.stages import StageContext
 from hcol_hmumu.selection_settings import SelectionSettings
 from hcol_hmumu.stages.categorise import BOUNDARIES
 from hcol_hmumu.stages.score_layout import (

@@ -7,14 +7,12 @@ from typing import Any
 
 import hist
 
-from hcol.engine.stages import StageContext
+from hcol import fit as fit_workspace
 from hcol.engine.stored_outputs import load_output, save_output
 from hcol.engine.tasks import map_tasks
 from hcol.files import write_json
-from hcol.stats.fitting import fit as fit_workspace
-from hcol.stats.peak_model import Spurious
-from hcol.stats.peak_search import PeakSearch, build_peak_search
-from hcol.stats.peak_settings import PeakSettings
+from hcol.stats.peak_search import PeakSearch, PeakSettings, Spurious, build_peak_search
+from hcol.study.stages import StageContext
 from hcol_hmumu.stages.fill import MASS_HISTOGRAMS, data_events, nominal_of
 
 FITS = "fits.json"

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from hcol.engine.stages import StageContext
 from hcol.engine.tasks import map_tasks
 from hcol.files import read_json, write_json
 from hcol.stats.combine import write_datacard
 from hcol.stats.intervals import impacts, interval, scan
 from hcol.stats.limits import upper_limit
 from hcol.stats.toys import inject
+from hcol.study.stages import StageContext
 from hcol_hmumu.stages.fit import FITS, workspace_name
 from hcol_hmumu.stages.models import Models
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from hcol.engine.stages_skim import given_files
 from hcol.errors import InputError
+from hcol.study.skimming import given_files
 
 
 def checked_inputs(settings: Any) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 
 from hcol.files import read_json, write_json
 from hcol.kernels.hashing import uniform
-from hcol.learn.labelled import Routing
+from hcol.learn.discriminators import Routing
 from hcol_hmumu.features import FEATURES
 
 MANIFEST = "models/models.json"

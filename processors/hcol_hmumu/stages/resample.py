@@ -6,12 +6,12 @@ from functools import partial
 import hist
 import numpy as np
 
-from hcol.columns.branches import Branches
-from hcol.engine.skim_folders import open_skim
-from hcol.engine.stages import StageContext
+from hcol import fit
+from hcol.columns import Branches
+from hcol.engine.skims.reading import open_skim
 from hcol.engine.tasks import map_tasks
 from hcol.files import read_json, write_json
-from hcol.stats.fitting import fit
+from hcol.study.stages import StageContext
 from hcol_hmumu.stages.categorise import BOUNDARIES
 from hcol_hmumu.stages.fill import FillProcessor, expected_yields
 from hcol_hmumu.stages.fit import Fitter

@@ -5,10 +5,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hcol.engine.stages import StageContext
 from hcol.files import write_json
-from hcol.learn.discriminators import load_discriminator
-from hcol.learn.strength import measure
+from hcol.learn.discriminators import load_discriminator, measure
+from hcol.study.stages import StageContext
 from hcol_hmumu.stages.models import Models
 from hcol_hmumu.stages.train import Job, Trainer
 

@@ -8,14 +8,14 @@ from typing import Any
 import hist
 import numpy as np
 
-from hcol.columns.branches import Branches, Origin
+from hcol.columns import Branches, Origin
 from hcol.engine.processor import ColumnProcessor, Processed
 from hcol.engine.skims import open_skim, skim
-from hcol.engine.stages import StageContext
-from hcol.engine.stages_skim import SKIM_FOLDER, skimmed_samples
 from hcol.engine.stored_outputs import save_output
 from hcol.errors import HcolError
 from hcol.learn.discriminators import load_discriminator
+from hcol.study.skimming import SKIM_FOLDER, skimmed_samples
+from hcol.study.stages import StageContext
 from hcol_hmumu.stages.models import Models, input_columns
 from hcol_hmumu.stages.score_layout import (
     FOLDER,

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet as pq
 
-from hcol.engine.skim_folders import open_skim
-from hcol.engine.stages_skim import SkimmedSample, skimmed_samples
+from hcol.engine.skims.reading import open_skim
+from hcol.study.skimming import SkimmedSample, skimmed_samples
 
 
 @dataclass(frozen=True)

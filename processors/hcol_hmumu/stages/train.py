@@ -8,17 +8,17 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from hcol.engine.fingerprints import rows_fingerprint
-from hcol.engine.stages import StageContext
-from hcol.engine.stages_skim import SKIM_FOLDER
 from hcol.files import read_json, sha256_of, write_json
 from hcol.learn.discriminators import (
     Discriminator,
+    Labelled,
     ModelSettings,
+    least_strength,
     model_files,
     train_discriminator,
 )
-from hcol.learn.labelled import Labelled
-from hcol.learn.strength import least_strength
+from hcol.study.skimming import SKIM_FOLDER
+from hcol.study.stages import StageContext
 from hcol_hmumu.settings import Training
 from hcol_hmumu.stages.models import MANIFEST, Folds, Model, Models, input_columns, routing
 from hcol_hmumu.stages.simulated import SimulatedEvents

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hcol.learn.labelled import Labelled
+from hcol.learn.discriminators import Labelled
 from hcol_hmumu.stages.models import VALIDATION, Folds, input_columns
 from hcol_hmumu.stages.simulated import SimulatedEvents
 

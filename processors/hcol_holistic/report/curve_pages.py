@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from hcol.engine.stages import StageContext
 from hcol.files import write_json
 from hcol.report.page import Figure, Section, Table, write_page
-from hcol.report.performance_plots import draw_learning_curves
 from hcol.report.plots import figure
+from hcol.study.stages import StageContext
+from hcol_holistic.report.drawing import draw_learning_curves
 from hcol_holistic.report.wording import CHANNELS, TOO_FEW, network_label, percent, process_label
 from hcol_holistic.stages.curves import TARGET_SIZE
 from hcol_holistic.training_settings import MODES

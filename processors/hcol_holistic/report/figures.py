@@ -9,10 +9,10 @@ from matplotlib.colors import PowerNorm
 from scipy.special import logit
 
 from hcol.report.page import Figure
-from hcol.report.performance_plots import draw_matrix, draw_precision
 from hcol.report.plots import draw_shapes, draw_stack, figure
 from hcol.stats.precision_cuts import THRESHOLDS, precision_curve
 from hcol_holistic.report import paper
+from hcol_holistic.report.drawing import draw_matrix, draw_precision
 from hcol_holistic.report.wording import CHANNELS, process_label
 from hcol_holistic.stages.scored import Scored
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from hcol.engine.stages import StageContext
 from hcol.files import read_json, write_json
 from hcol.report.page import Section, write_page
 from hcol.report.record import lost_files, settings_and_versions
+from hcol.study.stages import StageContext
 from hcol_holistic.report import figures, tables
 from hcol_holistic.report.results import gather
 from hcol_holistic.report.wording import CHANNELS, network_label

@@ -5,10 +5,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from hcol.engine.skim_folders import open_skim
-from hcol.engine.stages_skim import SKIM_FOLDER, skimmed_samples
-from hcol.engine.study_samples import MANIFEST
+from hcol.engine.skims.reading import open_skim
 from hcol.files import read_json, sha256_of
+from hcol.study.samples import MANIFEST
+from hcol.study.skimming import SKIM_FOLDER, skimmed_samples
 from hcol_holistic.scoring import model_notes
 from hcol_holistic.settings import HolisticSettings
 from hcol_holistic.stages.measure import MEASUREMENT

@@ -1,8 +1,8 @@
 """The scaling series' networks, trained on Pythia and tested on Herwig."""
 
-from hcol.engine.stages import StageContext
-from hcol.engine.stages_skim import skim_samples, skimmed_samples
 from hcol.simulate.settings import Generator
+from hcol.study.skimming import skim_samples, skimmed_samples
+from hcol.study.stages import StageContext
 from hcol_holistic.processor import HolisticProcessor
 from hcol_holistic.report.curve_pages import publish
 from hcol_holistic.stages.curves import fit_curve, measure_points, open_channel

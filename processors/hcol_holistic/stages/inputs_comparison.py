@@ -1,6 +1,6 @@
 """The paper's inputs against the extended ones, on the same events."""
 
-from hcol.engine.stages import StageContext
+from hcol.study.stages import StageContext
 from hcol_holistic.report.curve_pages import publish
 from hcol_holistic.stages.curves import (
     curve_of,

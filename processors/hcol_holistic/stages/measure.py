@@ -5,12 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from hcol.engine.stages import StageContext
 from hcol.files import write_json
-from hcol.stats.migration import migration
-from hcol.stats.precision import Estimate, combine_precisions, counting_precision
+from hcol.stats.precision import (
+    Estimate,
+    Templates,
+    combine_precisions,
+    counting_precision,
+    fit_strengths,
+    migration,
+    score_categories,
+    strength_workspace,
+)
 from hcol.stats.precision_cuts import CutResult, four_region_cut, optimal_cut
-from hcol.stats.precision_fit import Templates, fit_strengths, score_categories, strength_workspace
+from hcol.study.stages import StageContext
 from hcol_holistic.stages.score import main_scores
 from hcol_holistic.stages.scored import Scored
 from hcol_holistic.stages.skimmed import Skimmed

@@ -7,15 +7,14 @@ import hist
 import numpy as np
 
 import hcol
-from hcol.columns.branches import Branches, Origin
+from hcol.columns import Branches, Origin, row_of_each
 from hcol.columns.particles import particle_columns, particles_of, weights_of
 from hcol.columns.pdg import Species
-from hcol.columns.records import row_of_each
 from hcol.engine.processor import ColumnProcessor, Processed
-from hcol.engine.stages import StageContext
-from hcol.engine.stages_simulate import generate_samples
-from hcol.engine.stages_skim import sample_fileset
 from hcol.files import write_json
+from hcol.study.generating import generate_samples
+from hcol.study.skimming import sample_fileset
+from hcol.study.stages import StageContext
 from hcol_holistic import vectors
 from hcol_holistic.selection import total_momentum
 from hcol_holistic.stages.simulate import resized

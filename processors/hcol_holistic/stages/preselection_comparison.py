@@ -1,8 +1,8 @@
 """The νν channel's learning curves with and without its preselection."""
 
-from hcol.engine.stages import StageContext
-from hcol.engine.stages_skim import skim_samples
 from hcol.errors import InputError
+from hcol.study.skimming import skim_samples
+from hcol.study.stages import StageContext
 from hcol_holistic.processor import HolisticProcessor
 from hcol_holistic.report.curve_pages import publish
 from hcol_holistic.stages.curves import curve_of, open_channel, series_requests

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from hcol.engine.stages import StageContext
 from hcol.files import read_json, write_json
+from hcol.study.stages import StageContext
 from hcol_holistic.report.curve_pages import publish
 from hcol_holistic.scoring import model_notes
 from hcol_holistic.stages.curves import (

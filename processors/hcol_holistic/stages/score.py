@@ -5,10 +5,10 @@ from pathlib import Path
 
 from hcol.engine.fingerprints import fingerprint
 from hcol.engine.source_code import code_fingerprint
-from hcol.engine.stages import StageContext
 from hcol.engine.stored_outputs import save_output
 from hcol.engine.tasks import map_tasks
 from hcol.files import read_json, write_json
+from hcol.study.stages import StageContext
 from hcol_holistic.scoring import ScoringTask, model_notes, score_part
 from hcol_holistic.stages.skimmed import Skimmed
 from hcol_holistic.stages.train import main_model

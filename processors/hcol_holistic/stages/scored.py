@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from hcol.engine.normalisation import FB_PER_PB
-from hcol.engine.skim_folders import open_skim
-from hcol.engine.stages_skim import SKIM_FOLDER, skimmed_samples
+from hcol.engine.skims.reading import open_skim
 from hcol.engine.stored_outputs import load_output
 from hcol.stats.precision import ScoredEvents
+from hcol.study.skimming import SKIM_FOLDER, skimmed_samples
 from hcol_holistic.stages.skimmed import Skimmed
 from hcol_holistic.training_settings import MODES
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from hcol.engine.stages import StageContext
-from hcol.engine.stages_simulate import generate_samples
+from hcol.study.generating import generate_samples
+from hcol.study.stages import StageContext
 from hcol_holistic.selection import NeutrinoCuts
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from hcol.engine.stages import StageContext
-from hcol.engine.stages_skim import skim_samples
+from hcol.study.skimming import skim_samples
+from hcol.study.stages import StageContext
 from hcol_holistic.processor import HolisticProcessor
 
 

@@ -9,10 +9,10 @@ from typing import Any, Self
 import pyarrow.parquet as pq
 
 from hcol.engine.fingerprints import fingerprint
-from hcol.engine.skim_folders import open_skim
-from hcol.engine.stages_skim import SKIM_FOLDER
+from hcol.engine.skims.reading import open_skim
 from hcol.errors import InputError
 from hcol.learn.cloud_streams import is_test_event
+from hcol.study.skimming import SKIM_FOLDER
 from hcol_holistic.training_settings import MODES, Training
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hcol.engine.fingerprints import rows_fingerprint
-from hcol.engine.stages import StageContext
 from hcol.files import read_json, write_json
+from hcol.study.stages import StageContext
 from hcol_holistic.stages.skimmed import Skimmed
 from hcol_holistic.training import TrainingTask, train_network
 from hcol_holistic.training_settings import Training

@@ -3,9 +3,9 @@
 from argparse import Namespace
 from pkgutil import resolve_name
 
-from hcol.engine.inspection import FileFacts, inspect_file, problems_with
-from hcol.engine.study import find_study, study_names
-from hcol.engine.study_file import load_study
+from hcol.engine.inputs.inspection import FileFacts, inspect_file, problems_with
+from hcol.study.definition import find_study, study_names
+from hcol.study.study_file import load_study
 
 
 def inspect(options: Namespace) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from hcol.engine.study_file import load_study
+from hcol.study.study_file import load_study
 
 
 def show(options: Namespace) -> None:

@@ -11,15 +11,15 @@ from dask.system import CPU_COUNT
 
 import hcol
 from hcol.cli.display import print_table, stage_bars
-from hcol.columns.locations import is_url
-from hcol.engine.filesets import Fileset, load_fileset
-from hcol.engine.skim_folders import SUMMARY_NAME, Skim
-from hcol.engine.stages import Execution, run_study
-from hcol.engine.study import Study, StudySettings, find_study
-from hcol.engine.study_file import DEFAULT_PRESET, load_study
+from hcol.columns.io.locations import is_url
+from hcol.engine.inputs.filesets import Fileset, load_fileset
+from hcol.engine.skims.reading import SUMMARY_NAME, Skim
 from hcol.errors import InputError
 from hcol.files import read_json
 from hcol.kernels.device import require_device
+from hcol.study.definition import Study, StudySettings, find_study
+from hcol.study.stages import Execution, run_study
+from hcol.study.study_file import DEFAULT_PRESET, load_study
 
 #: Reading this much takes about as long as a worker's imports.
 _BYTES_PER_WORKER = 32 << 20

@@ -1,1 +1,5 @@
 """From files and awkward arrays to flat buffers, and back."""
+
+from hcol.lazy import names_from_stub
+
+__getattr__, __dir__, __all__ = names_from_stub(__name__)

@@ -7,8 +7,7 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from hcol.columns.branch_paths import ByPath, choices_for
-from hcol.columns.branches import Branches, Jagged, Origin
+from hcol.columns.branches import Branches, ByPath, Jagged, Origin, choices_for
 from hcol.columns.buffers import flat_buffer, jagged_buffers, packed_lists
 from hcol.errors import InputError
 from hcol.kernels.device import Buffer, on_gpu

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+__all__ = ["Species"]
+
 
 class Species:
     """What a particle-flow detector can tell apart. Charge is given separately."""

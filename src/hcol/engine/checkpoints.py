@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from hcol.engine.fingerprints import fingerprint
+from hcol.engine.inputs.survey import File
 from hcol.engine.stored_outputs import load_output, save_output
-from hcol.engine.survey import File
 from hcol.errors import HcolError, InputError
 from hcol.stopwatch import phase
 

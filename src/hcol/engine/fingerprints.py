@@ -11,9 +11,11 @@ from pathlib import Path, PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from hcol.columns.locations import stamp_of
-from hcol.engine.filesets import load_fileset
+from hcol.columns.io.locations import stamp_of
+from hcol.engine.inputs.filesets import load_fileset
 from hcol.files import sha256_of
+
+__all__ = ["fingerprint", "input_fingerprint"]
 
 _SCALARS = (type(None), bool, int, float, complex, str, bytes, range, type(...))
 

@@ -5,15 +5,15 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
-from hcol.columns.locations import ReadError, with_retries
-from hcol.columns.sources import FileBranches
+from hcol.columns.io.locations import ReadError, with_retries
+from hcol.columns.io.sources import FileBranches
 from hcol.engine.checkpoints import Checkpoints, Chunk
+from hcol.engine.inputs.open_files import OpenFiles
+from hcol.engine.inputs.refusals import SKIP_ADVICE
+from hcol.engine.inputs.survey import File, Finding, Surveyor, examine
 from hcol.engine.merging import Stretch, Tally
-from hcol.engine.open_files import OpenFiles
 from hcol.engine.processor import ColumnProcessor, Processed
 from hcol.engine.processor_copies import Pristine
-from hcol.engine.refusals import SKIP_ADVICE
-from hcol.engine.survey import File, Finding, Surveyor, examine
 from hcol.errors import InputError
 from hcol.stopwatch import phase
 

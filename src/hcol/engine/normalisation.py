@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from hcol.errors import InputError
 
+__all__ = ["FB_PER_PB", "scale_factor"]
+
 FB_PER_PB = 1e3
 
 

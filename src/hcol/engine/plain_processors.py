@@ -11,8 +11,8 @@ from coffea.nanoevents import BaseSchema, DelphesSchema, NanoAODSchema, NanoEven
 from coffea.nanoevents.mapping.base import BaseSourceMapping
 from coffea.nanoevents.util import tuple_to_key
 
-from hcol.columns.locations import BranchError
-from hcol.columns.sources import FileBranches, Source
+from hcol.columns.io.locations import BranchError
+from hcol.columns.io.sources import FileBranches, Source
 from hcol.engine.processor_copies import WorkingCopy
 from hcol.errors import InputError
 

@@ -10,6 +10,8 @@ from coffea.processor import ProcessorABC
 
 from hcol.columns.branches import Branches, Origin
 
+__all__ = ["ColumnProcessor", "Processed"]
+
 #: Columns of equal length: NumPy arrays, or awkward arrays for lists.
 Table = Mapping[str, np.ndarray | Any]
 

@@ -19,9 +19,9 @@ from hcol.errors import InputError
 _UNCHANGING = (
     "correctionlib.highlevel.",
     "numba.",
-    "hcol.columns.corrections.Corrections.",
+    "hcol.columns.corrections.applying.Corrections.",
     "hcol.kernels.rows.RowKernel.",
-    "hcol.learn.scoring.Scorer.",
+    "hcol.learn.scoring.scorer.Scorer.",
 )
 
 

@@ -21,14 +21,14 @@ from hcol.engine.account import (
 )
 from hcol.engine.checkpoints import Checkpoints, Chunk, writing_to
 from hcol.engine.executors import InProcess, OnCluster
-from hcol.engine.filesets import Fileset, load_fileset
 from hcol.engine.fingerprints import fingerprint, has_own_fingerprint
+from hcol.engine.inputs.filesets import Fileset, load_fileset
+from hcol.engine.inputs.refusals import refuse_problems, with_data_apart
+from hcol.engine.inputs.survey import Finding, listed_files
 from hcol.engine.job import Job
 from hcol.engine.loaded_code import LoadedCode
 from hcol.engine.merging import Tally
-from hcol.engine.refusals import refuse_problems, with_data_apart
-from hcol.engine.source_code import code_fingerprint
-from hcol.engine.survey import Finding, listed_files
+from hcol.engine.source_code import hcol_fingerprint
 from hcol.engine.tasks import Progress, task_window
 from hcol.errors import InputError
 from hcol.kernels.device import require_device
@@ -134,7 +134,7 @@ class Identity:
     def checkpoints(self, folder: Path, resume: bool | str, *more: Any) -> Checkpoints:
         """`more` is whatever else decides a chunk's record, such as the schema."""
         others = LoadedCode(more)
-        code = fingerprint(self._code, others.code, others.state, code_fingerprint(Job.__module__))
+        code = fingerprint(self._code, others.code, others.state, hcol_fingerprint())
         return Checkpoints(folder, code, self.loaded.state, self._is_stated, resume)
 
 

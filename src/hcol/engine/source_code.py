@@ -2,9 +2,10 @@
 
 import ast
 import hashlib
+import re
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from importlib import metadata
 from importlib.machinery import ModuleSpec
@@ -12,7 +13,6 @@ from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import hcol
 from hcol.errors import InputError
 
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
@@ -31,29 +31,48 @@ class _Source(NamedTuple):
 def code_fingerprint(module: str) -> str:
     """A hash of a module's source, of all that it imports, and of the libraries among those."""
     digests = source_digests([module], [module.partition(".")[0]])
-    if module not in digests:
+    if not _source(module):
         raise InputError(f"there is no Python module {module!r}")
     return hashlib.sha256(repr(sorted(digests.items())).encode()).hexdigest()[:24]
 
 
-def source_digests(modules: Iterable[str], own_packages: Iterable[str] = ()) -> dict[str, str]:
+def source_digests(modules: Iterable[str], own_packages: Collection[str] = ()) -> dict[str, str]:
     """A hash for each of these modules and all that they import, even inside functions.
 
-    Imports are followed through hcol, `own_packages` and whatever is not an installed library.
-    A library stands for itself by the record of what was installed.
+    Imports are followed through `own_packages` and whatever is not an installed library. A library
+    stands for itself by the record of what was installed, and hcol by all of its source.
     """
-    own = {"hcol", *own_packages}
     digests: dict[str, str] = {}
     pending, seen = set(modules), {"", "__main__"}
     while pending:
         seen.add(name := pending.pop())
         package = name.partition(".")[0]
-        if package not in own and is_library(package):
+        if package == "hcol":
+            digests[package] = hcol_fingerprint()
+        elif package not in own_packages and is_library(package):
             digests[package] = _installed(package)
         elif source := _source(name):
             digests[name] = imported_digest(name) or source.digest
             pending |= {*source.imports, name.rpartition(".")[0]} - seen
     return digests
+
+
+@cache
+def hcol_fingerprint() -> str:
+    """A hash of hcol's source, and of the versions of the libraries that it needs."""
+    files = sorted(Path(__file__).parents[1].rglob("*.*"))
+    source = b"".join(file.read_bytes() for file in files if file.suffix in (".py", ".cu"))
+    stated = (line for own in metadata.distributions(name="hcol") for line in own.requires or ())
+    needed = sorted({re.split(r"[^\w-]", line)[0] for line in stated if "extra ==" not in line})
+    return hashlib.sha256(source + repr([*map(version_of, needed)]).encode()).hexdigest()
+
+
+@cache
+def version_of(library: str) -> str | None:
+    try:
+        return metadata.version(library)
+    except metadata.PackageNotFoundError:
+        return None
 
 
 def imported_digest(name: str) -> str | None:
@@ -135,24 +154,21 @@ def _scan(name: str, file: Path, *stamp: int) -> _Source:
         tree = ast.parse(text if file.suffix == ".py" else "")
     except SyntaxError:  # It is being edited, and what runs was imported before.
         tree = ast.parse("")
+    if file.name == "__init__.py" and (stub := file.with_suffix(".pyi")).is_file():
+        tree.body += ast.parse(stub.read_bytes()).body  # the names that it loads on first use
     package = name if file.name == "__init__.py" else name.rpartition(".")[0]
-    settings = {} if name.partition(".")[0] == "hcol" else _settings(tree)
-    return _Source(hashlib.sha256(text).hexdigest(), frozenset(_imports(tree, package)), settings)
+    return _Source(
+        hashlib.sha256(text).hexdigest(), frozenset(_imports(tree, package)), _settings(tree)
+    )
 
 
 def _imports(tree: ast.AST, package: str) -> Iterator[str]:
-    has_hcol = False
     for node in _statements(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
-            has_hcol |= any(alias.name.partition(".")[0] == "hcol" for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and (package or not node.level):
             module = resolve_name("." * node.level + (node.module or ""), package)
-            yield module
-            yield from (_home(module, alias.name) for alias in node.names)
-    for node in ast.walk(tree) if has_hcol else ():
-        if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "hcol":
-            yield _home("hcol", node.attr)
+            yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
 
 
 def _statements(node: ast.AST) -> Iterator[ast.AST]:
@@ -161,11 +177,6 @@ def _statements(node: ast.AST) -> Iterator[ast.AST]:
     for block in ("body", "handlers", "orelse", "finalbody", "cases"):
         for inner in getattr(node, block, ()):
             yield from _statements(inner)
-
-
-def _home(module: str, name: str) -> str:
-    """Where `module.name` is, should it be a module or one of hcol's lazy names."""
-    return (hcol._HOMES.get(name) if module == "hcol" else None) or f"{module}.{name}"
 
 
 def _settings(tree: ast.Module) -> dict[str, bool]:

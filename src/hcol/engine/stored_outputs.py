@@ -15,6 +15,8 @@ import numpy as np
 from hcol.errors import InputError
 from hcol.files import atomic_path
 
+__all__ = ["load_output", "save_output"]
+
 #: Version 1 kept a histogram's bins in another form, and is still read.
 FORMAT_VERSION = 2
 _MAGIC = b"hcol-output\n"

@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import cloudpickle
 
-from hcol.engine.cluster import GPU_RESOURCE
+from hcol.engine.cluster.connecting import GPU_RESOURCE
+from hcol.engine.cluster.shipping import CALL_SHIPPED, UNFIT, shipped, unfit_cluster
+from hcol.engine.cluster.waiting import Watch
 from hcol.engine.loaded_code import LoadedCode
-from hcol.engine.shipping import CALL_SHIPPED, UNFIT, shipped, unfit_cluster
-from hcol.engine.waiting import Watch
 from hcol.errors import HcolError
 
 if TYPE_CHECKING:
     from distributed import Client, Future
+
+__all__ = ["Progress", "map_tasks"]
 
 T = TypeVar("T")
 #: Called with the work done and the work in all.

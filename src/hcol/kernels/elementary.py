@@ -7,6 +7,8 @@ import numpy as np
 
 from hcol.kernels.rows import formula
 
+__all__ = ["atan2", "log", "sin_cos", "sinh_cosh"]
+
 # Coefficients have the highest power first.
 #: Σ xⁿ / (2n + 1)! and Σ xⁿ / (2n)!
 _ODD, _EVEN = (tuple(1 / math.factorial(2 * n + odd) for n in range(5, -1, -1)) for odd in (1, 0))

@@ -6,6 +6,8 @@ Skims store these hashes and folds derive from them, so the formulas must never 
 import numpy as np
 from numpy.typing import ArrayLike
 
+__all__ = ["mix", "uniform"]
+
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 

@@ -12,6 +12,21 @@ import numpy as np
 from hcol.kernels.elementary import atan2, log, nearest_whole, sin_cos, sinh_cosh
 from hcol.kernels.rows import formula
 
+__all__ = [
+    "MUON_MASS",
+    "Momentum",
+    "added",
+    "azimuth",
+    "collins_soper",
+    "delta_phi",
+    "delta_r_squared",
+    "invariant_mass",
+    "pair_momenta",
+    "pseudorapidity",
+    "rapidity",
+    "transverse_momentum",
+]
+
 MUON_MASS = 0.1056583755
 TURN = 2 * math.pi
 

@@ -10,6 +10,8 @@ from hcol.kernels.device import Buffer
 from hcol.kernels.lanes import intrinsic
 from hcol.kernels.rows import formula
 
+__all__ = ["prefetch"]
+
 
 @formula
 def prefetch(array: Buffer, index: int) -> None:

@@ -13,6 +13,8 @@ from hcol.kernels.compiler import compiled
 from hcol.kernels.device import Buffer, on_gpu
 from hcol.kernels.outside_values import OutsideValues
 
+__all__ = ["RowKernel", "formula", "map_leaves", "span"]
+
 #: Marks a plain function as callable from the bodies of row kernels, on either device.
 formula = register_jitable
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from hcol.errors import InputError
-from hcol.stats.dependence import distance_correlation_gradient
+from hcol.stats.dependence.correlation import distance_correlation_gradient
 
 _LEAST_CURVATURE = 1e-6
 #: R ignores the score's scale, so its gradient is huge while the scores are close together. The

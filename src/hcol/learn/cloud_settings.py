@@ -6,6 +6,8 @@ from pydantic import Field, model_validator
 
 from hcol.settings import Settings
 
+__all__ = ["CloudTraining"]
+
 
 class CloudTraining(Settings):
     """How `hcol.train_particle_net` splits the events, and trains on them."""

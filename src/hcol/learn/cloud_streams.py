@@ -18,6 +18,8 @@ from hcol.kernels.hashing import uniform
 from hcol.learn.cloud_settings import CloudTraining
 from hcol.learn.inputs import Clouds
 
+__all__ = ["is_test_event"]
+
 #: From a batch of rows to `Clouds`, or to the arguments of `Clouds.of`.
 MakeInputs = Callable[[pa.RecordBatch], Clouds | tuple[Any, ...]]
 

@@ -7,11 +7,13 @@ from typing import Any, Self
 import awkward as ak
 import numpy as np
 
-from hcol.columns.particle_model import require_particle_limit
+from hcol.columns.particles.model import require_particle_limit
 from hcol.columns.records import gather_rows
 from hcol.errors import InputError
 from hcol.kernels.device import on_gpu
 from hcol.kernels.offsets import offsets_of
+
+__all__ = ["Clouds", "runs_within"]
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from hcol.stats.distance_formula import Statistic
-from hcol.stats.distance_samples import Method, check_method
-from hcol.stats.distance_torch import differentiable
+from hcol.stats.dependence.formula import Statistic
+from hcol.stats.dependence.samples import Method, check_method
+from hcol.stats.dependence.tensors import differentiable
 
 
 class DisCoLoss(torch.nn.Module):

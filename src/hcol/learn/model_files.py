@@ -12,10 +12,15 @@ import torch
 from hcol.errors import InputError
 from hcol.files import atomic_path, read_json, write_json
 
+__all__ = ["load_network", "save_network"]
+
 FORMAT_VERSION = 1
 
 # A file can name only these. Each class keeps its constructor's arguments in `config`.
-_ARCHITECTURES = {"RoutedNetwork": "hcol.learn.dense", "ParticleNet": "hcol.learn.particle_net"}
+_ARCHITECTURES = {
+    "RoutedNetwork": "hcol.learn.discriminators.dense",
+    "ParticleNet": "hcol.learn.particle_net.network",
+}
 
 
 def save_network(network: torch.nn.Module, path: str | os.PathLike[str], notes: Any = None) -> None:

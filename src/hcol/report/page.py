@@ -9,6 +9,8 @@ import jinja2
 import hcol
 from hcol.files import write_text
 
+__all__ = ["Figure", "Listing", "Section", "Table", "write_page"]
+
 
 @dataclass(frozen=True)
 class Table:

@@ -13,6 +13,8 @@ from matplotlib.axes import Axes
 
 from hcol.report.page import Figure
 
+__all__ = ["draw_curves", "draw_shapes", "draw_stack", "figure"]
+
 _STYLE = {
     "font.family": "DejaVu Sans",
     "font.size": 11,

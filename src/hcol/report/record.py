@@ -5,8 +5,10 @@ from typing import Any
 
 import yaml
 
-from hcol.engine.skim_folders import extent_of_loss
+from hcol.engine.skims.reading import extent_of_loss
 from hcol.report.page import Listing, Table
+
+__all__ = ["lost_files", "settings_and_versions"]
 
 
 def lost_files(results: Mapping[str, Any], advice: str = "") -> Table:

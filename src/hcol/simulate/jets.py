@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hcol.columns.particle_model import Particles
+from hcol.columns.particles.model import Particles
+from hcol.columns.particles.smearing import Draw, hash_entries
 from hcol.columns.pdg import heaviest_quark
 from hcol.columns.records import Records, gather_rows, offsets_after, row_of_each
-from hcol.columns.smearing import Draw, hash_entries
 from hcol.errors import import_extra
 from hcol.kernels.hashing import uniform
 from hcol.simulate.geometry import Directions, directions, near_pairs

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from hcol.columns.particle_model import Particles
+from hcol.columns.particles.model import Particles
+from hcol.columns.particles.smearing import Draw, hash_entries
 from hcol.columns.pdg import CODES, MASSES, Species
 from hcol.columns.records import Records, offsets_after, row_of_each
-from hcol.columns.smearing import Draw, hash_entries
 from hcol.kernels.hashing import uniform
 from hcol.simulate.geometry import Directions, directions, near_pairs
 from hcol.simulate.jets import btag_score, cluster, hadron_flavour

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from hcol.columns.particle_model import Particles
+from hcol.columns.particles.model import Particles
+from hcol.columns.particles.smearing import Draw, hash_entries, impact_noise, normal_pair
 from hcol.columns.pdg import Species, charge_of, heaviest_quark, species_of
 from hcol.columns.records import offsets_after
-from hcol.columns.smearing import Draw, hash_entries, impact_noise, normal_pair
 from hcol.kernels.hashing import uniform
 from hcol.simulate.settings import Calorimeter, Detector, Tracker
 from hcol.simulate.truth import Truth

@@ -5,8 +5,10 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from hcol.columns.particle_settings import ImpactResolution
+from hcol.columns.particles.settings import ImpactResolution
 from hcol.settings import Settings
+
+__all__ = ["Decay", "Detector", "Generator", "HiggsFactoryDetector", "LeptonFilter"]
 
 MAX_SEED = 900_000_000
 

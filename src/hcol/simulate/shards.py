@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hcol.columns.particle_model import FORMAT_VERSION, VERSION_BRANCH, Particles
+from hcol.columns.particles.model import FORMAT_VERSION, VERSION_BRANCH, Particles
 from hcol.errors import InputError
 from hcol.kernels.hashing import mix
 from hcol.simulate.hepmc import HepMCSource
@@ -17,6 +17,8 @@ from hcol.simulate.response import reconstruct
 from hcol.simulate.settings import MAX_SEED, Detector, Generator
 from hcol.simulate.tree_writer import write_trees
 from hcol.simulate.truth import Source, Truth
+
+__all__ = ["Preselection", "ShardSummary", "simulate_shard"]
 
 #: From a batch of events to whether each passes each cut, by name, in the order of the cutflow.
 Preselection = Callable[[Particles], Mapping[str, np.ndarray]]

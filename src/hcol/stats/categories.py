@@ -4,7 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hcol.errors import InputError
-from hcol.stats.bad_bins import merged_starts
+from hcol.stats._histfactory.bad_bins import merged_starts
+
+__all__ = ["choose_boundaries", "counting_significance"]
 
 
 def counting_significance(signal: ArrayLike, background: ArrayLike) -> float:

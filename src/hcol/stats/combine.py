@@ -12,7 +12,9 @@ import uproot
 
 from hcol.errors import InputError
 from hcol.files import atomic_path, sha256_of
-from hcol.stats.likelihood import Likelihood
+from hcol.stats._histfactory.likelihood import Likelihood
+
+__all__ = ["write_datacard"]
 
 Sample = tuple[str, dict[str, Any]]
 #: A card's first line, with the checksums of the rest of it and of its shapes.

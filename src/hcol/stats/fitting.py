@@ -8,9 +8,11 @@ import numpy as np
 from scipy.special import ndtr
 
 from hcol.errors import InputError
-from hcol.stats.likelihood import Data, Likelihood, Point
-from hcol.stats.minimizer import RIDGE, FitError, invert
-from hcol.stats.profiles import Profile, settled
+from hcol.stats._histfactory.likelihood import Data, Likelihood, Point
+from hcol.stats._histfactory.minimizer import RIDGE, FitError, invert
+from hcol.stats._histfactory.profiles import Profile, settled
+
+__all__ = ["FitError", "FitResult"]
 
 
 @dataclass(frozen=True)

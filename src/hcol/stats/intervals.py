@@ -8,11 +8,13 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from hcol.errors import InputError
+from hcol.stats._histfactory.likelihood import Likelihood
+from hcol.stats._histfactory.minima import lowest_minimum
+from hcol.stats._histfactory.notes import Noted
+from hcol.stats._histfactory.profiles import Profile, crossing, settled
 from hcol.stats.fitting import covariance, mu_error, notes_on
-from hcol.stats.likelihood import Likelihood
-from hcol.stats.minima import lowest_minimum
-from hcol.stats.notes import Noted
-from hcol.stats.profiles import Profile, crossing, settled
+
+__all__ = ["Impact", "Impacts", "Interval", "Scan", "impacts", "interval", "scan"]
 
 
 class _Interval(NamedTuple):

@@ -7,13 +7,15 @@ import numpy as np
 from scipy.special import expit, log_ndtr, ndtr, ndtri
 
 from hcol.errors import InputError
+from hcol.stats._histfactory.likelihood import Likelihood
+from hcol.stats._histfactory.minimizer import FitError, ImpossibleDataError, minimize
+from hcol.stats._histfactory.notes import Noted
+from hcol.stats._histfactory.profiles import FAR, Profile, crossing, settled
 from hcol.stats.fitting import notes_on
 from hcol.stats.intervals import check_confidence
-from hcol.stats.likelihood import Likelihood
-from hcol.stats.minimizer import FitError, ImpossibleDataError, minimize
-from hcol.stats.notes import Noted
-from hcol.stats.profiles import FAR, Profile, crossing, settled
 from hcol.stats.toys import fit_toys
+
+__all__ = ["Limit", "upper_limit"]
 
 BANDS = (-2, -1, 0, 1, 2)
 #: With fewer, no toy lies beyond the outer bands.

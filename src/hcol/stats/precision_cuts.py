@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from hcol.stats.precision import Estimate, ScoredEvents
+from hcol.stats.precision.counting import Estimate, ScoredEvents
+
+__all__ = ["THRESHOLDS", "CutResult", "four_region_cut", "optimal_cut", "precision_curve"]
 
 #: The cuts that are tried, evenly spaced in the logit, and none at all.
 THRESHOLDS = np.r_[0, expit(np.linspace(-10, 10, 101))]

@@ -7,6 +7,8 @@ from numpy.typing import ArrayLike
 
 from hcol.errors import InputError
 
+__all__ = ["roc_curve"]
+
 
 class Roc(NamedTuple):
     """Efficiencies from (0, 0) to (1, 1), a point for each distinct score, and the area's value."""

@@ -8,7 +8,9 @@ from numpy.typing import ArrayLike
 from scipy.optimize import minimize_scalar
 
 from hcol.errors import InputError
-from hcol.stats.precision import Estimate
+from hcol.stats.precision.counting import Estimate
+
+__all__ = ["fit_scaling_law"]
 
 #: The exponents that are searched.
 _ALPHAS = np.geomspace(0.02, 3, 60)

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hcol.errors import InputError
+from hcol.stats._histfactory.likelihood import Likelihood
+from hcol.stats._histfactory.notes import Noted
+from hcol.stats._histfactory.profiles import Profile
 from hcol.stats.fitting import mu_error, notes_on
-from hcol.stats.likelihood import Likelihood
-from hcol.stats.notes import Noted
-from hcol.stats.profiles import Profile
+
+__all__ = ["Injection", "inject"]
 
 
 class _Injection(NamedTuple):

@@ -11,6 +11,8 @@ import pyhf
 from hcol.errors import InputError
 from hcol.files import parse_users_json
 
+__all__ = ["load_workspace"]
+
 MAX_BINS = 1_000_000
 #: The schema itself needs nine levels.
 MAX_DEPTH = 12

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from hcol.kernels.distance import cuda
-from hcol.stats import distance_samples, distance_torch
+from hcol.stats.dependence import samples as distance_samples, tensors as distance_torch
 from tests.cuda_tools import find_tool
 
 KERNELS = re.findall(r"__global__ void \S+\(.*\)\s+(\w+)\(", cuda.SOURCE.read_text("utf-8"))

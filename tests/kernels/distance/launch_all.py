@@ -3,7 +3,7 @@
 import numpy as np
 
 from hcol.kernels.distance.cuda import CudaSums
-from hcol.stats.distance_formula import Statistic, evaluate
+from hcol.stats.dependence.formula import Statistic, evaluate
 
 
 def main():

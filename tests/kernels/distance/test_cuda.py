@@ -11,7 +11,7 @@ import hcol
 from hcol.kernels.distance import cuda
 from tests.cuda_tools import find_tool, lacking
 from tests.kernels.distance.emulation import KERNELS, emulate_gpu
-from tests.stats.distance_backends import REFERENCE, Backend, assert_same, dependent
+from tests.stats.dependence.distance_backends import REFERENCE, Backend, assert_same, dependent
 
 GPU = Backend("cuda", "auto", "cuda")
 SHAPES = [(np.float32, 1, 1), (np.float64, 1, 1), (np.float32, 1, 3), (np.float64, 8, 8)]

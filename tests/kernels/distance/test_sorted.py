@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import hcol
-from tests.stats.distance_backends import assert_same, dependent
+from tests.stats.dependence.distance_backends import assert_same, dependent
 
 
 @pytest.mark.parametrize("n", [7, 8, 9, 64, 65, 512, 513, 4097])

@@ -8,7 +8,7 @@ from distributed import Client
 import hcol
 from bench.peers.dense_distance import dense_correlation
 from hcol.kernels.distance import tiled
-from tests.stats.distance_backends import REFERENCE, assert_same, dependent
+from tests.stats.dependence.distance_backends import REFERENCE, assert_same, dependent
 
 pairwise = partial(hcol.distance_correlation, method="pairwise")
 

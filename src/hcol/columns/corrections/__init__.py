@@ -1,0 +1,5 @@
+"""Luminosity masks, triggers, scale factors and systematic variations."""
+
+from hcol.lazy import names_from_stub
+
+__getattr__, __dir__, __all__ = names_from_stub(__name__)

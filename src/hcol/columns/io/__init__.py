@@ -1,0 +1,1 @@
+"""Event files of every format, opened as a `Source` whose chunks are `Branches`."""

@@ -1,0 +1,113 @@
+"""Parquet files with one column per branch."""
+
+import hashlib
+import io
+import json
+import uuid
+from collections.abc import Collection, Hashable, Iterator
+from functools import cached_property, partial
+from typing import IO, Any
+
+import awkward as ak
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hcol.columns.io.locations import BranchError, one_line, open_bytes
+from hcol.columns.io.sources import Block, Lists, Source, block_of
+
+#: The key, in a Parquet file's metadata, of the JSON that marks it as part of a skim.
+SKIM_KEY = b"hcol"
+_SAMPLES, _SAMPLE_BYTES = 8, 1 << 16
+
+
+class ParquetSource(Source):
+    format = "Parquet"
+    tree = None
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self._stream = open_bytes(path)
+        try:
+            self.file = pq.ParquetFile(self._stream, page_checksum_verification=True)
+            self.file_id = _content_id(self._stream)
+            self.stored_bytes = self._stream.seek(0, io.SEEK_END)
+        except BaseException:
+            self._stream.close()
+            raise
+        metadata = self.file.metadata
+        self.num_entries = metadata.num_rows
+        self._schema = self.file.schema_arrow
+        self.names = dict.fromkeys(self._schema.names).keys()
+        self._groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+        self._edges = np.cumsum([0, *(group.num_rows for group in self._groups)])
+        #: What hcol recorded in a part of a skim; None for any other file.
+        self.skim_note = json.loads((self._schema.metadata or {}).get(SKIM_KEY, b"null"))
+
+    def close(self) -> None:
+        self._stream.close()
+
+    @cached_property
+    def structure(self) -> Hashable:
+        return self._schema.remove_metadata().serialize().to_pybytes()
+
+    def title(self, name: str) -> str:
+        return (self._schema.field(name).metadata or {}).get(b"title", b"").decode()
+
+    def _stored_events(self) -> Iterator[bytes]:
+        self._stream.seek(0)
+        return iter(partial(self._stream.read, 1 << 24), b"")
+
+    def edges(self, name: str) -> np.ndarray:
+        return self._edges
+
+    def bytes_per_event(self, names: Collection[str]) -> float:
+        if not self.num_entries:
+            return 0
+        group, wanted = max(self._groups, key=lambda group: group.num_rows), set(names)
+        columns = map(group.column, range(group.num_columns))
+        values = sum(c.num_values for c in columns if c.path_in_schema.split(".")[0] in wanted)
+        return 8 * values / group.num_rows
+
+    def _no_rows(self, name: str) -> Block:
+        return self._block(name, pa.nulls(0, self._schema.field(name).type))
+
+    def _blocks(self, name: str, indices: range) -> list[Block]:
+        tables = (self.file.read_row_group(i, [name], use_threads=False) for i in indices)
+        return [self._block(name, table[name].combine_chunks()) for table in tables]
+
+    def _block(self, name: str, array: Any) -> Block:
+        try:
+            return _block_of_arrow(array)
+        except (NotImplementedError, TypeError, ValueError) as error:
+            raise BranchError(self.path, name, one_line(error)) from error
+
+
+def _block_of_arrow(array: Any) -> Block:
+    array = _storage(array)
+    if _is_numbers(array):
+        return array.to_numpy(zero_copy_only=False)
+    is_list = pa.types.is_list(array.type) or pa.types.is_large_list(array.type)
+    if is_list and not array.null_count and _is_numbers(values := _storage(array.values)):
+        return Lists(array.offsets.to_numpy(), values.to_numpy(zero_copy_only=False))
+    return block_of(ak.from_arrow(array))
+
+
+def _storage(array: Any) -> Any:
+    return array.storage if isinstance(array, pa.ExtensionArray) else array
+
+
+def _is_numbers(array: Any) -> bool:
+    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
+    return not array.null_count and any(is_kind(array.type) for is_kind in kinds)
+
+
+def _content_id(stream: IO[bytes]) -> str:
+    """Parquet has no UUID, so one is made from the size and from samples, both ends included."""
+    size = stream.seek(0, io.SEEK_END)
+    digest = hashlib.sha256(str(size).encode())
+    count = min(_SAMPLES, size // _SAMPLE_BYTES + 1)
+    for start in np.linspace(0, max(size - _SAMPLE_BYTES, 0), count).round():
+        stream.seek(int(start))
+        digest.update(stream.read(_SAMPLE_BYTES))
+    return str(uuid.UUID(bytes=digest.digest()[:16]))

@@ -1,0 +1,230 @@
+"""A TTree's branches by name, each parsed only when it is first used.
+
+uproot parses every branch on opening a tree, which for NanoAOD's 1,500 takes as long as reading
+half a million events. Here uproot's own models do the same work, for the few that are read.
+"""
+
+import struct
+from bisect import bisect_right
+from collections.abc import Hashable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import uproot
+from uproot.deserialization import numbytes_version
+
+from hcol.columns.branches import ByPath
+
+# A TObject's version, unique ID and bits.
+_TOBJECT_BYTES = 10
+# What comes before an object's members: the count of its bytes, and its version.
+_HEADER_BYTES = 6
+_WORD = struct.Struct(">I")
+_COUNTED, _NEW_CLASS, _CLASS_BIT = 0x40000000, 0xFFFFFFFF, 0x80000000
+# What decides how uproot reads a branch and a leaf, with the file's descriptions of its classes.
+_BRANCH_MEMBERS: tuple[str, ...] = (
+    "fTitle",
+    "fClassName",
+    "fParentName",
+    "fClonesName",
+    "fClassVersion",
+    "fID",
+)
+_BRANCH_MEMBERS += ("fCheckSum", "fType", "fStreamerType")
+_LEAF_MEMBERS = ("fName", "fTitle", "fLen", "fLenType", "fIsUnsigned", "fType")
+
+
+def branches_by_name(directory: Any, tree: str) -> tuple[Any, Mapping[str, Any]]:
+    """The tree, and its branches at any depth. The first of a repeated path counts."""
+    try:
+        lazy = _LazyBranches(directory.key(tree))
+    except (_NotFlat, uproot.DeserializationError):
+        branches: dict[str, Any] = {}
+        events = directory[tree]
+        for path, branch in events.iteritems():
+            branches.setdefault(path, branch)
+        return events, ByPath(branches)
+    return lazy.tree, lazy
+
+
+def structure_of(tree: Any, branches: Mapping[str, Any]) -> Hashable:
+    """The names, titles and types of what `branches_by_name` gave, and nothing of its events."""
+    if isinstance(branches, _LazyBranches):
+        return tree.title, tuple(map(branches.description, range(len(branches.starts))))
+    classes = frozenset(
+        (name, version, streamer.member("fCheckSum"))
+        for name, versions in tree.file.streamers.items()
+        for version, streamer in versions.items()
+    )
+    return tree.title, classes, tuple((path, _description(b)) for path, b in tree.iteritems())
+
+
+def _description(branch: Any) -> Hashable:
+    leaves = tuple(
+        (leaf.classname, leaf.member("fLeafCount") is None, *_members(leaf, _LEAF_MEMBERS))
+        for leaf in branch.member("fLeaves")
+    )
+    return branch.name, branch.classname, _members(branch, _BRANCH_MEMBERS), leaves
+
+
+def _members(model: Any, names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(str(model.member(name, none_if_missing=True)) for name in names)
+
+
+def _word(data: bytes, at: int) -> int:
+    return _WORD.unpack_from(data, at)[0]
+
+
+def _after(data: bytes, at: int) -> int:
+    """The end of the object that starts, with the count of its bytes, at `at`."""
+    return at + 4 + (_word(data, at) & ~_COUNTED)
+
+
+def _names_in(data: bytes, at: int) -> bytes:
+    """The name and title of the TNamed at `at`."""
+    return data[at + _HEADER_BYTES + _TOBJECT_BYTES : _after(data, at)]
+
+
+class _NotFlat(Exception):
+    """The tree has branches of C++ objects, which refer to each other in too many ways."""
+
+
+class _Skipped:
+    """Stands for a TBranch of which only the name was read."""
+
+    def __init__(self, name: str, cursor: Any) -> None:
+        self.name, self.cursor = name, cursor
+
+    @classmethod
+    def read(cls, chunk: Any, cursor: Any, context: Any, *owners: Any) -> "_Skipped":
+        start = cursor.copy()
+        size = numbytes_version(chunk, cursor, context)[0]
+        numbytes_version(chunk, cursor, context)
+        cursor.skip(_TOBJECT_BYTES)
+        name = cursor.string(chunk, context)
+        if size is None or not name:
+            raise _NotFlat
+        cursor.move_to(start.index + size)
+        return cls(name, start)
+
+    def member(self, name: str) -> str:
+        return self.name
+
+
+class _SkippingFile:
+    """A file that gives `_Skipped` as the model of a TBranch."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def class_named(self, name: str, version: int | None = None) -> Any:
+        if name.startswith("TBranch") and name != "TBranch":
+            raise _NotFlat
+        return _Skipped if name == "TBranch" else self._file.class_named(name, version)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+
+class _References(dict[int, Any]):
+    """Objects and classes by position. Asking for one in a skipped branch parses that branch."""
+
+    branches: "_LazyBranches | None" = None
+
+    def __contains__(self, position: Any) -> bool:
+        if self.branches is not None and not super().__contains__(position):
+            self.branches.parse_around(position)
+        return super().__contains__(position)
+
+
+class _LazyBranches(Mapping[str, Any]):
+    def __init__(self, key: Any) -> None:
+        self._file = key.file
+        self._chunk, start = key.get_uncompressed_chunk_cursor()
+        references = _References()
+        cursor = uproot.Cursor(start.index, start.origin, references)
+        model = self._file.class_named(key.fClassName)
+        self._context = context = {"breadcrumbs": (), "TKey": key}
+        skipping = _SkippingFile(self._file)
+        self.tree = model.read(self._chunk, cursor, context, skipping, self._file, key)
+
+        self._slots = self.tree.member("fBranches")._data
+        self._positions = [skipped.cursor.displacement() for skipped in self._slots]
+        self.starts = [skipped.cursor.index for skipped in self._slots]
+        self._references = references
+        self._numbers: dict[str, int] = {}
+        for number, skipped in enumerate(self._slots):
+            self._numbers.setdefault(skipped.name, number)
+        for position, value in references.items():
+            if value is _Skipped:
+                references[position] = self._file.class_named("TBranch")
+        references.branches = self
+
+    def description(self, number: int) -> Hashable:
+        """A branch's name, title and type, which its bytes give far sooner than parsing does."""
+        return self._from_bytes(self.starts[number]) or _description(self._parsed(number))
+
+    def _from_bytes(self, start: int) -> Hashable | None:
+        """None unless this is a TBranch of version 12 or 13 with one leaf of its own."""
+        data, named = self._bytes, start + _HEADER_BYTES
+        version = int.from_bytes(data[start + 4 : named])
+        if version not in (12, 13):
+            return None
+        # Past the names, the fill attributes, and the counts of baskets, entries and bytes.
+        at = _after(data, _after(data, named)) + 24
+        at = (_after(data, at) if version == 13 else at) + 44
+        # Past the list of branches, to the size of the list of leaves, whose name is empty.
+        at = _after(data, at) + _HEADER_BYTES + _TOBJECT_BYTES + 1
+        size, _, count, tag = struct.unpack_from(">4I", data, at)
+        if size != 1 or not count & _COUNTED or not tag & _CLASS_BIT:
+            return None
+        at += 16
+        if tag == _NEW_CLASS:
+            leaf_class = data[at : data.index(0, at)].decode()
+            at += len(leaf_class) + 1
+        elif (position := tag & ~_CLASS_BIT) in self._references:
+            leaf_class = self._references[position].__name__.removeprefix("Model_")
+        else:
+            return None
+        leaf = at + 2 * _HEADER_BYTES
+        end = _after(data, leaf)
+        length, item_bytes, _, _, unsigned, counter = struct.unpack_from(">3I??I", data, end)
+        kind = (leaf_class, length, item_bytes, unsigned, counter != 0)
+        return _names_in(data, named), _names_in(data, leaf), kind
+
+    @cached_property
+    def _bytes(self) -> bytes:
+        return self._chunk.raw_data.tobytes()
+
+    def parse_around(self, position: int) -> None:
+        self._parsed(max(bisect_right(self._positions, position) - 1, 0))
+
+    def _parsed(self, number: int) -> Any:
+        if isinstance(skipped := self._slots[number], _Skipped):
+            # Emptied first, so that a reference into this same branch does not parse it again.
+            self._slots[number] = None
+            try:
+                self._slots[number] = self._file.class_named("TBranch").read(
+                    self._chunk,
+                    skipped.cursor.copy(),
+                    dict(self._context),
+                    self._file,
+                    self._file,
+                    self.tree,
+                )
+            finally:
+                if self._slots[number] is None:
+                    self._slots[number] = skipped
+        return self._slots[number]
+
+    def __getitem__(self, name: str) -> Any:
+        return self._parsed(self._numbers[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._numbers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._numbers)
+
+    def __len__(self) -> int:
+        return len(self._numbers)

@@ -1,0 +1,1 @@
+from hcol.engine.cluster.connecting import connect as connect

@@ -1,0 +1,1 @@
+"""From the ways to name files to a checked list of chunks."""

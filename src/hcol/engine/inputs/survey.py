@@ -1,0 +1,202 @@
+"""The check before any work: what each file holds, and what is wrong with it."""
+
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from hcol.columns.branches import Origin, choices_for
+from hcol.columns.io.locations import ReadError, with_retries
+from hcol.columns.io.sources import FileBranches, RunsTotals, Source
+from hcol.engine.fingerprints import stamp_or_none
+from hcol.engine.inputs.filesets import Fileset
+from hcol.engine.inputs.open_files import OpenFiles
+from hcol.engine.processor import ColumnProcessor
+from hcol.errors import InputError
+
+#: How many of a file's events a processor's `check` sees.
+FIRST_EVENTS = 1000
+#: Past this many files of a dataset, that check waits for the file's first chunk wherever doing it
+#: beforehand would take about as long as the work.
+FIRST_FILES = 16
+
+
+@dataclass(frozen=True)
+class File:
+    """An input file, as the fileset gives it and then as the check finds it."""
+
+    number: int
+    dataset: str
+    path: str
+    tree: str | None
+    metadata: Mapping[str, Any]
+    #: Whether the processor's `check` may wait, and then whether it does.
+    checked_late: bool = False
+    file_id: str = ""
+    stored_bytes: int = 0
+    stamp: Any = None
+    events: int | None = None
+    runs: RunsTotals | None = None
+    is_data: bool | None = None
+    #: What the processor's `conventions` gave.
+    conventions: Mapping[str, str] = field(default_factory=dict)
+    chunks: int = 0
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.dataset, self.path, self.file_id, self.metadata)
+
+
+@dataclass(frozen=True)
+class Finding:
+    file: File
+    #: The first entry of each chunk, and then the number of entries.
+    edges: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int64))
+    #: Why the file cannot be read, which can be skipped.
+    unreadable: str | None = None
+    #: Why it would give a wrong result, which cannot.
+    problems: Sequence[str] = ()
+    #: How long the check took.
+    seconds: float = 0.0
+
+
+@dataclass
+class Surveyor:
+    """Checks files, on a worker or in this process."""
+
+    processor: Any
+    chunk_size: int | None
+    open_files: OpenFiles
+
+    def __call__(self, files: Sequence[File]) -> list[Finding]:
+        return [self._timed(file) for file in files]
+
+    def _timed(self, file: File) -> Finding:
+        start = time.perf_counter()
+        return replace(self._finding(file), seconds=time.perf_counter() - start)
+
+    def _finding(self, file: File) -> Finding:
+        try:
+            return with_retries(file.path, lambda: self._look(file))
+        except InputError as error:
+            if isinstance(error, ReadError) and error.path == file.path:
+                return Finding(file, unreadable=error.reason)
+            return Finding(file, problems=[str(error)])
+
+    def _look(self, file: File) -> Finding:
+        stamp = stamp_or_none(file.path)
+        with self.open_files.source(file.path, file.tree) as source:
+            file = replace(
+                file,
+                tree=source.tree,
+                file_id=source.file_id,
+                stored_bytes=source.stored_bytes,
+                stamp=stamp,
+                events=source.num_entries,
+                runs=source.runs_totals(),
+            )
+            columns, problems = examine(self.processor, source, file.origin, with_events=False)
+            if problems:
+                return Finding(file, problems=problems)
+            with source.reading("its index"):
+                if file.checked_late and stamp and is_one_chunk(source, stamp[0], self.chunk_size):
+                    edges = np.array([0, source.num_entries])
+                else:
+                    edges = chunk_edges(source, columns, self.chunk_size)
+                    late = file.checked_late and _starts_with_most(source, columns)
+                    file = replace(file, checked_late=late)
+            if not file.checked_late:
+                problems = examine(self.processor, source, file.origin)[1]
+            if isinstance(self.processor, ColumnProcessor):
+                file = replace(file, is_data=self.processor.is_data(source.names, file.origin))
+                if not problems:
+                    conventions = self.processor.conventions(_first_events(source, file.origin))
+                    file = replace(file, conventions=conventions)
+        return Finding(replace(file, chunks=len(edges) - 1), edges, problems=problems)
+
+
+def _starts_with_most(source: Source, columns: Collection[str]) -> bool:
+    """Whether reading the first events inflates much of the file, as with one row group."""
+    entries = source.num_entries
+    return entries > 0 and any((2 * source.edges(name)[1:2] >= entries).any() for name in columns)
+
+
+def _first_events(source: Source, origin: Origin) -> FileBranches:
+    return FileBranches(source, origin, 0, min(source.num_entries, FIRST_EVENTS))
+
+
+def examine(
+    processor: Any, source: Source, origin: Origin, with_events: bool = True
+) -> tuple[Collection[str], list[str]]:
+    """The branches that a processor declares for a file, and its problems with that file."""
+    if not isinstance(processor, ColumnProcessor):
+        return (), []
+    try:
+        columns = list(dict.fromkeys(processor.columns(source.names, origin)))
+        if missing := [name for name in columns if name not in source.names]:
+            if choices := choices_for(missing[0], source.names):
+                raise InputError(f"{source.path} has several branches {missing[0]}{choices}")
+            kind = "branches" if len(missing) > 1 else "branch"
+            raise InputError(
+                f"{source.path} lacks the {kind} {', '.join(missing)}: leave the file out, or "
+                "change the settings that name what is read"
+            )
+        if with_events:
+            processor.check(_first_events(source, origin))
+    except InputError as error:
+        if source.failure:
+            raise source.failure from None
+        return (), [str(error) if source.path in str(error) else f"{source.path}: {error}"]
+    return columns, []
+
+
+def listed_files(fileset: Fileset) -> list[File]:
+    listed = [
+        (name, *file, dataset.metadata, index >= FIRST_FILES)
+        for name, dataset in fileset.items()
+        for index, file in enumerate(dataset.files)
+    ]
+    return [File(number, *about) for number, about in enumerate(listed)]
+
+
+#: A chunk's size by default: this many events, or fewer if their branches exceed `CHUNK_BYTES`.
+CHUNK_EVENTS = 100_000
+CHUNK_BYTES = 128 << 20
+
+
+def is_one_chunk(source: Source, file_bytes: int | None, chunk_size: int | None) -> bool:
+    """Whether a file is so small that its branches need not be looked at to cut it."""
+    is_small = file_bytes is not None and 4 * file_bytes <= CHUNK_BYTES
+    return is_small and 0 < source.num_entries <= (chunk_size or CHUNK_EVENTS)
+
+
+def chunk_edges(source: Source, columns: Collection[str], chunk_size: int | None) -> np.ndarray:
+    """The first entry of each chunk, and then the number of entries.
+
+    No chunk exceeds `chunk_size`. Where it costs under half of that, a chunk ends with a basket of
+    every column, so that none is decompressed on two workers.
+    """
+    if chunk_size is None:
+        fitting = CHUNK_BYTES / max(source.bytes_per_event(columns), 1)
+        chunk_size = int(np.clip(fitting, 1, CHUNK_EVENTS))
+    common = reduce(np.intersect1d, map(source.edges, columns)) if columns else _any_edges(source)
+    edges = [0]
+    while edges[-1] < source.num_entries:
+        stop = min(edges[-1] + chunk_size, source.num_entries)
+        aligned = int(common[common.searchsorted(stop, "right") - 1])
+        is_near = stop < source.num_entries and 2 * (aligned - edges[-1]) > chunk_size
+        edges.append(aligned if is_near else stop)
+    return np.array(edges, np.int64)
+
+
+def _any_edges(source: Source) -> np.ndarray:
+    """The first branch's, as a hint. Nobody may need that branch, so it may be unreadable."""
+    for name in islice(source.names, 1):
+        with suppress(ValueError):
+            return source.edges(name)
+    return np.zeros(1, np.int64)

@@ -1,0 +1,5 @@
+"""Folders of selected events: writing them whole, and opening them."""
+
+from hcol.lazy import names_from_stub
+
+__getattr__, __dir__, __all__ = names_from_stub(__name__)

@@ -1,0 +1,119 @@
+"""The Parquet files of a skim, which workers write out of sight."""
+
+import hashlib
+import json
+import re
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import awkward as ak
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hcol.columns.io.parquet import SKIM_KEY
+from hcol.errors import InputError
+from hcol.files import atomic_path
+
+FORMAT_VERSION = 1
+#: The folder, inside a skim, of its checkpoints and of parts that are not yet published.
+WORK_FOLDER = ".hcol"
+STAGED_SUFFIX = ".hcol-part"
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9][\w+-]{0,79}", re.ASCII)
+
+
+class Part(NamedTuple):
+    """What one chunk gave to one table."""
+
+    table: str
+    dataset: str
+    #: Relative to the skim.
+    path: str
+    rows: int
+    #: In bytes.
+    size: int
+    #: Whether it holds data whose events can be recognised in other files.
+    numbered: bool
+
+
+def safe_name(name: str) -> str:
+    """One harmless path component for each name. Plain names stay as they are.
+
+    >>> safe_name("ggH"), safe_name("../DY jets")
+    ('ggH', 'DY_jets.1eae29652a')
+    """
+    if _PLAIN_NAME.fullmatch(name):
+        return name
+    readable = re.sub(r"[^A-Za-z0-9+-]+", "_", name).strip("_+-")[:60] or "unnamed"
+    return f"{readable}.{hashlib.sha256(ascii(name).encode()).hexdigest()[:10]}"
+
+
+def part_path(table: str, dataset: str, chunk_name: str) -> str:
+    """Where a part goes, relative to the skim."""
+    folders = [*map(safe_name, table.split("/")), safe_name(dataset)]
+    # A chunk's name ends with its last entry, which would count blinded events wherever listed.
+    digest = hashlib.sha256(chunk_name.encode()).hexdigest()[:8]
+    return "/".join([*folders, f"part-{chunk_name.rpartition('-')[0]}-{digest}.parquet"])
+
+
+def staged_path(out: Path, part: str) -> Path:
+    digest = hashlib.sha256(part.encode()).hexdigest()[:32]
+    return out / WORK_FOLDER / (digest + STAGED_SUFFIX)
+
+
+def stored_path(out: Path, part: str) -> Path:
+    """Where a part is now, published or not."""
+    staged = staged_path(out, part)
+    return staged if staged.exists() else out / part
+
+
+def stage_part(out: Path, part: str, name: str, columns: Mapping[str, Any]) -> tuple[int, int, int]:
+    """Write a table, and give its rows, its size and its checksum."""
+    lengths = {column: len(values) for column, values in columns.items()}
+    if len(set(lengths.values())) > 1:
+        raise InputError(f"the columns of the table {name!r} differ in length: {lengths}")
+    arrays = {column: _to_arrow(values) for column, values in columns.items()}
+    return stage_arrow(out, part, pa.table(arrays))
+
+
+def stage_arrow(out: Path, part: str, table: pa.Table) -> tuple[int, int, int]:
+    note = json.dumps({"format_version": FORMAT_VERSION, "part": part})
+    table = table.replace_schema_metadata({SKIM_KEY: note})
+    with atomic_path(staged_path(out, part)) as partial:
+        # Measured numbers seldom repeat, so dictionaries and statistics only cost time.
+        with partial.open("wb") as stream:
+            pq.write_table(
+                table,
+                stream,
+                compression="zstd",
+                use_dictionary=False,
+                write_statistics=False,
+                write_page_checksum=True,
+            )
+        written = partial.read_bytes()
+        return table.num_rows, len(written), zlib.crc32(written)
+
+
+def _to_arrow(values: Any) -> Any:
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "iuf":
+        # `pa.array` would import pandas, which takes longer than a first chunk.
+        buffer = pa.py_buffer(np.ascontiguousarray(values, values.dtype.newbyteorder("=")))
+        return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+    return ak.to_arrow(ak.to_packed(ak.to_backend(values, "cpu")), extensionarray=False)
+
+
+def has_checksum(file: Path, checksum: int) -> bool:
+    try:
+        return zlib.crc32(file.read_bytes()) == checksum
+    except FileNotFoundError:
+        return False
+
+
+def claimed_place(file: Path) -> str | None:
+    """Where in its skim a part says that it belongs; None for any other file."""
+    try:
+        return json.loads((pq.read_metadata(file).metadata or {})[SKIM_KEY])["part"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None

@@ -1,0 +1,5 @@
+"""Jet constituents and substructure on awkward arrays."""
+
+from hcol.lazy import names_from_stub
+
+__getattr__, __dir__, __all__ = names_from_stub(__name__)

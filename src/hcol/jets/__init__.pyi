@@ -1,0 +1,1 @@
+from hcol.jets.substructure import jet_substructure as jet_substructure

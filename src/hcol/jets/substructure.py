@@ -1,0 +1,114 @@
+"""Jet substructure on awkward arrays."""
+
+from typing import Any
+
+import awkward as ak
+from awkward.contents import Content
+
+from hcol.columns.branches import Jagged
+from hcol.columns.buffers import as_floats, flat_buffer, packed_lists
+from hcol.errors import InputError
+from hcol.kernels.device import array_module
+from hcol.kernels.jets.shapes import Constituents, JetAxes, substructure
+from hcol.kernels.offsets import offsets_of
+
+#: Beyond this, ΔR^β leaves the range of the float32 that it is computed in.
+MAX_BETA = 10
+_JET_FIELDS = ("pt", "eta", "phi")
+_CONSTITUENT_FIELDS = ("pt", "eta", "phi", "charge")
+
+
+def jet_substructure(jets: Any, constituents: Any, *, beta: float = 0.2) -> ak.Array:
+    """Quark-gluon variables of each jet, as records shaped like `jets`, on the same back end.
+
+    `jets` have `pt eta phi`, flat or in lists; `constituents` lie one level deeper and have
+    `pt eta phi charge`. With Δr = (Δη, Δφ) from the jet's axis, Δφ wrapped to [−π, π), and PT the
+    jet's own, these dimensionless values are:
+
+    - `n_track`: the number of charged constituents
+    - `girth`: Σ pT |Δr| / PT
+    - `broadening`: Σ |p × axis| / Σ |p|
+    - `c1`: Σ over pairs of pT_i pT_j ΔR_ij^β / (Σ pT)²
+    - `rms_pt`: sqrt(mean of pT² over charged constituents) / PT
+    - `pull_eta`, `pull_phi`: Σ pT |Δr| Δr / PT
+
+    A jet with no constituents has zeros, and a missing jet stays missing.
+
+    >>> jets = ak.Array([{"pt": 50.0, "eta": 0.0, "phi": 3.1}])
+    >>> constituents = ak.Array([[{"pt": 50.0, "eta": 0.0, "phi": -3.1, "charge": 1}]])
+    >>> round(float(jet_substructure(jets, constituents).girth[0]), 3)
+    0.083
+    """
+    if not 0 < beta <= MAX_BETA:
+        raise InputError(f"beta must be above 0 and at most {MAX_BETA}, not {beta}")
+    axes = _columns(jets, _JET_FIELDS, "jets")
+    parts = _columns(constituents, _CONSTITUENT_FIELDS, "constituents")
+    if len(axes[0]) != len(parts[0]) or (len(axes[0]) and parts[0].ndim != axes[0].ndim + 1):
+        raise InputError(
+            "constituents must hold one list for each jet, but their pt have the types "
+            f"{_shape_of(parts[0])} and {_shape_of(axes[0])}"
+        )
+    if ak.backend(axes[0]) != ak.backend(parts[0]):
+        raise InputError("jets and constituents are on different devices: use ak.to_backend")
+
+    # awkward would repeat a regular dimension of size 1 to fit the other.
+    axes, parts = (
+        [ak.from_regular(column, axis=None) for column in columns] for columns in (axes, parts)
+    )
+
+    def measure(layouts: list[Content], **_: Any) -> Content | None:
+        if layouts[0].purelist_depth > 1 or any(layout.is_option for layout in layouts):
+            return None
+        return _measure(layouts[: len(axes)], layouts[len(axes) :], beta)
+
+    try:
+        # awkward descends through the lists and missing values that the two have in common.
+        return ak.transform(measure, *axes, *parts, broadcast_parameters_rule="none", behavior={})
+    except ValueError as error:
+        if "cannot broadcast" not in str(error):
+            raise
+        raise InputError(
+            "constituents must hold one list for each jet, but an event has more of one than of "
+            "the other: select the same jets in both"
+        ) from None
+
+
+def _shape_of(column: ak.Array) -> str:
+    return str(ak.without_parameters(column).type)
+
+
+def _columns(records: Any, fields: tuple[str, ...], what: str) -> list[ak.Array]:
+    records = records if isinstance(records, ak.Array) else ak.Array(records)
+    if not records.fields and ak.count(records) == 0:
+        return [ak.values_astype(records, float, including_unknown=True)] * len(fields)
+    # Attributes, so that vectors stored in other coordinates work too.
+    columns = [getattr(records, field, None) for field in fields]
+    for field, column in zip(fields, columns, strict=True):
+        if column is None:
+            raise InputError(f"{what} have no {field!r}: they need {', '.join(fields)}")
+    return columns
+
+
+def _measure(axes: list[Content], parts: list[Content], beta: float) -> Content:
+    jets = JetAxes(*map(flat_buffer, axes, (f"the jets' {field}" for field in _JET_FIELDS)))
+    columns = [
+        _present(part, f"the constituents' {field}")
+        for part, field in zip(parts, _CONSTITUENT_FIELDS, strict=True)
+    ]
+    (offsets, *others), (*momenta, charge) = zip(*columns, strict=True)
+    if not all(array_module(offsets).array_equal(offsets, other) for other in others):
+        raise InputError("the constituents' pt, eta, phi and charge differ in length")
+    pt, eta, phi = as_floats(*momenta)
+    result = substructure(jets, Constituents(offsets, pt, eta, phi, charge != 0), beta)
+    return ak.contents.RecordArray(list(map(ak.contents.NumpyArray, result)), list(result._fields))
+
+
+def _present(lists: Content, name: str) -> Jagged:
+    """Without the missing constituents that padding and coffea's cross-references leave."""
+    offsets, items = packed_lists(lists, name)
+    if items.is_option:
+        present = items.project()
+        if len(present) < len(items):
+            offsets = offsets_of(items.mask_as_bool(valid_when=True))[offsets]
+        items = present
+    return Jagged(offsets, flat_buffer(items, name))

@@ -1,0 +1,13 @@
+from hcol.learn.discriminators.interface import (
+    Discriminator as Discriminator,
+    ModelSettings as ModelSettings,
+    load_discriminator as load_discriminator,
+    model_files as model_files,
+    train_discriminator as train_discriminator,
+)
+from hcol.learn.discriminators.labelled import Labelled as Labelled, Routing as Routing
+from hcol.learn.discriminators.settings import (
+    NetworkSettings as NetworkSettings,
+    TreeSettings as TreeSettings,
+)
+from hcol.learn.discriminators.strength import least_strength as least_strength, measure as measure

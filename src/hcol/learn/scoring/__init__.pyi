@@ -1,0 +1,1 @@
+from hcol.learn.scoring.scorer import Scorer as Scorer

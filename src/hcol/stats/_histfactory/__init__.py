@@ -1,0 +1,1 @@
+"""The likelihood of a workspace, and how it is minimised. The fits in `hcol.stats` use it."""

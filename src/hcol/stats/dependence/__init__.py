@@ -1,0 +1,5 @@
+"""Distance correlation, its gradient, and a test of independence."""
+
+from hcol.lazy import names_from_stub
+
+__getattr__, __dir__, __all__ = names_from_stub(__name__)

@@ -1,0 +1,106 @@
+"""Distance correlation and distance covariance, on any kind of array."""
+
+from typing import Any
+
+import numpy as np
+
+from hcol.kernels.device import on_gpu
+from hcol.stats.dependence.formula import Statistic
+from hcol.stats.dependence.samples import (
+    Method,
+    Sample,
+    any_tensor,
+    as_sample,
+    check_method,
+    check_values,
+    measure,
+)
+
+
+def distance_correlation(
+    x: Any,
+    y: Any,
+    weights: Any = None,
+    *,
+    method: Method = "auto",
+    unbiased: bool = False,
+    squared: bool = False,
+) -> Any:
+    """R = sqrt(V²(x,y) / sqrt(V²(x,x) V²(y,y))): 0 for independence, 1 for a linear relation.
+
+    R has no unit. It is 0 if x or y is constant. The arguments, V and the kind of the result are
+    those of `distance_covariance`.
+
+    >>> x = np.linspace(-1, 1, 101)
+    >>> print(f"{distance_correlation(x, x**2):.4f}")  # Pearson's coefficient is 0
+    0.4915
+    """
+    return _statistic(x, y, weights, Statistic(True, unbiased, squared), method)
+
+
+def distance_covariance(
+    x: Any,
+    y: Any,
+    weights: Any = None,
+    *,
+    method: Method = "auto",
+    unbiased: bool = False,
+    squared: bool = False,
+) -> Any:
+    """V, where V² = Σ w_i w_j A_ij B_ij, in the unit of x times that of y.
+
+    The weights w sum to 1. A is the matrix of distances |x_i - x_j|, less its weighted row and
+    column means, plus its weighted grand mean; B is the same for y.
+
+    Args:
+        x, y: NumPy, CuPy, torch or flat awkward arrays of shape (n,) or (n, d).
+        weights: n numbers, none negative. An integer weight equals repeating the row.
+        method: "sorted" is O(n log n), for one dimension on the CPU; "pairwise" is O(n²) in time
+            and O(n) in memory, on either device. "auto" takes the first where it applies.
+        unbiased: Average over distinct indices. The square may then be negative, and its root is 0.
+        squared: Return the square.
+
+    Returns:
+        A scalar of the input's kind and device. A tensor can be differentiated once, with respect
+        to x and y.
+
+    Raises:
+        ValueError: for NaN, infinities, negative weights or unequal lengths.
+
+    >>> print(distance_covariance([0, 1], [0, 4]))
+    1.0
+    """
+    return _statistic(x, y, weights, Statistic(False, unbiased, squared), method)
+
+
+def distance_correlation_gradient(
+    x: Any, y: Any, weights: Any = None, groups: Any = None, *, squared: bool = False
+) -> tuple[float, np.ndarray]:
+    """R or R², summed over the groups, and its gradient with respect to x, for NumPy arrays.
+
+    This is `DisCoLoss` without torch, for the objective of a boosted tree. The gradient is float64,
+    shaped like x, and in the inverse of its unit.
+
+    >>> value, gradient = distance_correlation_gradient([0.0, 1, 3, 4], [1.0, 0, 3, 2])
+    >>> print(round(value, 3), gradient.round(3))
+    0.879 [ 0.024 -0.048  0.048 -0.024]
+    """
+    sample, statistic = _checked_sample(x, y, weights), Statistic(squared=squared)
+    value, (gradient,) = measure(sample, statistic, "auto", [0], groups)
+    return float(value), gradient.reshape(np.shape(x))
+
+
+def _statistic(x: Any, y: Any, weights: Any, statistic: Statistic, method: Method) -> Any:
+    check_method(method)
+    if any_tensor(x, y, weights):
+        from hcol.stats.dependence.tensors import differentiable
+
+        return differentiable(x, y, weights, None, statistic, method, check_on_gpu=True)
+    return measure(_checked_sample(x, y, weights), statistic, method)[0]
+
+
+def _checked_sample(x: Any, y: Any, weights: Any) -> Sample:
+    sample = as_sample(x, y, weights)
+    if on_gpu(sample.x):
+        check_values(sample)
+    return sample

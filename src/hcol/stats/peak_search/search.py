@@ -1,0 +1,196 @@
+"""A binned search for a peak on a falling background, in categories."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import hist
+import numpy as np
+
+from hcol.errors import InputError
+from hcol.stats.peak_search.model import FLOATING, POI, PeakModel, Spurious, Workspaces
+from hcol.stats.peak_search.settings import PeakSettings
+from hcol.stats.peak_search.shapes import falling_family, locate_peak, peak_family
+from hcol.stats.peak_search.templates import Simulated, smooth_processes
+
+AXES = ("process", "variation", "category", "mass")
+
+
+@dataclass(frozen=True)
+class PeakSearch:
+    """The model of a search. Arrays are events by category and mass bin."""
+
+    edges: np.ndarray
+    categories: list[int]
+    #: The smooth expectation for each process.
+    curves: dict[str, np.ndarray]
+    #: The floating model's background before a fit: one shape, scaled to each category.
+    shared_background: np.ndarray
+    #: With Asimov data for μ = 1.
+    expected: Workspaces
+    #: With real data, if any. Blinded bins are absent.
+    observed: Workspaces | None
+    #: Real data, if any. Blinded bins are NaN.
+    data: np.ndarray | None
+    blinded: bool
+    spurious: Spurious
+    #: Each rule that had to be applied to the input.
+    notes: list[str]
+
+
+def build_peak_search(
+    histogram: hist.Hist,
+    *,
+    signal: Sequence[str],
+    background: Sequence[str],
+    data: Sequence[str] = (),
+    rates: Mapping[str, Mapping[str, float]] | None = None,
+    settings: PeakSettings | None = None,
+) -> PeakSearch:
+    """Smooth shapes and pyhf workspaces from a weighted histogram of expected yields.
+
+    Its axes are `process`, `variation` ("nominal", "NAME_up", "NAME_down"), `category` (integers)
+    and `mass` (regular). `signal`, `background` and `data` name processes. `rates` gives relative
+    uncertainties by source and process; r scales a yield by (1 + r)^α for a unit Gaussian α.
+
+    >>> histogram = (
+    ...     hist.Hist.new.StrCat(["peak", "rest"], name="process")
+    ...     .StrCat(["nominal"], name="variation")
+    ...     .IntCat([0], name="category")
+    ...     .Reg(100, 0, 10, name="mass")
+    ...     .Weight()
+    ... )
+    >>> rng = np.random.default_rng(0)
+    >>> _ = histogram.fill("peak", "nominal", 0, rng.normal(5, 0.3, 2000), weight=0.05)
+    >>> _ = histogram.fill("rest", "nominal", 0, rng.exponential(4, 20000))
+    >>> search = build_peak_search(histogram, signal=["peak"], background=["rest"])
+    >>> import hcol
+    >>> round(hcol.fit(search.expected.floating).mu, 3)
+    1.0
+    """
+    settings, rates = settings or PeakSettings(), rates or {}
+    _check(histogram, signal, background, data, rates)
+    histogram = histogram.project(*AXES)
+    edges, categories = histogram.axes["mass"].edges, list(histogram.axes["category"])
+    unused = set(histogram.axes["process"]) - {*signal, *background, *data}
+    notes = [
+        f"{name}: neither signal, background nor data, so it is left out" for name in sorted(unused)
+    ]
+    signals = {name: _read(histogram, name) for name in signal}
+    backgrounds = {name: _read(histogram, name) for name in background}
+    simulated = np.sum([each.values for each in backgrounds.values()], axis=0)
+    variances = np.sum([each.variances for each in backgrounds.values()], axis=0)
+    signal_values = np.sum([each.values for each in signals.values()], axis=0)
+
+    channels = {}
+    for row, category in sorted(enumerate(categories), key=lambda item: item[1]):
+        if simulated[row].sum() > 0:
+            channels[row] = f"category_{category}"
+        else:
+            notes.append(
+                f"category {category}: no positive simulated background, so it is left out"
+            )
+    for kind, values in [("background", simulated), ("signal", signal_values)]:
+        if not channels or min(values.sum(), values[list(channels)].sum()) <= 0:
+            raise InputError(
+                f"no {kind} is expected between {edges[0]:g} and {edges[-1]:g}: "
+                "simulate more events, or loosen the selection"
+            )
+
+    peak = signal_values.sum(axis=0)
+    signal_templates, _ = smooth_processes(peak_family(edges, peak), signals, notes)
+    falling = falling_family(len(edges) - 1, settings.background_terms)
+    background_templates, shared_shape = smooth_processes(falling, backgrounds, notes)
+    templates = signal_templates | background_templates
+    for source, by_process in rates.items():
+        for name, size in by_process.items():
+            templates[name].rates[source] = np.outer(
+                [1 / (1 + size), 1 + size], np.ones(len(categories))
+            )
+    model = PeakModel(
+        signal_templates, background_templates, shared_shape, settings.basis_shapes, channels
+    )
+
+    counts = np.sum([_read(histogram, name).values for name in data], axis=0) if data else None
+    if counts is not None and settings.blinded:
+        hidden, (low, high) = blinded_bins(edges, peak, settings)
+        counts[:, hidden] = np.nan
+        notes.append(f"data are blinded from {low:.5g} to {high:.5g}")
+    if counts is not None and not np.nansum(counts):
+        notes.append("there are no data events to fit")
+        counts = None
+    return PeakSearch(
+        edges=edges,
+        categories=categories,
+        curves={name: template.curves for name, template in templates.items()},
+        shared_background=model.basis.sum(axis=0),
+        expected=model.expected(),
+        observed=None if counts is None else model.observed(counts),
+        data=counts,
+        blinded=bool(data) and settings.blinded,
+        spurious=model.spurious(simulated, variances),
+        notes=notes,
+    )
+
+
+def _read(histogram: hist.Hist, process: str) -> Simulated:
+    """A process with the variations that it was filled for. A missing side mirrors the other."""
+    processes, labels = list(histogram.axes["process"]), list(histogram.axes["variation"])
+    if process not in processes:
+        return Simulated(np.zeros(histogram.shape[2:]), np.zeros(histogram.shape[2:]), {})
+    view = histogram.view()[processes.index(process)]
+    nominal = view[labels.index("nominal")]
+    filled = {label: each for label, each in zip(labels, view.value, strict=True) if each.any()}
+    variations = {}
+    for label in sorted(filled.keys() - {"nominal"}):
+        source, mirrored = label.rpartition("_")[0], 2 * nominal.value - filled[label]
+        down, up = (filled.get(f"{source}_{side}", mirrored) for side in ("down", "up"))
+        variations[source] = down, up
+    return Simulated(nominal.value, nominal.variance, variations)
+
+
+def blinded_bins(
+    edges: np.ndarray, peak: np.ndarray, settings: PeakSettings
+) -> tuple[np.ndarray, tuple[float, float]]:
+    """Which bins touch the blinded window, given the signal in each, and that window."""
+    position, width = locate_peak(edges, peak)
+    low, high = settings.blind_window or (position - 3 * width, position + 3 * width)
+    if not low < position < high:
+        raise InputError(f"blind_window [{low:g}, {high:g}] must hold the peak, at {position:.4g}")
+    rounding = 1e-6 * (edges[1] - edges[0])
+    hidden = (edges[1:] > low + rounding) & (edges[:-1] < high - rounding)
+    if hidden.all():
+        raise InputError(f"blinding {low:g} to {high:g} leaves no data: narrow blind_window")
+    return hidden, (low, high)
+
+
+def _check(
+    histogram: hist.Hist,
+    signal: Sequence[str],
+    background: Sequence[str],
+    data: Sequence[str],
+    rates: Mapping[str, Mapping[str, float]],
+) -> None:
+    if sorted(histogram.axes.name) != sorted(AXES) or histogram.storage_type != hist.storage.Weight:
+        raise InputError(f"a peak search needs Weight storage and the axes {', '.join(AXES)}")
+    widths = histogram.axes["mass"].widths
+    if len(widths) < 10 or not np.allclose(widths, widths[0], rtol=1e-6, atol=0):
+        raise InputError("the mass axis needs at least 10 bins, all of one width")
+    if not np.isfinite([histogram.values(), histogram.variances()]).all():
+        raise InputError("the histogram holds yields that are not finite: check the weights")
+    names = [*signal, *background, *data]
+    if not (signal and background) or len(set(names)) < len(names):
+        raise InputError("name at least one signal and one background process, and none twice")
+    labels = set(histogram.axes["variation"])
+    varied = labels - {"nominal"}
+    if labels == varied or not all(label.endswith(("_up", "_down")) for label in varied):
+        raise InputError(f"variations are nominal, NAME_up and NAME_down, not {sorted(labels)}")
+    sources = {label.rpartition("_")[0] for label in varied}
+    for source in [*sources, *rates]:
+        if source == POI or source.startswith(FLOATING) or (source in sources and source in rates):
+            raise InputError(f"the name {source!r} is taken: rename that uncertainty")
+    for source, by_process in rates.items():
+        for name, size in by_process.items():
+            if name not in (*signal, *background):
+                raise InputError(f"uncertainty {source!r}: {name!r} is no signal or background")
+            if not -1 < size < np.inf:
+                raise InputError(f"uncertainty {source!r}: {size} is no fraction of {name!r}")
