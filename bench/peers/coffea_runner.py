@@ -9,8 +9,7 @@ import numpy as np
 from coffea import processor
 from coffea.nanoevents import NanoAODSchema
 
-# Importing hcol's reader makes uproot inflate with libdeflate, for this peer too.
-import hcol.columns.io.root  # noqa: F401
+import bench.peers.fast_uproot  # noqa: F401
 
 DEFAULT_CHUNK_SIZE = 100_000
 

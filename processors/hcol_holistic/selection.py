@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -50,6 +51,10 @@ class NeutrinoCuts:
 
     cuts: Preselection
     collision_energy: float
+
+    def fingerprint(self) -> dict[str, Any]:
+        """All that decides which events pass, so that samples are kept when this code moves."""
+        return {"cuts": self.cuts.model_dump(), "energy": self.collision_energy}
 
     def __call__(self, particles: Particles) -> dict[str, np.ndarray]:
         visible = total_momentum(particles)

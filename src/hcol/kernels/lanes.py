@@ -8,13 +8,11 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numba.extending
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
 from numba.extending import models, overload, register_model
 
-# Its type hints count the typing context as an argument of each call.
-intrinsic: Any = numba.extending.intrinsic
+from hcol.kernels.numba_internals import address_of, call_llvm, intrinsic
 
 WIDTH = 16
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
@@ -37,11 +35,8 @@ class _Model(models.PrimitiveModel):
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     """A pointer to the vector at `array[row, column]`, the first three arguments."""
     kind = signature.args[0]
-    array = context.make_array(kind)(context, builder, arguments[0])
-    pointer = cgutils.get_item_pointer(context, builder, kind, array, arguments[1:3])
-    return builder.bitcast(
-        pointer, ir.VectorType(context.get_data_type(kind.dtype), WIDTH).as_pointer()
-    )
+    pointer = address_of(context, builder, kind, arguments[0], arguments[1:3])
+    return builder.bitcast(pointer, ir.VectorType(pointer.type.pointee, WIDTH).as_pointer())
 
 
 def _indexing(array: Any, dtype: Any) -> tuple[Any, ...]:
@@ -95,9 +90,7 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, fused where the CPU can."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(_FLOATS, [_FLOATS] * 3)
-        name = f"llvm.fmuladd.v{WIDTH}f32"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+        return call_llvm(builder, f"llvm.fmuladd.v{WIDTH}f32", _FLOATS, arguments)
 
     return _LANES(_LANES, _LANES, _LANES), emit
 

@@ -14,7 +14,8 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core.typing.templates import builtin_registry
+
+from hcol.kernels.numba_internals import overloads_of
 
 #: numba compiles these libraries' functions from its own code, and its version is in the cache.
 _BUILT_IN = sys.stdlib_module_names | {"llvmlite", "numba", "numpy"}
@@ -97,8 +98,8 @@ class OutsideValues:
                     self._watched.append((label, holder, name, read[-1][1]))
             self._hash.update(self._described((name, value)))
         self._is_known &= _first_read.setdefault(definition, read) == read
-        own = definition.__code__, definition.__defaults__, _overloads(definition)
-        self._hash.update(self._described(own))
+        body = definition.__code__, definition.__defaults__, overloads_of(definition)
+        self._hash.update(self._described(body))
 
 
 def _is_named(value: Any) -> bool:
@@ -158,13 +159,6 @@ def _names_in(code: CodeType) -> tuple[list[str], list[str]]:
         loads.update(more_loads)
         names.update(more_names)
     return sorted(loads), sorted(names)
-
-
-def _overloads(function: FunctionType) -> list[Callable[..., Any]]:
-    """What `numba.extending.overload` compiles in a function's place."""
-    templates = (each for each in builtin_registry.functions if each.key is function)
-    found = (getattr(template, "_overload_func", None) for template in templates)
-    return [each for each in found if each and not each.__module__.startswith("numba.")]
 
 
 @cache

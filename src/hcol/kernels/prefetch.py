@@ -3,11 +3,11 @@
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
 from numba.extending import overload
 
 from hcol.kernels.device import Buffer
-from hcol.kernels.lanes import intrinsic
+from hcol.kernels.numba_internals import address_of, call_llvm, intrinsic
 from hcol.kernels.rows import formula
 
 __all__ = ["prefetch"]
@@ -21,13 +21,11 @@ def prefetch(array: Buffer, index: int) -> None:
 @intrinsic
 def _on_cpu(_: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        flag = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        entry = address_of(context, builder, signature.args[0], arguments[0], arguments[1:])
+        address = builder.bitcast(entry, ir.IntType(8).as_pointer())
         # For reading, into every cache, as data.
-        builder.call(function, [address, flag(0), flag(3), flag(1)])
+        flags = map(ir.IntType(32), (0, 3, 1))
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [address, *flags])
 
     return types.none(array, types.intp), emit
 

@@ -5,12 +5,12 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from numba.core.compiler import Compiler
 from numba.extending import register_jitable
 
 from hcol.errors import InputError
 from hcol.kernels.compiler import compiled
 from hcol.kernels.device import Buffer, on_gpu
+from hcol.kernels.numba_internals import NO_RUNTIME, Unaliased
 from hcol.kernels.outside_values import OutsideValues
 
 __all__ = ["RowKernel", "formula", "map_leaves", "span"]
@@ -19,14 +19,6 @@ __all__ = ["RowKernel", "formula", "map_leaves", "span"]
 formula = register_jitable
 
 Body = Callable[[int, Any, Any], None]
-
-
-class _Unaliased(Compiler):
-    """Tells LLVM that outputs overlap no other array, without which it gathers no rows for SIMD."""
-
-    def compile_extra(self, function: Body) -> Any:
-        self.state.flags.noalias = True
-        return super().compile_extra(function)
 
 
 class RowKernel:
@@ -92,7 +84,7 @@ class RowKernel:
         loop.__qualname__ = body.__name__
         # Counting references to each array on each row would cost more than most bodies do.
         return compiled(
-            loop, _nrt=False, forceinline=True, fastmath={"contract"}, pipeline_class=_Unaliased
+            loop, forceinline=True, fastmath={"contract"}, pipeline_class=Unaliased, **NO_RUNTIME
         )
 
     @cached_property

@@ -26,13 +26,15 @@ _MAX_FAILURES = 200
 def start_pythia(commands: Iterable[str], seed: int) -> Any:
     """A silent Pythia that has its commands and seed, and is yet to be initialised."""
     module = import_extra("pythia8mc", "sim")
-    # Another Pythia's data folder would abort this one, which ships its own.
-    foreign_data = os.environ.pop("PYTHIA8DATA", None)
+    # Another Pythia's data folder would abort this one, which ships its own. No argument overrides
+    # that variable, so it is hidden from the constructor alone; `os.environ` keeps it throughout.
+    if (foreign_data := os.environ.get("PYTHIA8DATA")) is not None:
+        os.unsetenv("PYTHIA8DATA")
     try:
         pythia = module.Pythia("", False)
     finally:
         if foreign_data is not None:
-            os.environ["PYTHIA8DATA"] = foreign_data
+            os.putenv("PYTHIA8DATA", foreign_data)
     pythia.readString("Print:quiet = on")
     for line in commands:
         give_command(pythia, line)

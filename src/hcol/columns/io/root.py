@@ -1,33 +1,27 @@
-"""TTrees and RNTuples, read through uproot."""
+"""TTrees and RNTuples as a `Source`, which `sources.open_source` gives for any ROOT file.
+
+This module keeps to uproot's public interface. All else is in `uproot_internals`.
+"""
 
 import queue
-import threading
 from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
-from functools import cache, cached_property, reduce
+from functools import cached_property, reduce
 from typing import Any
 
-import imagecodecs
 import numpy as np
 import uproot
 
 from hcol.columns.io.locations import BranchError, ReadError, is_url, one_line
 from hcol.columns.io.sources import Block, Lists, RunsTotals, Source, block_of, distinct_pairs
-from hcol.columns.io.uproot_internals import branches_by_name, structure_of
+from hcol.columns.io.uproot_internals import (
+    basket_arrays,
+    branches_by_name,
+    open_rntuple,
+    read_basket,
+    structure_of,
+)
 from hcol.errors import InputError
-
-
-def _decompress_xz(data: Any, size: int) -> Any:
-    # The spare byte lets liblzma go on to the checksum. uproot checks the length.
-    return imagecodecs.lzma_decode(data, out=size + 1)
-
-
-# libdeflate halves the time of ZLIB. `uproot.ZLIB.library` reaches only the writer.
-uproot.compression._decompress_ZLIB.library = "deflate"
-# uproot's liblzma is 5.2, and 5.8 takes little over half its time.
-uproot.compression._decompress_LZMA.decompress = _decompress_xz
-# It runs its regular expressions on the same few names for every branch of every file.
-uproot.model.classname_regularize = cache(uproot.model.classname_regularize)
 
 _USUAL_TREES = ("Events", "Delphes", "events")
 # NanoAOD's other trees: a file that has only these has lost its events.
@@ -39,11 +33,10 @@ _KEY_LENGTH = slice(14, 16)
 _BASKETS_AT_ONCE = 64
 
 
-def open_directory(path: str, **options: Any) -> Any:
-    if not is_url(path):
-        # Plain reads: a memory map grows the resident set, and a failing disk crashes it.
-        options |= {"handler": uproot.MultithreadedFileSource, "use_threads": False}
-    return uproot.open({path: None}, array_cache=None, **options)
+def open_directory(path: str) -> uproot.ReadOnlyDirectory:
+    # Plain reads: a memory map grows the resident set, and a failing disk crashes it.
+    local = {"handler": uproot.MultithreadedFileSource, "use_threads": False}
+    return uproot.open({path: None}, array_cache=None, **({} if is_url(path) else local))
 
 
 def open_root(path: str, tree: str | None) -> Source:
@@ -116,9 +109,12 @@ class RootSource(Source):
         return numbers if len(numbers) == len(names) else []
 
     def _stored(self, ranges: list[tuple[int, int]]) -> list[Any]:
-        """Each range of the file's bytes, from one request."""
-        chunks = self.directory.file.source.chunks(ranges, queue.Queue()) if ranges else []
-        by_start = {chunk.start: chunk for chunk in chunks}
+        """Each range of the file's bytes."""
+        source = self.directory.file.source
+        if not is_url(self.path) or len(ranges) < 2:
+            return [source.chunk(start, stop) for start, stop in ranges]
+        # One request for them all, since each costs a round trip.
+        by_start = {chunk.start: chunk for chunk in source.chunks(ranges, queue.Queue())}
         return [by_start[start] for start, _ in ranges]
 
 
@@ -188,10 +184,8 @@ class TTreeSource(RootSource):
         dtype = _list_dtype(branch.interpretation)
         if dtype is not None and all(basket.byte_offsets is not None for basket in baskets):
             return [Lists(b.byte_offsets, b.data.view(dtype), dtype.itemsize) for b in baskets]
-        # Where uproot keeps the program that it writes to read objects. A basket does not make it.
-        branch.context["forth"] = threading.local()
         with self._interpreting(name):
-            arrays = [basket.array() for basket in baskets]
+            arrays = basket_arrays(branch, baskets)
             if list(map(len, arrays)) != [basket.num_entries for basket in baskets]:
                 raise ValueError("it finds the wrong number of entries")
         return list(map(block_of, arrays))
@@ -211,29 +205,25 @@ class TTreeSource(RootSource):
             raise BranchError(self.path, name, reason) from error
 
     def _baskets(self, branch: Any, indices: range) -> list[Any]:
-        if not is_url(self.path) or len(indices) < 2 or branch.embedded_baskets:
-            return [branch.basket(index) for index in indices]
-        # One request for them all, since each costs a round trip.
-        chunks = self._stored(_basket_ranges(branch, indices))
-        file, read = self.directory.file, uproot.models.TBasket.Model_TBasket.read
-        return [
-            read(chunk, uproot.Cursor(chunk.start), {"basket_num": index}, file, file, branch)
-            for index, chunk in zip(indices, chunks, strict=True)
-        ]
+        ranges = _basket_ranges(branch, indices)
+        chunks = zip(indices, self._stored(ranges), strict=False)
+        stored = [read_basket(branch, index, chunk) for index, chunk in chunks]
+        return stored + [branch.basket(index) for index in indices[len(ranges) :]]
 
     def _stored_events(self) -> Iterator[Any]:
         for branch in self._branches.values():
-            embedded = branch.embedded_baskets
-            ranges = _basket_ranges(branch, range(branch.num_baskets - len(embedded)))
+            ranges = _basket_ranges(branch, range(branch.num_baskets))
             for start in range(0, len(ranges), _BASKETS_AT_ONCE):
                 for chunk in self._stored(ranges[start : start + _BASKETS_AT_ONCE]):
                     # Not the basket's key, which says when and where it was written.
                     yield chunk.raw_data[int.from_bytes(chunk.raw_data[_KEY_LENGTH]) :]
-            yield from (basket.data for basket in embedded)
+            yield from (basket.data for basket in branch.embedded_baskets)
 
 
 def _basket_ranges(branch: Any, indices: range) -> list[tuple[int, int]]:
+    """Where these baskets lie, but for any last ones that are embedded in the tree's header."""
     seeks, sizes = branch.member("fBasketSeek"), branch.member("fBasketBytes")
+    indices = indices[: max(branch.num_baskets - len(branch.embedded_baskets) - indices.start, 0)]
     return [(int(seeks[index]), int(seeks[index] + sizes[index])) for index in indices]
 
 
@@ -274,7 +264,7 @@ class RNTupleSource(RootSource):
 
     def __init__(self, path: str, directory: Any, tree: str) -> None:
         super().__init__(path, directory, tree)
-        self._events = directory[tree]
+        self._events = open_rntuple(directory, tree)
         self.num_entries = int(self._events.num_entries)
         # uproot's `keys` takes time that grows as the square of the number of fields.
         self._fields = {field.path: field for field in self._events.all_fields if field.path}
@@ -294,13 +284,9 @@ class RNTupleSource(RootSource):
                 ranges = [(place.offset, place.offset + place.num_bytes) for place in places]
                 yield from (chunk.raw_data for chunk in self._stored(ranges))
 
-    @cached_property
-    def _cluster_edges(self) -> np.ndarray:
+    def edges(self, name: str) -> np.ndarray:
         starts = [cluster.num_first_entry for cluster in self._events.cluster_summaries]
         return np.array([*starts, self.num_entries], np.int64)
-
-    def edges(self, name: str) -> np.ndarray:
-        return self._cluster_edges
 
     def bytes_per_event(self, names: Collection[str]) -> float:
         # Fields do not record their sizes; this is their share of a file compressed fourfold.
@@ -311,7 +297,7 @@ class RNTupleSource(RootSource):
         return self._block(name, 0, 0)
 
     def _blocks(self, name: str, indices: range) -> list[Block]:
-        edges = self._cluster_edges.tolist()
+        edges = self.edges(name).tolist()
         return [self._block(name, edges[i], edges[i + 1]) for i in indices]
 
     def _block(self, name: str, start: int, stop: int) -> Block:

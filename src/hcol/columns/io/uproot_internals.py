@@ -1,17 +1,26 @@
-"""A TTree's branches by name, each parsed only when it is first used.
+"""The only module that relies on how uproot works inside. `root` reads files through it.
 
-uproot parses every branch on opening a tree, which for NanoAOD's 1,500 takes as long as reading
-half a million events. Here uproot's own models do the same work, for the few that are read.
+It makes two things faster, by changing only the objects of the files that hcol opens:
+
+- ZLIB and LZMA are inflated by libdeflate and a recent liblzma, in about half of uproot's time.
+- uproot parses every branch on opening a tree, which for NanoAOD's 1,500 takes as long as reading
+  half a million events. Here uproot's own models do the same work, for the few that are read.
 """
 
 import struct
+import threading
 from bisect import bisect_right
 from collections.abc import Hashable, Iterator, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
+import imagecodecs
+import numpy as np
 import uproot
+from uproot.compression import decompress
 from uproot.deserialization import numbytes_version
+from uproot.models.TBasket import Model_TBasket
+from uproot.source.chunk import Chunk
 
 from hcol.columns.branches import ByPath
 
@@ -22,29 +31,105 @@ _HEADER_BYTES = 6
 _WORD = struct.Struct(">I")
 _COUNTED, _NEW_CLASS, _CLASS_BIT = 0x40000000, 0xFFFFFFFF, 0x80000000
 # What decides how uproot reads a branch and a leaf, with the file's descriptions of its classes.
-_BRANCH_MEMBERS: tuple[str, ...] = (
-    "fTitle",
-    "fClassName",
-    "fParentName",
-    "fClonesName",
-    "fClassVersion",
-    "fID",
-)
-_BRANCH_MEMBERS += ("fCheckSum", "fType", "fStreamerType")
+_CLASS_MEMBERS = ("fClassName", "fParentName", "fClonesName", "fClassVersion", "fCheckSum")
+_BRANCH_MEMBERS = ("fTitle", "fID", "fType", "fStreamerType", *_CLASS_MEMBERS)
 _LEAF_MEMBERS = ("fName", "fTitle", "fLen", "fLenType", "fIsUnsigned", "fType")
+# The start of a key: its size with the object as stored, the object's size, and its own size.
+_KEY = struct.Struct(">i2xi4xh")
+# Before each compressed block: the codec in 3 bytes, then its sizes as stored and when inflated.
+_BLOCK_HEADER_BYTES = 9
+_DECODERS = {b"ZL": "deflate_decode", b"XZ": "lzma_decode"}
+_ALIGNMENT = 16
+
+
+def _inflated(chunk: Chunk, size: int, stored: slice = slice(0, None)) -> Chunk | None:
+    """The chunk with its `stored` part inflated to `size` bytes. None leaves that to uproot."""
+    raw = chunk.raw_data
+    blocks, at = memoryview(raw[stored]), stored.start
+    if len(blocks) == size or bytes(blocks[:2]) not in _DECODERS:
+        return None
+    # The inflated bytes are aligned, and one spare byte lets liblzma go on to the checksum.
+    out = np.empty(-at % _ALIGNMENT + at + size + 1, np.uint8)[-at % _ALIGNMENT :]
+    out[:at] = raw[:at]
+    while blocks and at < len(out) - 1:
+        decode = getattr(imagecodecs, _DECODERS[bytes(blocks[:2])])
+        end = _BLOCK_HEADER_BYTES + int.from_bytes(blocks[3:6], "little")
+        expected = int.from_bytes(blocks[6:9], "little")
+        found = len(decode(blocks[_BLOCK_HEADER_BYTES:end], out=out[at : at + expected + 1]))
+        if found != expected or end > len(blocks):
+            raise ValueError("a compressed block does not have the size that it declares")
+        blocks, at = blocks[end:], at + found
+    if at != len(out) - 1:
+        raise ValueError(f"it inflates to {at - stored.start:,} bytes where {size:,} are expected")
+    return Chunk.wrap(chunk.source, out[:-1])
+
+
+def _plain(chunk: Chunk, size: int) -> Chunk:
+    """The `size` bytes that a chunk stands for, from position 0, however it is compressed."""
+    if (length := chunk.stop - chunk.start) == size:
+        return Chunk.wrap(chunk.source, chunk.raw_data)
+    return _inflated(chunk, size) or decompress(chunk, uproot.Cursor(chunk.start), {}, length, size)
+
+
+def read_basket(branch: uproot.TBranch, index: int, chunk: Chunk) -> Model_TBasket:
+    """The basket whose key and bytes, as stored, are `chunk`."""
+    stored_bytes, size, key_bytes = _KEY.unpack_from(chunk.raw_data)
+    if plain := _inflated(chunk, size, slice(key_bytes, stored_bytes)):
+        # By this size in its key, uproot takes the basket for one that was never compressed.
+        _WORD.pack_into(plain.raw_data, 0, key_bytes + size)
+        chunk = plain
+    cursor, file = uproot.Cursor(chunk.start), branch.file
+    return Model_TBasket.read(chunk, cursor, {"basket_num": index}, file, file, branch)
+
+
+def basket_arrays(branch: uproot.TBranch, baskets: list[Model_TBasket]) -> list[Any]:
+    """Each basket as an awkward array, whatever objects it holds."""
+    # Where uproot keeps the program that it writes to read objects. A basket does not make it.
+    branch.context["forth"] = threading.local()
+    return [basket.array() for basket in baskets]
+
+
+def open_rntuple(directory: uproot.ReadOnlyDirectory, name: str) -> Any:
+    """The RNTuple, whose pages hcol inflates."""
+    ntuple = directory[name]
+    source = ntuple.file.source
+
+    def read_locator(place: Any, size: int) -> tuple[Chunk, uproot.Cursor]:
+        stored = source.chunk(place.offset, place.offset + place.num_bytes)
+        return _plain(stored, max(size, place.num_bytes)), uproot.Cursor(0)
+
+    ntuple.read_locator = read_locator
+    return ntuple
 
 
 def branches_by_name(directory: Any, tree: str) -> tuple[Any, Mapping[str, Any]]:
     """The tree, and its branches at any depth. The first of a repeated path counts."""
+    key = directory.key(tree)
+    _remember_classes(key.file)
+    start = key.data_cursor.index
+    stored = key.file.source.chunk(start, start + key.data_compressed_bytes)
+    header = _plain(stored, key.data_uncompressed_bytes)
+    key.get_uncompressed_chunk_cursor = lambda: (header, uproot.Cursor(0, -key.fKeylen))
     try:
-        lazy = _LazyBranches(directory.key(tree))
+        lazy = _LazyBranches(key)
     except (_NotFlat, uproot.DeserializationError):
         branches: dict[str, Any] = {}
-        events = directory[tree]
+        events = key.get()
         for path, branch in events.iteritems():
             branches.setdefault(path, branch)
         return events, ByPath(branches)
     return lazy.tree, lazy
+
+
+def _remember_classes(file: uproot.ReadOnlyFile) -> None:
+    """Spare this file the regular expressions that uproot runs on each class of each branch."""
+    file.class_named, remove = cache(file.class_named), file.remove_class_definition
+
+    def remove_class_definition(name: str) -> None:
+        remove(name)
+        file.class_named.cache_clear()
+
+    file.remove_class_definition = remove_class_definition
 
 
 def structure_of(tree: Any, branches: Mapping[str, Any]) -> Hashable:

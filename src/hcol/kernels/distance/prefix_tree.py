@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
 from hcol.kernels.compiler import compiled
+from hcol.kernels.numba_internals import address_of, intrinsic
 
 _BITS = 3
 _WIDTH = 1 << _BITS
@@ -19,8 +19,6 @@ _WIDTH = 1 << _BITS
 _LATER = np.repeat(np.triu(np.ones((_WIDTH, _WIDTH)), 1), 2, axis=1).ravel()
 # Unsigned indices spare numba's test for negative ones.
 _U = np.uint64
-# Its stubs count the typing context among the caller's arguments.
-_intrinsic: Any = intrinsic
 
 
 @compiled
@@ -58,7 +56,7 @@ def sums_below(
         sums[i] = y[i] * weight - moment
 
 
-@_intrinsic
+@intrinsic
 def _add_masked(_: Any, entries: Any, node: Any, masks: Any, row: Any, a: Any, b: Any) -> Any:
     """entries[node:][:16] += masks[row:][:16] * [a, b, a, b, ...], which numba leaves scalar."""
 
@@ -66,8 +64,8 @@ def _add_masked(_: Any, entries: Any, node: Any, masks: Any, row: Any, a: Any, b
         vector = ir.VectorType(ir.DoubleType(), 2 * _WIDTH)
 
         def address(argument: int) -> Any:
-            array = context.make_array(signature.args[argument])(context, builder, values[argument])
-            start = builder.gep(array.data, [values[argument + 1]])
+            array, index = values[argument : argument + 2]
+            start = address_of(context, builder, signature.args[argument], array, [index])
             return builder.bitcast(start, vector.as_pointer())
 
         addend = vector(ir.Undefined)

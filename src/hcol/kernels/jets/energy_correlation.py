@@ -9,6 +9,7 @@ from hcol.kernels.device import Buffer
 from hcol.kernels.elementary import exp2_single, log2_single
 from hcol.kernels.kinematics import TURN, delta_phi, delta_r_squared
 from hcol.kernels.lanes import WIDTH, if_less, load, multiply_add, repeat, store
+from hcol.kernels.numba_internals import NO_RUNTIME
 from hcol.kernels.rows import RowKernel, formula, span
 
 #: Jets summed side by side on the CPU.
@@ -114,7 +115,7 @@ def _pair_with_earlier(
             store(sums, 0, lane, total)
 
 
-@compiled(fastmath={"contract"}, _nrt=False)
+@compiled(fastmath={"contract"}, **NO_RUNTIME)
 def _raise(values: Buffer, count: int, exponent: np.float32) -> None:
     for index in range(np.uint64(count)):
         values[0, index] = exponent * log2_single(values[0, index])

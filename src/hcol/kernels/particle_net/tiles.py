@@ -12,6 +12,7 @@ import numpy as np
 
 from hcol.kernels import lanes
 from hcol.kernels.lanes import WIDTH, if_less, load, multiply_add, repeat, store
+from hcol.kernels.numba_internals import NO_RUNTIME
 
 Shape = tuple[int, int]
 Matrix = np.ndarray
@@ -20,7 +21,7 @@ Matrix = np.ndarray
 _SPARSE_FROM = 64
 
 # These steps allocate nothing, and without numba's runtime they do not count references either.
-_STEP_OPTIONS: Any = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_STEP_OPTIONS: Any = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **NO_RUNTIME}
 step: Any = numba.njit(error_model="numpy", **_STEP_OPTIONS)
 
 
