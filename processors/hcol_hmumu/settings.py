@@ -2,14 +2,11 @@
 
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, model_validator
+from pydantic import Field, NonNegativeFloat, model_validator
 
 from hcol.learn.discriminators import NetworkSettings, TreeSettings
-from hcol.settings import OneOrMore, Settings
-from hcol.simulate.settings import Detector
 from hcol.stats.peak_search import PeakSettings
-from hcol.study.definition import StudySettings
-from hcol.study.samples import Sample, SampleName, Simulation, without_removed
+from hcol.study import OneOrMore, Sample, Samples, SampleSettings, Settings, StageContext
 from hcol_hmumu.features import FeatureSet
 from hcol_hmumu.selection_settings import ProcessorSettings
 
@@ -22,16 +19,6 @@ class HmumuSample(Sample):
     rate_uncertainty: float = Field(
         default=0, ge=0, lt=1, description="Relative, on the cross section"
     )
-
-    @model_validator(mode="after")
-    def _can_be_normalised(self) -> Self:
-        if self.role == "data" and (
-            self.is_generated or self.cross_section_pb or self.k_factor != 1
-        ):
-            raise ValueError("data need `files`, and have no cross section or K factor")
-        if self.role != "data" and self.files and self.cross_section_pb is None:
-            raise ValueError("a simulated sample given as `files` needs `cross_section_pb`")
-        return self
 
 
 class PlainTrees(TreeSettings):
@@ -105,12 +92,10 @@ class Inference(Settings):
     toys: int = Field(default=100, ge=2, le=10**6, description="For each injected μ")
 
 
-class HmumuSettings(StudySettings, ProcessorSettings):
-    samples: Annotated[dict[SampleName, HmumuSample], BeforeValidator(without_removed)]
+class HmumuSettings(SampleSettings, ProcessorSettings):
+    samples: Samples[HmumuSample]  # type: ignore[assignment]
     luminosity_fb: float = Field(default=137, gt=0, description="Integrated luminosity, in fb⁻¹")
     luminosity_uncertainty: float = Field(default=0.016, ge=0, lt=1, description="Relative")
-    simulation: Simulation = Simulation()
-    detector: Detector = Detector()
     features: Annotated[tuple[FeatureSet, ...], OneOrMore] = Field(
         default=(),
         description="S, J or both; if empty, S, and J too if every sample has constituents",
@@ -137,11 +122,6 @@ class HmumuSettings(StudySettings, ProcessorSettings):
         return self
 
     @model_validator(mode="after")
-    def _cross_sections_hold(self) -> Self:
-        self.simulation.check_cross_sections(self.samples)
-        return self
-
-    @model_validator(mode="after")
     def _sums_the_weight_that_is_read(self) -> Self:
         for name, sample in self.samples.items():
             if sample.sum_weights == "runs" and self.branches.weight != "genWeight":
@@ -150,3 +130,6 @@ class HmumuSettings(StudySettings, ProcessorSettings):
                     f"branches.weight is {self.branches.weight}: change one of them"
                 )
         return self
+
+
+Context = StageContext[HmumuSettings]

@@ -1,12 +1,28 @@
 """The H → μμ study's stages. Light to import: each stage's module loads only if it has to run."""
 
 from pathlib import Path
+from typing import Any
 
-from hcol.study.definition import Stage, Study
-from hcol_hmumu.headline import headline
+from hcol.study import Stage, Study
 from hcol_hmumu.settings import HmumuSettings
 
 _STAGES = "hcol_hmumu.stages"
+
+
+def headline(results: dict[str, Any]) -> list[list[str]]:
+    """The table that ends a run."""
+    header = ["Model", "AUC", "R sig.", "R bkg.", "Z known", "Z float.", "Spurious"]
+    return [header, *map(_cells, results["discriminators"])]
+
+
+def _cells(row: dict[str, Any]) -> list[str]:
+    significances = row["significance"], row["significance_floating"]
+    return [
+        "{name}, {features}".format(**row),
+        *(f"{row[key]:.3f}" for key in ("auc", "dcor_signal", "dcor_background")),
+        *("sculpted" if z is None else f"{z:.2f}σ" for z in significances),
+        "{signal:+.0f} ± {noise:.0f}σ".format(**row["spurious_signal"]),
+    ]
 
 
 STUDY = Study(
@@ -18,7 +34,7 @@ STUDY = Study(
     stages=(
         Stage(
             "simulate",
-            "hcol.study.generating:simulate",
+            "hcol.study:generate_samples",
             settings=("samples", "simulation", "detector"),
         ),
         Stage(
@@ -26,8 +42,8 @@ STUDY = Study(
             f"{_STAGES}.skim:skim",
             settings=("samples", "selection", "branches", "corrections", "features"),
             after=("simulate",),
-            inputs=f"{_STAGES}.inputs:checked_inputs",
-            check="hcol.study.skimming:check_given_files",
+            inputs="hcol_hmumu.study:refuse_wider_selection",
+            check="hcol.study:check_given_files",
         ),
         Stage(
             "train", f"{_STAGES}.train:train", settings=("features", "training"), after=("skim",)

@@ -3,12 +3,18 @@
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
-from hcol.settings import Settings
 from hcol.simulate.settings import HiggsFactoryDetector
-from hcol.study.definition import StudySettings
-from hcol.study.samples import Sample, SampleName, Simulation, without_removed
+from hcol.study import (
+    Sample,
+    SampleName,
+    Samples,
+    SampleSettings,
+    Settings,
+    StageContext,
+    WithoutNulls,
+)
 from hcol_holistic.selection_settings import Channel, SelectionSettings
 from hcol_holistic.training_settings import MODES, Training
 
@@ -20,9 +26,15 @@ class HolisticSample(Sample):
     )
     fusion: bool = Field(default=False, description="Whether the Higgs comes from WW fusion")
 
-    @property
-    def role(self) -> str:
-        return "signal" if self.process in MODES else "background"
+    @model_validator(mode="before")
+    @classmethod
+    def _role_follows_the_process(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        role = "signal" if values.get("process") in MODES else "background"
+        if values.get("role", role) != role:
+            raise ValueError(f"the role of this `process` is {role}: leave `role` out")
+        return values | {"role": role}
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -32,8 +44,6 @@ class HolisticSample(Sample):
     def _is_consistent(self) -> Self:
         if self.fusion and (self.channel, self.role) != ("nunu", "signal"):
             raise ValueError("a `fusion` sample is a Higgs decay in the channel nunu")
-        if self.files and self.cross_section_pb is None:
-            raise ValueError("a sample given as `files` needs `cross_section_pb`")
         return self
 
 
@@ -110,11 +120,10 @@ class Herwig(Settings):
     )
 
 
-class HolisticSettings(StudySettings):
+class HolisticSettings(SampleSettings):
     luminosity_fb: float = Field(default=21_600, gt=0, description="Integrated luminosity, in fb⁻¹")
-    channels: Annotated[dict[Channel, ChannelSettings], BeforeValidator(without_removed)]
-    samples: Annotated[dict[SampleName, HolisticSample], BeforeValidator(without_removed)]
-    simulation: Simulation = Simulation()
+    channels: Annotated[dict[Channel, ChannelSettings], WithoutNulls]
+    samples: Samples[HolisticSample]  # type: ignore[assignment]
     detector: HiggsFactoryDetector = HiggsFactoryDetector()
     selection: SelectionSettings = SelectionSettings()
     training: Training = Training()
@@ -129,13 +138,13 @@ class HolisticSettings(StudySettings):
     @model_validator(mode="after")
     def _keep_what_is_used(self) -> Self:
         for name in [
-            name for name, own in self.samples.items() if own.channel not in self.channels
+            n for n, sample in self.samples.items() if sample.channel not in self.channels
         ]:
             del self.samples[name]
         if not self.samples:
             raise ValueError("samples: none is in one of the `channels`")
         for channel in list(self.channels):
-            processes = {own.process for own in self.samples.values() if own.channel == channel}
+            processes = {s.process for s in self.samples.values() if s.channel == channel}
             if not processes:
                 del self.channels[channel]
             elif len(processes) < 2 or processes.isdisjoint(MODES):
@@ -143,7 +152,9 @@ class HolisticSettings(StudySettings):
                     f"samples: {channel} needs two processes at least, one of them among "
                     f"{', '.join(MODES)}; it has {', '.join(sorted(processes))}"
                 )
-        self.simulation.check_cross_sections(self.samples)
         if self.detector.layout != "particles":
             raise ValueError("detector.layout must be `particles`: the network sees whole events")
         return self
+
+
+Context = StageContext[HolisticSettings]

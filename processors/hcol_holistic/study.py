@@ -3,13 +3,16 @@
 from pathlib import Path
 from typing import Any
 
-from hcol.study.definition import Stage, Study
+import hcol_holistic
+from hcol.errors import InputError
+from hcol.study import Stage, Study
 from hcol_holistic.settings import HolisticSettings
 
 _STAGES = "hcol_holistic.stages"
 _GENERATING = ("samples", "simulation", "detector", "selection")
 _TRAINING = ("samples", "channels", "training")
 _MEASURING = (*_TRAINING, "luminosity_fb", "measurement", "assumptions")
+_HOW = "make them with `python -m hcol_holistic.herwig_samples`"
 
 
 def headline(results: dict[str, Any]) -> list[list[str]]:
@@ -25,20 +28,42 @@ def headline(results: dict[str, Any]) -> list[list[str]]:
     return rows
 
 
+def make_processor(settings: HolisticSettings, device: str) -> "hcol_holistic.HolisticProcessor":
+    """The same for every device: only the networks run on a GPU."""
+    return hcol_holistic.HolisticProcessor(settings.selection)
+
+
+def herwig_files(settings: HolisticSettings) -> dict[str, Path]:
+    """The HepMC file of each sample of the channel."""
+    if settings.herwig.folder is None:
+        raise InputError(f"herwig.folder must name the folder of HepMC files: {_HOW}")
+    files = {
+        name: settings.herwig.folder / f"{name}.hepmc.gz"
+        for name, sample in settings.samples.items()
+        if sample.channel == settings.scaling.channel
+    }
+    if missing := [path.name for path in files.values() if not path.is_file()]:
+        raise InputError(f"{settings.herwig.folder} lacks {', '.join(missing)}: {_HOW}")
+    return files
+
+
+def herwig_stamps(settings: HolisticSettings) -> list[tuple[int, int]]:
+    return [(p.stat().st_size, p.stat().st_mtime_ns) for p in herwig_files(settings).values()]
+
+
 STUDY = Study(
     settings=HolisticSettings,
     defaults=Path(__file__).with_name("study.yaml"),
-    processor=f"{_STAGES}.skim:make_processor",
+    processor="hcol_holistic.study:make_processor",
     headline=headline,
     stages=(
         Stage("simulate", f"{_STAGES}.simulate:simulate", settings=_GENERATING),
         Stage(
             "skim",
-            f"{_STAGES}.skim:skim",
+            "hcol.study:skim_samples",
             settings=("samples", "selection"),
             after=("simulate",),
-            check="hcol.study.skimming:check_given_files",
-            inputs="hcol.study.skimming:given_files",
+            check="hcol.study:check_given_files",
         ),
         Stage("train", f"{_STAGES}.train:train", settings=_TRAINING, after=("skim",)),
         Stage("score", f"{_STAGES}.score:score", settings=_TRAINING, after=("skim", "train")),
@@ -49,7 +74,6 @@ STUDY = Study(
             "peaks",
             f"{_STAGES}.peaks:peaks",
             settings=(*_GENERATING, "peaks"),
-            inputs="hcol.study.skimming:given_files",
         ),
         Stage(
             "scaling",
@@ -63,7 +87,7 @@ STUDY = Study(
             f"{_STAGES}.herwig:herwig",
             settings=(*_GENERATING, *_MEASURING, "scaling", "herwig"),
             after=("skim", "scaling"),
-            inputs=f"{_STAGES}.herwig_files:given_files",
+            inputs="hcol_holistic.study:herwig_stamps",
             optional=True,
         ),
         Stage(

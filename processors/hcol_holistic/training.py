@@ -23,21 +23,21 @@ class TrainingTask:
     #: Each class's parts of a skim, in the order of the network's outputs.
     classes: dict[str, list[str]]
     settings: Training
-    path: Path
-    checkpoint: Path
+    #: The folder in which an unfinished training is kept.
+    checkpoints: Path
     device: str
 
 
-def train_network(task: TrainingTask) -> None:
+def train_network(task: TrainingTask, paths: list[Path]) -> None:
     """Write the best epoch's network, with its classes and its history among the notes."""
-    settings = task.settings
+    settings, checkpoint = task.settings, task.checkpoints / paths[0].name
     labels = {Path(part): i for i, parts in enumerate(task.classes.values()) for part in parts}
     trained = train_particle_net(
         labels,
         INPUTS[settings.inputs],
         CloudTraining(**settings.model_dump(exclude={"inputs"})),
         network=_first_network(settings, next(iter(labels)), len(task.classes)),
-        checkpoint=task.checkpoint,
+        checkpoint=checkpoint,
         device=task.device,
     )
     notes = {
@@ -47,8 +47,8 @@ def train_network(task: TrainingTask) -> None:
         "best_epoch": trained.best_epoch + 1,
         "history": [asdict(epoch) for epoch in trained.history],
     }
-    save_network(trained.network, task.path, notes)
-    task.checkpoint.unlink()
+    save_network(trained.network, paths[0], notes)
+    checkpoint.unlink()
 
 
 def _first_network(settings: Training, part: Path, classes: int) -> ParticleNet:

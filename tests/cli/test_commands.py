@@ -8,7 +8,7 @@ import pytest
 from hcol.cli.main import main
 from hcol.errors import UnavailableError
 from hcol.kernels.device import require_device
-from hcol.study.skimming import skimmed_samples
+from hcol.study import SkimmedSamples
 from hcol_hmumu.features import FEATURES
 
 WIDE = ["--set", "selection.mass_window=[50,200]"]
@@ -138,8 +138,8 @@ def test_a_changed_input_or_correction_file_reaches_a_moved_study(data, tmp_path
     def selected():
         options = [f"--out={folder}/out", "--workers=0", "--until=skim"]
         assert main(["run", str(folder / "own.yaml"), *options]) == 0
-        samples = skimmed_samples(folder / "out")
-        return samples["DY"].events_selected, samples["data"].events_selected
+        skimmed = SkimmedSamples(folder / "out")
+        return skimmed.samples["DY"].events_selected, skimmed.count("data")
 
     assert selected() == (4, 4)
     folder = folder.rename(tmp_path / "moved")

@@ -12,7 +12,7 @@ import yaml
 
 from hcol.cli.main import main
 from hcol.engine.stored_outputs import load_output
-from hcol.study.skimming import skimmed_samples
+from hcol.study import SkimmedSamples
 
 
 def dimuons(path, numbers, mass, *, simulated=False, without=()):
@@ -93,7 +93,7 @@ def test_data_count_once_and_no_total_leaves_the_skim(tmp_path, capsys):
     assert sum(masses(tmp_path, "background").values()) == 300
     assert pq.read_table(out / "scores/events/Run").num_rows == 1777
     assert load_output(out / "histograms/mass.hcol")["bdt_S"]["Run", ...].sum().value == 642
-    assert skimmed_samples(out)["Run"].events_selected == 1777
+    assert SkimmedSamples(out).count("data") == 1777
 
     printed = capsys.readouterr()
     assert "lost.root" in printed.err

@@ -12,8 +12,8 @@ import hcol
 from hcol.engine.skims import open_skim
 from hcol.engine.stored_outputs import load_output
 from hcol.learn.discriminators.interface import load_discriminator
-from hcol.study import first_release, generating as stages_simulate
-from hcol.study.stages import Execution, run_study
+from hcol.study import Execution, first_release
+from hcol.study.running import run_study
 from hcol.study.study_file import load_study
 
 
@@ -54,13 +54,13 @@ def test_everything_in_it_opens(out):
 
 
 def test_its_samples_and_models_are_used_as_they_are(out, monkeypatch):
-    monkeypatch.setattr(stages_simulate, "_generate", None)
+    monkeypatch.setattr(generating, "_generate", None)
     before = made(out)
     assert len(before) == 14 and rerun(out) == rerun(out) == before
 
 
 def test_a_k_factor_keeps_the_samples_and_trains_anew_beside_the_old_models(out, monkeypatch):
-    monkeypatch.setattr(stages_simulate, "_generate", None)
+    monkeypatch.setattr(generating, "_generate", None)
     before = made(out)
     after = rerun(out, "samples.DY.k_factor=1.33")
     assert after.items() > before.items()

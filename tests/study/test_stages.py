@@ -9,9 +9,9 @@ from hcol.engine.locks import lock_folder
 from hcol.errors import HcolError, InputError
 from hcol.files import PARTIAL_SUFFIX
 from hcol.settings import Location
-from hcol.study import records as stages_store, stages
+from hcol.study import Execution, records as stages_store, stages
 from hcol.study.definition import Stage, Study, StudySettings
-from hcol.study.stages import Execution, run_study
+from hcol.study.running import run_study
 
 SOURCE = """
 def count(context):

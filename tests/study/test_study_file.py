@@ -4,8 +4,8 @@ import pytest
 
 from hcol.engine.inputs.filesets import load_fileset
 from hcol.errors import InputError
+from hcol.study import sample_fileset
 from hcol.study.definition import find_study, study_names
-from hcol.study.skimming import given_files
 from hcol.study.study_file import MAX_BYTES, load_study, parse_yaml
 
 OWN = """\
@@ -153,9 +153,14 @@ def test_a_glob_works_from_a_folder_with_brackets_in_its_name(tmp_path):
 def test_only_data_may_join_the_datasets_of_a_fileset(tmp_path):
     (tmp_path / "all.json").write_text('{"DY": ["a.root"], "tt": ["b.root"]}')
     own = f"samples.own={{files: '{tmp_path}/all.json', role: "
-    assert given_files(load_study("hmumu", overrides=[own + "data}"])[1])
+
+    def fileset(rest):
+        sample = load_study("hmumu", overrides=[own + rest])[1].samples["own"]
+        return sample_fileset({"own": sample}, tmp_path)
+
+    assert fileset("data}")
     with pytest.raises(InputError, match=r"samples\.own\.files holds the datasets DY, tt"):
-        given_files(load_study("hmumu", overrides=[own + "signal, cross_section_pb: 1}"])[1])
+        fileset("signal, cross_section_pb: 1}")
 
 
 def test_the_runs_tree_cannot_normalise_another_weight():

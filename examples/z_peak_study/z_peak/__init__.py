@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from hcol.settings import Location, OneOrMore
-from hcol.study.definition import Stage, Study, StudySettings
+from hcol.study import Location, OneOrMore, Stage, Study, StudySettings
 
 
 class ZPeakSettings(StudySettings):
@@ -16,8 +15,8 @@ STUDY = Study(
     settings=ZPeakSettings,
     defaults=Path(__file__).with_name("study.yaml"),
     stages=(
-        Stage("fill", "z_peak.stages:fill", ("files", "muon_pt"), inputs="z_peak.stages:inputs"),
-        Stage("measure", "z_peak.stages:measure", after=("fill",)),
+        Stage("fill", "z_peak.stages:fill", ("files", "muon_pt")),
+        Stage("measure", "z_peak.stages:measure", ("files", "muon_pt"), after=("fill",)),
     ),
     headline=lambda results: [
         ["Pairs", "Mean mass"],

@@ -4,11 +4,7 @@ from typing import Any
 import awkward as ak
 import hist
 
-import hcol
-from hcol.engine.fingerprints import input_fingerprint
-from hcol.engine.stored_outputs import load_output, save_output
-from hcol.files import write_json
-from hcol.study.stages import StageContext
+from hcol.study import StageContext, common_results
 
 
 def dimuon_mass(events: Any, muon_pt: float) -> hist.Hist:
@@ -17,20 +13,13 @@ def dimuon_mass(events: Any, muon_pt: float) -> hist.Hist:
     return hist.Hist.new.Reg(600, 60, 120).Int64().fill((pairs[:, 0] + pairs[:, 1]).mass)
 
 
-def inputs(settings: Any) -> str:
-    return input_fingerprint(settings.files)
-
-
 def fill(context: StageContext) -> None:
     processor = partial(dimuon_mass, muon_pt=context.settings.muon_pt)
-    result = hcol.run(
-        processor, context.settings.files, client=context.client(), progress=context.progress
-    )
-    save_output(context.output("mass.hcol"), result.output)
+    context.save("mass.hcol", context.run(processor, context.settings.files).output)
 
 
 def measure(context: StageContext) -> None:
-    mass = load_output(context.out / "mass.hcol")
+    mass = context.load("mass.hcol")
     pairs = int(mass.sum())
     mean = mass.values() @ mass.axes[0].centers / max(pairs, 1)
-    write_json(context.output("results.json"), {"pairs": pairs, "mean": mean})
+    context.save("results.json", {"pairs": pairs, "mean": mean, **common_results(context)})

@@ -3,15 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from hcol.engine.stored_outputs import load_output
-from hcol.files import write_json
 from hcol.report.page import Listing, Section, Table, write_page
 from hcol.report.record import lost_files, settings_and_versions
-from hcol.study.stages import StageContext
 from hcol_hmumu.report import figures, paper, tables
 from hcol_hmumu.report.results import gather
 from hcol_hmumu.report.view import View, label, title
-from hcol_hmumu.settings import HmumuSettings
+from hcol_hmumu.settings import Context
 from hcol_hmumu.stages.fill import MASS_HISTOGRAMS
 from hcol_hmumu.stages.fit import CURVES
 
@@ -21,19 +18,18 @@ _BIASED = (
 )
 
 
-def report(context: StageContext) -> None:
-    out, settings = context.out, HmumuSettings.model_construct(**vars(context.settings))
-    results_path, page_path = context.outputs(["results.json", "report.html"])
-    histograms = load_output(out / MASS_HISTOGRAMS)
-    view = View(gather(out, settings, histograms))
+def report(context: Context) -> None:
+    settings, histograms = context.settings, context.load(MASS_HISTOGRAMS)
+    page_path, _ = context.outputs(["report.html", "results.json"])
+    view = View(gather(context, histograms))
     selected = sum(sample["events_selected"] for sample in view.results["samples"].values())
     subtitle = f"{settings.luminosity_fb:g} fb⁻¹, from {selected:,} selected events."
     if any(sample.is_generated for sample in settings.samples.values()):
         interactions = "on" if settings.simulation.multiparton_interactions else "off"
         subtitle += f" Generated with Pythia 8, multi-parton interactions {interactions}."
-    sections = list(_sections(view, histograms, load_output(out / CURVES)))
+    sections = list(_sections(view, histograms, context.load(CURVES)))
     write_page(page_path, "H → μμ from gluon fusion", subtitle, sections)
-    write_json(results_path, view.results)
+    context.save("results.json", view.results)
 
 
 def _sections(view: View, histograms: Any, curves: Any) -> Iterator[Section]:

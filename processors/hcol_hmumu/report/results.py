@@ -1,53 +1,31 @@
 """Gathering the stages' outputs into results.json."""
 
-from dataclasses import asdict
-from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hcol.engine.skims.reading import open_skim
-from hcol.files import read_json
-from hcol.study.skimming import SKIM_FOLDER, skimmed_samples
+from hcol.study import common_results, jackknife_error
 from hcol_hmumu.report.view import Row, label
-from hcol_hmumu.settings import HmumuSettings
+from hcol_hmumu.settings import Context
 from hcol_hmumu.stages.categorise import BOUNDARIES
 from hcol_hmumu.stages.evaluate import EVALUATION
 from hcol_hmumu.stages.fill import data_events
 from hcol_hmumu.stages.fit import FITS
 from hcol_hmumu.stages.infer import INFERENCE
-from hcol_hmumu.stages.jackknife import jackknife_error
 from hcol_hmumu.stages.models import Models
 from hcol_hmumu.stages.resample import REPLICAS
 from hcol_hmumu.stages.scan import STRENGTH_SCAN
 
-FORMAT_VERSION = 1
-_TOTALS = ("events_read", "sum_weights", "duplicates_dropped")
 
-
-def gather(out: Path, settings: HmumuSettings, histograms: Any) -> dict[str, Any]:
-    skim = open_skim(out / SKIM_FOLDER)
-    summary = skim.summary
-    blinded = [
-        name for name, own in settings.samples.items() if own.role == "data" and settings.blinded
-    ]
-    accounts = skim.accounts(blinded)
-    evaluation, fits, replicas = (
-        read_json(out / name)["models"] for name in (EVALUATION, FITS, REPLICAS)
-    )
-    boundaries = read_json(out / BOUNDARIES)
-    samples = {}
-    for name, sample in skimmed_samples(out).items():
-        skimmed, scale = summary["datasets"][name], sample.scale(settings.luminosity_fb)
-        cutflow = {
-            cut: {"events": left["events"], "yield": left["weight"] * scale}
-            for cut, left in skimmed["cutflow"].items()
-        }
-        totals = {key: skimmed[key] for key in _TOTALS}
-        samples[name] = {**asdict(sample), **totals, "cutflow": cutflow}
-        if name in blinded:
-            samples[name] |= _blinded_counts(cutflow, data_events(histograms, [name]))
+def gather(context: Context, histograms: Any) -> dict[str, Any]:
+    common = common_results(context, ("lightgbm", "pyhf", "torch"))
+    for name, sample in common["samples"].items():
+        if sample["role"] == "data" and context.settings.blinded:
+            sample["events_selected"] = sidebands = data_events(histograms, [name])
+            left = {"events": sidebands, "yield": float(sidebands)}
+            sample["cutflow"]["outside_blinded_masses"] = left
+    evaluation, fits, replicas = (context.load(n)["models"] for n in (EVALUATION, FITS, REPLICAS))
+    boundaries = context.load(BOUNDARIES)
     discriminators = [
         {
             "name": model.name,
@@ -64,30 +42,15 @@ def gather(out: Path, settings: HmumuSettings, histograms: Any) -> dict[str, Any
             ],
             "models": dict(zip(model.files, model.sha256, strict=True)),
         }
-        for model in Models.load(out).models
+        for model in Models.load(context.out).models
     ]
-    libraries = {name: metadata.version(name) for name in ("lightgbm", "pyhf", "torch")}
     return {
-        "format_version": FORMAT_VERSION,
-        "study": "hmumu",
         "discriminators": discriminators,
         "gain_from_substructure": _gains(discriminators, replicas),
-        "strength_scan": read_json(out / STRENGTH_SCAN)["trials"],
-        "inference": read_json(out / INFERENCE)["inference"],
-        "samples": samples,
-        "failed_files": [file for own in accounts.values() for file in own["failed_files"]],
-        "inputs": accounts,
-        "selection": summary["processor"],
-        "settings": settings.model_dump(mode="json"),
-        "versions": summary["versions"] | libraries,
+        "strength_scan": context.load(STRENGTH_SCAN)["trials"],
+        "inference": context.load(INFERENCE)["inference"],
+        **common,
     }
-
-
-def _blinded_counts(cutflow: dict[str, Any], sidebands: int) -> dict[str, Any]:
-    """Any total, less the sidebands, would bound or give the count under the peak."""
-    before = {cut: {"events": None, "yield": None} for cut in cutflow}
-    last = {"outside_blinded_masses": {"events": sidebands, "yield": float(sidebands)}}
-    return {**dict.fromkeys(_TOTALS), "events_selected": sidebands, "cutflow": before | last}
 
 
 def _gains(discriminators: list[dict[str, Any]], replicas: dict[str, list[float]]) -> list[Any]:

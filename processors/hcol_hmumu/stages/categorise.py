@@ -1,28 +1,20 @@
 """Choose each fold's category boundaries on the events of the other folds."""
 
 from statistics import median_low
-from typing import Any
 
 import numpy as np
 
-from hcol.engine.stored_outputs import load_output
-from hcol.files import write_json
 from hcol.stats.categories import choose_boundaries
-from hcol.study.skimming import skimmed_samples
-from hcol.study.stages import StageContext
-from hcol_hmumu.settings import Categories
+from hcol.study import SkimmedSamples
+from hcol_hmumu.settings import Categories, Context
 from hcol_hmumu.stages.score_layout import HISTOGRAMS, SCORE_BINS
 
 BOUNDARIES = "categories.json"
 
 
-def categorise(context: StageContext) -> None:
-    histograms, samples = load_output(context.out / HISTOGRAMS), skimmed_samples(context.out)
-
-    def total(role: str) -> Any:
-        return sum(histograms[name] * s.scale() for name, s in samples.items() if s.role == role)
-
-    signal, background = total("signal"), total("background")
+def categorise(context: Context) -> None:
+    histograms, skimmed = context.load(HISTOGRAMS), SkimmedSamples(context.out)
+    signal, background = (skimmed.total(role, histograms) for role in ("signal", "background"))
     boundaries = {
         label: fold_boundaries(
             signal[label, :, :].values(),
@@ -32,8 +24,7 @@ def categorise(context: StageContext) -> None:
         )
         for label in signal.axes["model"]
     }
-    content = {"format_version": 1, "score_bins": SCORE_BINS, "first_bins": boundaries}
-    write_json(context.output(BOUNDARIES), content)
+    context.save(BOUNDARIES, {"score_bins": SCORE_BINS, "first_bins": boundaries})
 
 
 def fold_boundaries(

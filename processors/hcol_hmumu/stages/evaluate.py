@@ -6,15 +6,11 @@ from typing import Any
 import numpy as np
 
 from hcol import distance_correlation, independence_test
-from hcol.engine.tasks import map_tasks
-from hcol.files import write_json
 from hcol.stats.roc import roc_curve
-from hcol.study.stages import StageContext
-from hcol_hmumu.settings import Independence
-from hcol_hmumu.stages.jackknife import Blocks, jackknife_error
+from hcol.study import Folds, SkimmedSamples, jackknife_error
+from hcol_hmumu.settings import Context, Independence
 from hcol_hmumu.stages.models import Models
 from hcol_hmumu.stages.score_layout import FOLDER
-from hcol_hmumu.stages.simulated import SimulatedEvents
 
 EVALUATION = "evaluation.json"
 _ROC_POINTS = 101
@@ -22,9 +18,10 @@ _ROC_POINTS = 101
 
 @dataclass(frozen=True)
 class _Evaluator:
-    events: SimulatedEvents
+    events: SkimmedSamples
     settings: Independence
-    blocks: Blocks
+    folds: Folds
+    blocks: int
 
     def __call__(self, label: str) -> dict[str, Any]:
         signal, background = (self._read(role, label) for role in ("signal", "background"))
@@ -45,7 +42,7 @@ class _Evaluator:
             "auc_error": roc.auc_error,
             "auc_replicas": [
                 roc_curve(score[rows], is_signal[rows], weight[rows]).auc
-                for rows in self.blocks.kept(event_hash)
+                for rows in self.folds.jackknife(event_hash, self.blocks)
             ],
             "dcor_signal": dependence["signal"]["dcor"],
             "dcor_background": dependence["background"]["dcor"],
@@ -61,14 +58,14 @@ class _Evaluator:
     def _read(self, role: str, label: str) -> dict[str, np.ndarray]:
         sizes = self.settings.max_events, self.events.count(role)
         return self.events.read(
-            role, [label, "mass"], lambda hashes: self.blocks.folds.sampled(hashes, *sizes)
+            role, [label, "mass"], lambda hashes: self.folds.sampled(hashes, *sizes)
         )
 
     def _dependence(self, events: dict[str, np.ndarray], label: str) -> Any:
         score, mass, weight = events[label], events["mass"], np.abs(events["weight"])
         replicas = [
             distance_correlation(score[rows], mass[rows], weight[rows])
-            for rows in self.blocks.kept(events["event_hash"])
+            for rows in self.folds.jackknife(events["event_hash"], self.blocks)
         ]
         whole = independence_test(score, mass, weight, permutations=self.settings.permutations)
         size, generator = min(self.settings.sample_size, len(score)), np.random.default_rng(0)
@@ -92,13 +89,9 @@ class _Evaluator:
         }
 
 
-def evaluate(context: StageContext) -> None:
-    out = context.out
-    events = SimulatedEvents.of(out, FOLDER)
-    models = Models.load(out)
-    labels = [model.label for model in models.models]
-    blocks = Blocks(models.folds, context.settings.jackknife_blocks)
-    evaluator = _Evaluator(events, context.settings.independence, blocks)
-    rows = map_tasks(evaluator, labels, client=context.client(), progress=context.progress)
-    content = {"format_version": 1, "models": dict(zip(labels, rows, strict=True))}
-    write_json(context.output(EVALUATION), content)
+def evaluate(context: Context) -> None:
+    settings, models = context.settings, Models.load(context.out)
+    events, labels = SkimmedSamples(context.out, FOLDER), [model.label for model in models.models]
+    evaluator = _Evaluator(events, settings.independence, models.folds, settings.jackknife_blocks)
+    rows = context.map(evaluator, labels)
+    context.save(EVALUATION, {"models": dict(zip(labels, rows, strict=True))})

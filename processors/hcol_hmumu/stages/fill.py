@@ -9,14 +9,10 @@ import numpy as np
 
 from hcol.columns import Branches, Origin
 from hcol.engine.processor import ColumnProcessor, Processed
-from hcol.engine.runner import run
-from hcol.engine.skims.reading import open_skim
-from hcol.engine.stored_outputs import save_output
-from hcol.files import read_json
 from hcol.stats.peak_search import PeakSettings, blinded_bins
-from hcol.study.skimming import SkimmedSample, skimmed_samples
-from hcol.study.stages import StageContext
+from hcol.study import SkimmedSample, SkimmedSamples
 from hcol_hmumu.selection_settings import SelectionSettings
+from hcol_hmumu.settings import Context
 from hcol_hmumu.stages.categorise import BOUNDARIES
 from hcol_hmumu.stages.score_layout import (
     FOLDER,
@@ -54,7 +50,7 @@ class FillProcessor(ColumnProcessor):
         mass, folds, weights = branches.flat("mass"), branches.flat("fold"), self.weights(branches)
         histograms = {}
         for label, first_bins in self.first_bins.items():
-            lookup = np.array([np.digitize(np.arange(SCORE_BINS), own) for own in first_bins])
+            lookup = np.array([np.digitize(np.arange(SCORE_BINS), fold) for fold in first_bins])
             categories = lookup[folds, score_bin(branches.flat(label))]
             histograms[label] = self.empty_histogram(label, list(weights))
             for variation, weight in weights.items():
@@ -71,14 +67,13 @@ class FillProcessor(ColumnProcessor):
         )
 
 
-def fill(context: StageContext) -> None:
-    first_bins = read_json(context.out / BOUNDARIES)["first_bins"]
-    processor = FillProcessor(first_bins, context.settings.selection)
-    histograms = expected_yields(context, processor, open_skim(context.out / FOLDER).fileset())
-    samples = skimmed_samples(context.out)
+def fill(context: Context) -> None:
+    processor = FillProcessor(context.load(BOUNDARIES)["first_bins"], context.settings.selection)
+    scored = SkimmedSamples(context.out, FOLDER)
+    histograms = expected_yields(context, processor, scored.parts)
     for histogram in histograms.values():
-        _blind(histogram, samples, context.settings.fit)
-    save_output(context.output(MASS_HISTOGRAMS), histograms)
+        _blind(histogram, scored.samples, context.settings.fit)
+    context.save(MASS_HISTOGRAMS, histograms)
 
 
 def _blind(
@@ -107,21 +102,21 @@ def nominal_of(histogram: hist.Hist, sample: str) -> Any:
 
 
 def expected_yields(
-    context: StageContext, processor: FillProcessor, fileset: Mapping[str, list[str]]
+    context: Context, processor: FillProcessor, fileset: Mapping[str, list[str]]
 ) -> dict[str, hist.Hist]:
     """For each model, events at the luminosity by process, variation, category and mass."""
-    filled = run(processor, fileset, client=context.client(), progress=context.progress).output
-    samples = skimmed_samples(context.out)
+    filled = context.run(processor, fileset).output
+    samples = SkimmedSamples(context.out).samples
     processes = hist.axis.StrCategory(list(samples), name="process", overflow=False)
     histograms = {}
     for label in processor.first_bins:
         variations = list(
-            {v: None for own in filled.values() for v in own[label].axes["variation"]}
+            {v: None for raw in filled.values() for v in raw[label].axes["variation"]}
         )
         histograms[label] = total = processor.empty_histogram(label, variations, processes)
-        for dataset, own in filled.items():
+        for dataset, raw in filled.items():
             sample = sample_and_shift(dataset)[0]
-            scaled = own[label] * samples[sample].scale(context.settings.luminosity_fb)
+            scaled = raw[label] * samples[sample].scale(context.settings.luminosity_fb)
             for variation, view in zip(scaled.axes["variation"], scaled.view(), strict=True):
                 total.view()[processes.index(sample), variations.index(variation)] = view
     return histograms

@@ -8,11 +8,9 @@ from typing import Any
 import hist
 
 from hcol import fit as fit_workspace
-from hcol.engine.stored_outputs import load_output, save_output
-from hcol.engine.tasks import map_tasks
 from hcol.files import write_json
 from hcol.stats.peak_search import PeakSearch, PeakSettings, Spurious, build_peak_search
-from hcol.study.stages import StageContext
+from hcol_hmumu.settings import Context, HmumuSettings
 from hcol_hmumu.stages.fill import MASS_HISTOGRAMS, data_events, nominal_of
 
 FITS = "fits.json"
@@ -31,7 +29,7 @@ class Fitter:
     settings: PeakSettings
 
     @classmethod
-    def of(cls, settings: Any) -> "Fitter":
+    def of(cls, settings: HmumuSettings) -> "Fitter":
         roles = {
             role: [name for name, sample in settings.samples.items() if sample.role == role]
             for role in ("signal", "background", "data")
@@ -75,8 +73,8 @@ class Fitter:
         sums = {name: nominal_of(histogram, name).project("category").view() for name in simulated}
         return [
             {
-                "yields": {name: float(own.value[category]) for name, own in sums.items()},
-                "errors": {name: math.sqrt(own.variance[category]) for name, own in sums.items()},
+                "yields": {name: float(view.value[category]) for name, view in sums.items()},
+                "errors": {name: math.sqrt(view.variance[category]) for name, view in sums.items()},
             }
             for category in range(len(histogram.axes["category"]))
         ]
@@ -104,8 +102,8 @@ def _observed(search: PeakSearch) -> dict[str, float | None] | None:
     return {"significance": result.significance, "mu": result.mu, "mu_error": result.mu_error}
 
 
-def fit(context: StageContext) -> None:
-    fitter, histograms = Fitter.of(context.settings), load_output(context.out / MASS_HISTOGRAMS)
+def fit(context: Context) -> None:
+    fitter, histograms = Fitter.of(context.settings), context.load(MASS_HISTOGRAMS)
     kinds = ["expected_known", "expected_floating"]
     if data_events(histograms, fitter.roles["data"]):
         kinds += ["observed_known", "observed_floating"]
@@ -113,7 +111,7 @@ def fit(context: StageContext) -> None:
         (histogram, {kind: context.output(workspace_name(label, kind)) for kind in kinds})
         for label, histogram in histograms.items()
     ]
-    results = map_tasks(fitter, tasks, client=context.client(), progress=context.progress)
+    results = context.map(fitter, tasks)
     rows, curves = (dict(zip(histograms, each, strict=True)) for each in zip(*results, strict=True))
-    write_json(context.output(FITS), {"format_version": 1, "models": rows})
-    save_output(context.output(CURVES), curves)
+    context.save(FITS, {"models": rows})
+    context.save(CURVES, curves)

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from hcol.engine.tasks import map_tasks
-from hcol.files import read_json, write_json
+from hcol.files import read_json
 from hcol.stats.combine import write_datacard
 from hcol.stats.intervals import impacts, interval, scan
 from hcol.stats.limits import upper_limit
 from hcol.stats.toys import inject
-from hcol.study.stages import StageContext
+from hcol_hmumu.settings import Context
 from hcol_hmumu.stages.fit import FITS, workspace_name
 from hcol_hmumu.stages.models import Models
 
@@ -35,11 +34,11 @@ def _limit(workspace: dict[str, Any]) -> dict[str, Any]:
     return {"observed": observed, "expected": expected, "notes": list(limit.notes)}
 
 
-def infer(context: StageContext) -> None:
+def infer(context: Context) -> None:
     out, settings = context.out, context.settings.inference
     label = Models.load(out).featured.label
-    data = "observed" if read_json(out / FITS)["models"][label]["observed"] else "expected"
-    workspace = read_json(out / workspace_name(label, f"{data}_floating"))
+    data = "observed" if context.load(FITS)["models"][label]["observed"] else "expected"
+    workspace = context.load(workspace_name(label, f"{data}_floating"))
     datacard, shapes = context.outputs(f"combine/{label}_{data}{end}" for end in (".txt", ".root"))
     for claimed in (datacard, shapes):
         claimed.unlink(missing_ok=True)
@@ -56,8 +55,6 @@ def infer(context: StageContext) -> None:
         "scan": {"mu": profile.mu[possible].tolist(), "q": profile.q[possible].tolist()},
         "upper_limit": _limit(workspace),
         "impacts": [impact._asdict() for impact in impacts(workspace)],
-        "injections": map_tasks(
-            _injection, tasks, client=context.client(), progress=context.progress
-        ),
+        "injections": context.map(_injection, tasks),
     }
-    write_json(context.output(INFERENCE), {"format_version": 1, "inference": content})
+    context.save(INFERENCE, {"inference": content})

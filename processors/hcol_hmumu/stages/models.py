@@ -1,35 +1,14 @@
-"""The trained models of an output folder, and the folds that keep them from their own events."""
+"""The trained models of an output folder, and the inputs that each takes."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from hcol.files import read_json, write_json
-from hcol.kernels.hashing import uniform
+from hcol.files import read_json
 from hcol.learn.discriminators import Routing
+from hcol.study import Folds
 from hcol_hmumu.features import FEATURES
 
 MANIFEST = "models/models.json"
-_PURPOSES = 4
-_FOLD, _SUBSAMPLE, VALIDATION, JACKKNIFE = range(_PURPOSES)
-
-
-@dataclass(frozen=True)
-class Folds:
-    count: int
-    seed: int
-
-    def of(self, event_hash: np.ndarray) -> np.ndarray:
-        return (self.draw(event_hash, _FOLD) * self.count).astype(np.int64)
-
-    def sampled(self, event_hash: np.ndarray, wanted: int, available: float) -> np.ndarray:
-        """Which events are among about `wanted` drawn from `available`."""
-        return self.draw(event_hash, _SUBSAMPLE) < wanted / max(1, available)
-
-    def draw(self, event_hash: np.ndarray, purpose: int) -> np.ndarray:
-        """From 0 to 1, independent of the fold and of the draws for other purposes."""
-        return uniform(event_hash, _PURPOSES * self.seed + purpose)
 
 
 @dataclass(frozen=True)
@@ -60,9 +39,6 @@ class Models:
             self.models,
             key=lambda m: (m.name == "disco_dnn", max(m.strengths) > 0, m.features == "J"),
         )
-
-    def save(self, path: Path) -> None:
-        write_json(path, {"format_version": 1, **asdict(self)})
 
     @classmethod
     def load(cls, out: Path) -> "Models":

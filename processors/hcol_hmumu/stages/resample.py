@@ -8,14 +8,11 @@ import numpy as np
 
 from hcol import fit
 from hcol.columns import Branches
-from hcol.engine.skims.reading import open_skim
-from hcol.engine.tasks import map_tasks
-from hcol.files import read_json, write_json
-from hcol.study.stages import StageContext
+from hcol.study import Folds, SkimmedSamples
+from hcol_hmumu.settings import Context
 from hcol_hmumu.stages.categorise import BOUNDARIES
 from hcol_hmumu.stages.fill import FillProcessor, expected_yields
 from hcol_hmumu.stages.fit import Fitter
-from hcol_hmumu.stages.jackknife import Blocks
 from hcol_hmumu.stages.models import Models
 from hcol_hmumu.stages.score_layout import FOLDER
 
@@ -24,11 +21,12 @@ REPLICAS = "replicas.json"
 
 @dataclass
 class _ReplicaProcessor(FillProcessor):
-    blocks: Blocks
+    folds: Folds
+    blocks: int
 
     def weights(self, branches: Branches) -> dict[str, np.ndarray]:
-        scaled = branches.flat("weight") * (self.blocks.count / (self.blocks.count - 1))
-        kept = self.blocks.kept(branches.flat("event_hash"))
+        scaled = branches.flat("weight") * (self.blocks / (self.blocks - 1))
+        kept = self.folds.jackknife(branches.flat("event_hash"), self.blocks)
         return {str(block): scaled * rows for block, rows in enumerate(kept)}
 
 
@@ -43,20 +41,13 @@ def _significances(fitter: Fitter, replicas: hist.Hist) -> list[float]:
     return significances
 
 
-def resample(context: StageContext) -> None:
-    out, fitter = context.out, Fitter.of(context.settings)
+def resample(context: Context) -> None:
+    settings, fitter = context.settings, Fitter.of(context.settings)
     fitter = replace(fitter, roles={**fitter.roles, "data": []})
-    scored = open_skim(out / FOLDER).fileset()
+    scored, folds = SkimmedSamples(context.out, FOLDER).parts, Models.load(context.out).folds
     fileset = {name: scored[name] for names in fitter.roles.values() for name in names}
-    first_bins = read_json(out / BOUNDARIES)["first_bins"]
-    blocks = Blocks(Models.load(out).folds, context.settings.jackknife_blocks)
-    processor = _ReplicaProcessor(first_bins, context.settings.selection, blocks)
+    first_bins = context.load(BOUNDARIES)["first_bins"]
+    processor = _ReplicaProcessor(first_bins, settings.selection, folds, settings.jackknife_blocks)
     histograms = expected_yields(context, processor, fileset)
-    significances = map_tasks(
-        partial(_significances, fitter),
-        histograms.values(),
-        client=context.client(),
-        progress=context.progress,
-    )
-    content = dict(zip(histograms, significances, strict=True))
-    write_json(context.output(REPLICAS), {"format_version": 1, "models": content})
+    significances = context.map(partial(_significances, fitter), histograms.values())
+    context.save(REPLICAS, {"models": dict(zip(histograms, significances, strict=True))})

@@ -11,11 +11,10 @@ import numpy as np
 from hcol.columns import Branches, Origin
 from hcol.engine.processor import ColumnProcessor, Processed
 from hcol.engine.skims import open_skim, skim
-from hcol.engine.stored_outputs import save_output
 from hcol.errors import HcolError
 from hcol.learn.discriminators import load_discriminator
-from hcol.study.skimming import SKIM_FOLDER, skimmed_samples
-from hcol.study.stages import StageContext
+from hcol.study import SkimmedSamples
+from hcol_hmumu.settings import Context
 from hcol_hmumu.stages.models import Models, input_columns
 from hcol_hmumu.stages.score_layout import (
     FOLDER,
@@ -68,18 +67,17 @@ class ScoreProcessor(ColumnProcessor):
         return Processed({"scores": histogram}, {"events": table})
 
 
-def score(context: StageContext) -> None:
-    skimmed, folder = open_skim(context.out / SKIM_FOLDER), context.out / FOLDER
+def score(context: Context) -> None:
+    skimmed, folder = SkimmedSamples(context.out), context.out / FOLDER
     fileset = {
         dataset_name(sample, table): files
-        for table in skimmed.tables
-        for sample, files in skimmed.fileset(table).items()
+        for table in skimmed.skim.tables
+        for sample, files in skimmed.skim.fileset(table).items()
     }
     processor = ScoreProcessor(context.out, Models.load(context.out), context.execution.device)
     output = skim(
         processor, fileset, folder, client=context.client(), progress=context.progress
     ).output
     context.watch(open_skim(folder).files)
-    simulated = [name for name, own in skimmed_samples(context.out).items() if own.role != "data"]
-    nominal = {name: output[dataset_name(name)]["scores"] for name in simulated}
-    save_output(context.output(HISTOGRAMS), nominal)
+    simulated = skimmed.named("signal", "background")
+    context.save(HISTOGRAMS, {name: output[dataset_name(name)]["scores"] for name in simulated})

@@ -1,13 +1,14 @@
 """Train every discriminator once for each fold, each training being one task."""
 
-from dataclasses import astuple, dataclass
-from itertools import product
+from collections.abc import Callable
+from dataclasses import asdict, astuple, dataclass
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow.parquet as pq
 
-from hcol.engine.fingerprints import rows_fingerprint
 from hcol.files import read_json, sha256_of, write_json
 from hcol.learn.discriminators import (
     Discriminator,
@@ -17,112 +18,128 @@ from hcol.learn.discriminators import (
     model_files,
     train_discriminator,
 )
-from hcol.study.skimming import SKIM_FOLDER
-from hcol.study.stages import StageContext
-from hcol_hmumu.settings import Training
-from hcol_hmumu.stages.models import MANIFEST, Folds, Model, Models, input_columns, routing
-from hcol_hmumu.stages.simulated import SimulatedEvents
-from hcol_hmumu.stages.training_sets import TrainingSets
+from hcol.study import Folds, SkimmedSamples, Work
+from hcol_hmumu.settings import Context
+from hcol_hmumu.stages.models import MANIFEST, Model, Models, input_columns, routing
 
 #: Raise this whenever the same events and settings come to give other models.
 _VERSION = 1
+_VALIDATION_SHARE = 0.3
 
 
 @dataclass(frozen=True)
-class Job:
+class FoldModel:
+    """A model that is to be trained on all events but those of one fold."""
+
     features: str
     fold: int
     settings: ModelSettings
 
 
-@dataclass(frozen=True)
 class Trainer:
-    sets: TrainingSets
-    max_dcor: float | None
-    device: str
+    def __init__(self, context: Context) -> None:
+        self.training, self.device = context.settings.training, context.execution.device
+        self.skimmed = SkimmedSamples(context.out)
+        self.folds = Folds(self.training.folds, self.training.seed)
 
-    @classmethod
-    def of(cls, context: StageContext) -> "Trainer":
-        training: Training = context.settings.training
-        events = SimulatedEvents.of(context.out, SKIM_FOLDER)
-        sets = TrainingSets(events, Folds(training.folds, training.seed), training.max_events)
-        return cls(sets, training.max_dcor, context.execution.device)
+    def train(self, model: FoldModel, events: Labelled, strength: float) -> Discriminator:
+        settings = model.settings.model_copy(update={"strength": strength})
+        seed = self.folds.seed + model.fold
+        return train_discriminator(events, routing(model.features), settings, seed, self.device)
 
-    def train(self, job: Job, events: Labelled, strength: float) -> Discriminator:
-        settings = job.settings.model_copy(update={"strength": strength})
-        seed = self.sets.folds.seed + job.fold
-        return train_discriminator(events, routing(job.features), settings, seed, self.device)
-
-    def __call__(self, task: tuple[Job, list[Path]]) -> None:
-        job, (model_path, *_, record_path) = task
-        strength = job.settings.strength
-        if self.max_dcor and strength:
-            events, validation = self.sets.outside_split(job.features, job.fold)
-            model, trial = least_strength(
-                lambda tried: self.train(job, events, tried), validation, self.max_dcor, strength
+    def write(self, model: FoldModel, paths: list[Path]) -> None:
+        strength, max_dcor = model.settings.strength, self.training.max_dcor
+        if max_dcor and strength:
+            events, validation = (self.outside(model, validating) for validating in (False, True))
+            trained, trial = least_strength(
+                lambda tried: self.train(model, events, tried), validation, max_dcor, strength
             )
             strength = trial.strength
         else:
-            model = self.train(job, self.sets.outside(job.features, job.fold), strength)
-        model.save(model_path)
-        record = {"format_version": 1, "strength": strength, "sha256": sha256_of(model_path)}
-        write_json(record_path, record)
+            trained = self.train(model, self.outside(model), strength)
+        trained.save(paths[0])
+        record = {"format_version": 1, "strength": strength, "sha256": sha256_of(paths[0])}
+        write_json(paths[-1], record)
 
+    def inside(self, model: FoldModel) -> Labelled:
+        return self._read(model.features, lambda hashes: self.folds.of(hashes) == model.fold)
 
-def train(context: StageContext) -> None:
-    """A model's files are named by all that decides it, so finished trainings are kept."""
-    training, trainer = context.settings.training, Trainer.of(context)
-    folds = trainer.sets.folds
-    feature_sets = context.settings.features or _available_features(trainer.sets.events)
-    inputs = {features: _events_read(trainer.sets.events, features) for features in feature_sets}
-    tasks: dict[tuple[str, str], list[tuple[Job, list[Path]]]] = {}
-    for name, features in product(training.discriminators, feature_sets):
-        settings = getattr(training, name)
-        max_dcor = training.max_dcor if settings.strength else None
-        recipe = (
-            inputs[features],
-            astuple(folds),
-            training.max_events,
-            max_dcor,
-            settings.model_dump(),
+    def outside(self, model: FoldModel, validating: bool | None = None) -> Labelled:
+        """The events of the other folds: all of them, or those that validate or do not."""
+
+        def keep(hashes: np.ndarray) -> np.ndarray:
+            rows = self.folds.of(hashes) != model.fold
+            if validating is None:
+                return rows
+            return rows & (self.folds.validating(hashes, _VALIDATION_SHARE) == validating)
+
+        return self._read(model.features, keep)
+
+    def recipe(self, features: str) -> Any:
+        """All that a training takes from the skim and the folds."""
+        columns, samples = (
+            [*input_columns(features), "mass", "weight", "event_hash"],
+            self.skimmed.samples,
         )
-        (start,) = context.lasting(
-            {f"models/{name}_{features}": recipe}, version=_VERSION, libraries=("torch", "lightgbm")
-        )
-        stems = [f"{start}-fold{fold}" for fold in range(folds.count)]
-        tasks[name, features] = [
+        # The last digits of a sum of weights depend on the chunk size.
+        events = [
             (
-                Job(features, fold, settings),
-                context.outputs([*model_files(stem, settings), f"{stem}.training.json"]),
+                samples[name].role,
+                f"{samples[name].scale():.9e}",
+                self.skimmed.fingerprint([name], columns),
             )
-            for fold, stem in enumerate(stems)
+            for name in self.skimmed.named("signal", "background")
         ]
-    if missing := [
-        task for own in tasks.values() for task in own if not all(map(Path.exists, task[1]))
-    ]:
-        context.map(trainer, missing, trainer.device)
+        return events, astuple(self.folds), self.training.max_events
 
-    models = []
-    for (name, features), own in tasks.items():
-        files = [str(paths[0].relative_to(context.out)) for _, paths in own]
-        records = [read_json(paths[-1]) for _, paths in own]
+    def _read(self, features: str, keep: Callable[[np.ndarray], np.ndarray]) -> Labelled:
+        columns, most = input_columns(features), self.training.max_events
+
+        def read(role: str) -> dict[str, np.ndarray]:
+            outside = self.skimmed.count(role) * (1 - 1 / self.folds.count)
+            return self.skimmed.read(
+                role,
+                [*columns, "mass"],
+                lambda hashes: keep(hashes) & self.folds.sampled(hashes, most, outside),
+            )
+
+        signal, background = read("signal"), read("background")
+        is_signal = np.repeat([True, False], [len(signal["mass"]), len(background["mass"])])
+
+        def joined(name: str) -> np.ndarray:
+            return np.concatenate([signal.pop(name), background.pop(name)])
+
+        inputs = np.stack([joined(name) for name in columns], axis=1, dtype=np.float32)
+        return Labelled(inputs, is_signal, np.abs(joined("weight")), joined("mass"))
+
+
+def train(context: Context) -> None:
+    training, trainer = context.settings.training, Trainer(context)
+    feature_sets = context.settings.features or _available_features(trainer.skimmed)
+    inputs = {features: trainer.recipe(features) for features in feature_sets}
+    wanted, work = list(product(training.discriminators, feature_sets)), []
+    for (name, features), fold in product(wanted, range(training.folds)):
+        settings = getattr(training, name)
+        recipe = inputs[features], settings.strength and training.max_dcor, settings.model_dump()
+        endings = [*model_files(f"-fold{fold}", settings), f"-fold{fold}.training.json"]
+        model = FoldModel(features, fold, settings)
+        work.append(Work(model, f"models/{name}_{features}", recipe, endings))
+    libraries, models = ("torch", "lightgbm"), []
+    trained = iter(
+        context.cached(
+            trainer.write, work, version=_VERSION, libraries=libraries, device=trainer.device
+        )
+    )
+    for name, features in wanted:
+        folds = list(islice(trained, training.folds))
+        files = [str(paths[0].relative_to(context.out)) for paths in folds]
+        records = [read_json(paths[-1]) for paths in folds]
         digests, strengths = ([record[key] for record in records] for key in ("sha256", "strength"))
         models.append(Model(name, features, files, digests, strengths))
-    Models(folds, models).save(context.output(MANIFEST))
+    context.save(MANIFEST, asdict(Models(trainer.folds, models)))
 
 
-def _events_read(events: SimulatedEvents, features: str) -> Any:
-    """All that a training takes from the skim."""
-    columns = [*input_columns(features), "mass", "weight", "event_hash"]
-    # The last digits of a sum of weights depend on the chunk size.
-    return [
-        (sample.role, f"{sample.scale():.9e}", rows_fingerprint(events.files[name], columns))
-        for name, sample in events.samples.items()
-        if sample.role != "data"
-    ]
-
-
-def _available_features(events: SimulatedEvents) -> list[str]:
+def _available_features(skimmed: SkimmedSamples) -> list[str]:
     needed = set(input_columns("J"))
-    paths = (path for own in events.files.values() for path in own)
+    paths = (path for parts in skimmed.parts.values() for path in parts)
     return ["S", "J"] if all(needed <= set(pq.read_schema(path).names) for path in paths) else ["S"]

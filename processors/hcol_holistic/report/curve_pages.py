@@ -8,7 +8,7 @@ import numpy as np
 from hcol.files import write_json
 from hcol.report.page import Figure, Section, Table, write_page
 from hcol.report.plots import figure
-from hcol.study.stages import StageContext
+from hcol.study import StageContext
 from hcol_holistic.report.drawing import draw_learning_curves
 from hcol_holistic.report.wording import CHANNELS, TOO_FEW, network_label, percent, process_label
 from hcol_holistic.stages.curves import TARGET_SIZE

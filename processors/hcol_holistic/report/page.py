@@ -4,26 +4,28 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from hcol.files import read_json, write_json
+from hcol.files import read_json, sha256_of
 from hcol.report.page import Section, write_page
 from hcol.report.record import lost_files, settings_and_versions
-from hcol.study.stages import StageContext
+from hcol.study import common_results
 from hcol_holistic.report import figures, tables
-from hcol_holistic.report.results import gather
 from hcol_holistic.report.wording import CHANNELS, network_label
-from hcol_holistic.settings import HolisticSettings
+from hcol_holistic.scoring import model_notes
+from hcol_holistic.settings import Context, HolisticSettings
+from hcol_holistic.stages.measure import MEASUREMENT
 from hcol_holistic.stages.peaks import PEAKS
 from hcol_holistic.stages.score import main_scores
 from hcol_holistic.stages.scored import Scored
 from hcol_holistic.stages.skimmed import Skimmed
+from hcol_holistic.stages.train import main_model
 
 _IN_PERCENT = "Precision in percent, with the simulation's uncertainty."
 
 
-def report(context: StageContext) -> None:
-    out, settings = context.out, HolisticSettings.model_construct(**vars(context.settings))
-    results_path, page_path = context.outputs(["results.json", "report.html"])
-    results = gather(out, settings)
+def report(context: Context) -> None:
+    out, settings = context.out, context.settings
+    page_path, _ = context.outputs(["report.html", "results.json"])
+    results = _gather(context)
     subtitle = (
         f"{settings.luminosity_fb / 1000:g} ab⁻¹ at {settings.selection.energy:g} GeV; "
         f"{network_label(settings.training)}, {settings.training.inputs} inputs."
@@ -31,7 +33,20 @@ def report(context: StageContext) -> None:
     write_page(
         page_path, "Hadronic Higgs decays", subtitle, list(_sections(out, settings, results))
     )
-    write_json(results_path, results)
+    context.save("results.json", results)
+
+
+def _gather(context: Context) -> dict[str, Any]:
+    results = context.load(MEASUREMENT) | common_results(context, ("pyhf", "torch"))
+    for name, channel in results["channels"].items():
+        path = context.out / (model := main_model(context.out, name))
+        channel["network"] = {"file": model, "sha256": sha256_of(path), **model_notes(path)}
+    for name, sample in results["samples"].items():
+        sample["channel"] = context.settings.samples[name].channel
+    results["peaks"] = context.load(PEAKS)["peaks"]
+    for peak in results["peaks"].values():
+        del peak["histogram"]
+    return results
 
 
 def _sections(out: Path, settings: HolisticSettings, results: Any) -> Iterator[Section]:

@@ -7,7 +7,7 @@ from hcol.errors import InputError
 from hcol.stats.precision import counting_precision
 from hcol.stats.precision_cuts import optimal_cut
 from hcol.stats.scaling import fit_scaling_law
-from hcol.study.stages import StageContext
+from hcol.study import StageContext
 from hcol_holistic.stages.measure import classification
 from hcol_holistic.stages.score import score_events
 from hcol_holistic.stages.scored import Scored

@@ -1,25 +1,25 @@
 """The scaling series' networks, trained on Pythia and tested on Herwig."""
 
 from hcol.simulate.settings import Generator
-from hcol.study.skimming import skim_samples, skimmed_samples
-from hcol.study.stages import StageContext
+from hcol.study import SkimmedSamples, skim_samples
 from hcol_holistic.processor import HolisticProcessor
 from hcol_holistic.report.curve_pages import publish
+from hcol_holistic.settings import Context
 from hcol_holistic.stages.curves import fit_curve, measure_points, open_channel
-from hcol_holistic.stages.herwig_files import herwig_files
 from hcol_holistic.stages.scaling import scaling_files
 from hcol_holistic.stages.score import score_events
 from hcol_holistic.stages.scored import Scored
 from hcol_holistic.stages.simulate import generate, resized
 from hcol_holistic.stages.skimmed import Skimmed
+from hcol_holistic.study import herwig_files
 
 _FOLDER = "herwig"
 _WHOLE_FILE = 10**9
 
 
-def herwig(context: StageContext) -> None:
+def herwig(context: Context) -> None:
     settings, out, channel = context.settings, context.out, context.settings.scaling.channel
-    pythia, normalised = open_channel(context, channel), skimmed_samples(out)
+    pythia, normalised = open_channel(context, channel), SkimmedSamples(out).samples
     samples = {
         name: resized(context, settings.samples[name], _WHOLE_FILE).model_copy(
             update={
@@ -39,7 +39,7 @@ def herwig(context: StageContext) -> None:
     }
     # A smaller sample gives a worse precision by itself, so both are cut down to the smaller.
     sizes = [Scored.load(out / s[-1], events, settings).test_events for s, events in tests.values()]
-    common = {name: min(own[name] for own in sizes) for name in samples}
+    common = {name: min(size[name] for size in sizes) for name in samples}
     curves = {
         label: fit_curve(measure_points(context, *test, at_most=common), settings.scaling.fit_from)
         for label, test in tests.items()

@@ -1,7 +1,7 @@
 """The paper's inputs against the extended ones, on the same events."""
 
-from hcol.study.stages import StageContext
 from hcol_holistic.report.curve_pages import publish
+from hcol_holistic.settings import Context
 from hcol_holistic.stages.curves import (
     curve_of,
     fit_curve,
@@ -15,7 +15,7 @@ from hcol_holistic.stages.train import Request, channel_training, train_networks
 _FOLDER = "inputs"
 
 
-def compare(context: StageContext) -> None:
+def compare(context: Context) -> None:
     """The study's own inputs are the scaling series. The others are trained here."""
     settings, channel = context.settings, context.settings.scaling.channel
     events, own = open_channel(context, channel), channel_training(settings, channel)

@@ -17,7 +17,7 @@ from hcol.stats.precision import (
     strength_workspace,
 )
 from hcol.stats.precision_cuts import CutResult, four_region_cut, optimal_cut
-from hcol.study.stages import StageContext
+from hcol.study import StageContext
 from hcol_holistic.stages.score import main_scores
 from hcol_holistic.stages.scored import Scored
 from hcol_holistic.stages.skimmed import Skimmed

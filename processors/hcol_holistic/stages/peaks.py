@@ -6,17 +6,14 @@ from typing import Any
 import hist
 import numpy as np
 
-import hcol
 from hcol.columns import Branches, Origin, row_of_each
 from hcol.columns.particles import particle_columns, particles_of, weights_of
 from hcol.columns.pdg import Species
 from hcol.engine.processor import ColumnProcessor, Processed
-from hcol.files import write_json
-from hcol.study.generating import generate_samples
-from hcol.study.skimming import sample_fileset
-from hcol.study.stages import StageContext
+from hcol.study import generate_samples, sample_fileset
 from hcol_holistic import vectors
 from hcol_holistic.selection import total_momentum
+from hcol_holistic.settings import Context
 from hcol_holistic.stages.simulate import resized
 
 _FOLDER = "peaks"
@@ -45,7 +42,7 @@ class _HadronicMass(ColumnProcessor):
         )
 
 
-def peaks(context: StageContext) -> None:
+def peaks(context: Context) -> None:
     settings = context.settings
     names = {boson: getattr(settings.peaks, boson) for boson in "WZH"}
     samples = {
@@ -56,22 +53,15 @@ def peaks(context: StageContext) -> None:
     generate_samples(context, samples, within=_FOLDER)
     described = {}
     if samples:
-        fileset, options = (
-            sample_fileset(samples, context.out / _FOLDER),
-            context.execution.options(),
-        )
-        output = hcol.run(_HadronicMass(), fileset, client=context.client(), **options).output
+        fileset = sample_fileset(samples, context.out / _FOLDER)
+        output = context.run(_HadronicMass(), fileset, **context.execution.options()).output
         described = {
             boson: {"sample": names[boson], **_describe(output[boson]["mass"].values())}
             for boson in samples
             if boson in output and output[boson]["mass"].sum() > 0
         }
     edges = _AXIS.edges[[0, -1]].tolist()
-    write_json(
-        context.output(PEAKS),
-        {"format_version": 1, "range": edges, "peaks": described},
-        indent=None,
-    )
+    context.save(PEAKS, {"range": edges, "peaks": described})
 
 
 def _describe(values: np.ndarray) -> dict[str, Any]:

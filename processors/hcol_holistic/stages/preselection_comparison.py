@@ -1,10 +1,10 @@
 """The νν channel's learning curves with and without its preselection."""
 
 from hcol.errors import InputError
-from hcol.study.skimming import skim_samples
-from hcol.study.stages import StageContext
+from hcol.study import skim_samples
 from hcol_holistic.processor import HolisticProcessor
 from hcol_holistic.report.curve_pages import publish
+from hcol_holistic.settings import Context
 from hcol_holistic.stages.curves import curve_of, open_channel, series_requests
 from hcol_holistic.stages.simulate import generate, resized
 from hcol_holistic.stages.skimmed import Skimmed
@@ -13,7 +13,7 @@ from hcol_holistic.stages.train import channel_training, train_networks
 _FOLDER = "preselection"
 
 
-def compare(context: StageContext) -> None:
+def compare(context: Context) -> None:
     settings, series = context.settings, context.settings.preselection_comparison
     preselected, training = open_channel(context, "nunu"), channel_training(settings, "nunu")
     if settings.selection.preselection is None:

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from hcol.files import read_json, write_json
-from hcol.study.stages import StageContext
+from hcol.files import read_json
 from hcol_holistic.report.curve_pages import publish
 from hcol_holistic.scoring import model_notes
+from hcol_holistic.settings import Context
 from hcol_holistic.stages.curves import (
     fit_curve,
     measure_points,
@@ -21,7 +21,7 @@ FOLDER = "scaling"
 _MODELS = f"{FOLDER}/models.json"
 
 
-def scaling(context: StageContext) -> None:
+def scaling(context: Context) -> None:
     """The channel's own network is the last point."""
     settings, out, channel = context.settings, context.out, context.settings.scaling.channel
     events, training = open_channel(context, channel), channel_training(settings, channel)
@@ -32,9 +32,7 @@ def scaling(context: StageContext) -> None:
         *score_events(context, models, events, FOLDER),
         str(main_scores(out, channel).relative_to(out)),
     ]
-    write_json(
-        context.output(_MODELS), {"format_version": 1, "models": [*models, main], "scores": scores}
-    )
+    context.save(_MODELS, {"models": [*models, main], "scores": scores})
     curve = fit_curve(measure_points(context, scores, events), settings.scaling.fit_from)
     publish(
         context,

@@ -3,25 +3,23 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from hcol.engine.fingerprints import fingerprint
-from hcol.engine.source_code import code_fingerprint
 from hcol.engine.stored_outputs import save_output
-from hcol.engine.tasks import map_tasks
-from hcol.files import read_json, write_json
-from hcol.study.stages import StageContext
+from hcol.files import read_json
+from hcol.study import Work
 from hcol_holistic.scoring import ScoringTask, model_notes, score_part
+from hcol_holistic.settings import Context
 from hcol_holistic.stages.skimmed import Skimmed
 from hcol_holistic.stages.train import main_model
 
 MANIFEST = "scores/scores.json"
 
 
-def score(context: StageContext) -> None:
+def score(context: Context) -> None:
     settings, files = context.settings, {}
     for channel in settings.channels:
         events = Skimmed.open(context.out, settings.samples, channel)
         (files[channel],) = score_events(context, [main_model(context.out, channel)], events)
-    write_json(context.output(MANIFEST), {"format_version": 1, "scores": files})
+    context.save(MANIFEST, {"scores": files})
 
 
 def main_scores(out: Path, channel: str) -> Path:
@@ -29,7 +27,7 @@ def main_scores(out: Path, channel: str) -> Path:
 
 
 def score_events(
-    context: StageContext,
+    context: Context,
     models: Sequence[str],
     events: Skimmed,
     within: str = "",
@@ -40,23 +38,21 @@ def score_events(
         test_fraction or context.settings.training.test_fraction,
         context.execution.device,
     )
-    shared = fingerprint(events.digest, fraction, code_fingerprint(score_part.__module__))
-    names = []
-    for done, model in enumerate(context.out / name for name in models):
-        key = fingerprint(shared, model)[:12]
-        names.append(str(Path(within, "scores", f"{events.channel}-{key}.hcol")))
-        if (path := context.output(names[-1])).exists():
-            continue
+    parts = {name: events.everything.parts[name] for name in events.samples}
+
+    def write(model: Path, paths: list[Path]) -> None:
         tasks = [
-            ScoringTask(model, p, fraction, device) for ps in events.parts.values() for p in ps
+            ScoringTask(model, part, fraction, device) for name in parts for part in parts[name]
         ]
-
-        def progress(parts: int, of: int, done: int = done) -> None:
-            context.progress(done * of + parts, len(models) * of)
-
-        scored = iter(
-            map_tasks(score_part, tasks, client=context.client(), progress=progress, device=device)
+        scored = iter(context.map(score_part, tasks, device))
+        samples = {name: [next(scored) for _ in parts[name]] for name in parts}
+        save_output(
+            paths[0], {"notes": model_notes(model), "fraction": fraction, "samples": samples}
         )
-        samples = {name: [next(scored) for _ in parts] for name, parts in events.parts.items()}
-        save_output(path, {"notes": model_notes(model), "fraction": fraction, "samples": samples})
-    return names
+
+    place = str(Path(within, "scores", events.channel))
+    files = (context.out / name for name in models)
+    work = [Work(model, place, (events.digests, fraction, model), [".hcol"]) for model in files]
+    return [
+        str(path.relative_to(context.out)) for (path,) in context.cached(write, work, device=None)
+    ]

@@ -8,10 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from hcol.engine.normalisation import FB_PER_PB
-from hcol.engine.skims.reading import open_skim
 from hcol.engine.stored_outputs import load_output
 from hcol.stats.precision import ScoredEvents
-from hcol.study.skimming import SKIM_FOLDER, skimmed_samples
+from hcol_holistic.settings import HolisticSettings
 from hcol_holistic.stages.skimmed import Skimmed
 from hcol_holistic.training_settings import MODES
 
@@ -37,7 +36,7 @@ class Scored:
         cls,
         path: Path,
         skimmed: Skimmed,
-        settings: Any,
+        settings: HolisticSettings,
         *,
         fusion: bool = True,
         at_most: Mapping[str, int] | None = None,
@@ -46,11 +45,11 @@ class Scored:
 
         `at_most` caps the test events of each sample.
         """
-        stored, normalised = load_output(path), skimmed_samples(skimmed.folder)
-        summaries = open_skim(skimmed.folder / SKIM_FOLDER).summary["datasets"]
-        samples = {name: own for name, own in skimmed.samples.items() if fusion or not own.fusion}
+        stored, normalised = load_output(path), skimmed.everything.samples
+        summaries = skimmed.everything.skim.summary["datasets"]
+        samples = {name: s for name, s in skimmed.samples.items() if fusion or not s.fusion}
         processes = list(dict.fromkeys([*stored["notes"]["classes"], *skimmed.processes]))
-        simulated = {own.process for own in samples.values() if own.fusion}
+        simulated = {sample.process for sample in samples.values() if sample.fusion}
         produced, parts, units = dict.fromkeys(processes, 0.0), [], []
         for name, sample in samples.items():
             luminosity, norm = settings.luminosity_fb, normalised[name]
@@ -58,24 +57,24 @@ class Scored:
                 luminosity *= 1 + settings.assumptions.fusion_gain
             expected = (norm.cross_section_pb or 0) * FB_PER_PB * luminosity
             produced[sample.process] += expected
-            own = _joined(stored, name, at_most[name] if at_most else None)
-            if count := len(own["weight"]):
-                own["weight"] = own["weight"] * (
-                    norm.scale(luminosity) * norm.events_selected / count
+            tested = _joined(stored, name, at_most[name] if at_most else None)
+            if count := len(tested["weight"]):
+                tested["weight"] = tested["weight"] * (
+                    norm.scale(luminosity) * summaries[name]["events_selected"] / count
                 )
-                units.append(abs(own["weight"]).mean())
+                units.append(abs(tested["weight"]).mean())
             else:
                 tried = max(
                     summaries[name]["events_read"], summaries[name]["runs_event_count"] or 0
                 )
                 units.append(expected / max(tried * stored["fraction"], 1))
-            parts.append(own)
-        counts = [len(own["weight"]) for own in parts]
+            parts.append(tested)
+        counts = [len(tested["weight"]) for tested in parts]
         events = ScoredEvents(
-            np.concatenate([own["scores"] for own in parts]),
-            np.concatenate([own["weight"] for own in parts]),
+            np.concatenate([tested["scores"] for tested in parts]),
+            np.concatenate([tested["weight"] for tested in parts]),
             np.repeat(np.arange(len(parts)), counts),
-            np.concatenate([own["half"] for own in parts]),
+            np.concatenate([tested["half"] for tested in parts]),
             np.array([processes.index(sample.process) for sample in samples.values()]),
             np.array(units),
         )

@@ -1,19 +1,22 @@
 """Generate the samples, preselecting the νν channel on the way."""
 
 from collections.abc import Mapping
-from typing import Any
 
-from hcol.study.generating import generate_samples
-from hcol.study.stages import StageContext
+from hcol.study import generate_samples
 from hcol_holistic.selection import NeutrinoCuts
+from hcol_holistic.selection_settings import SelectionSettings
+from hcol_holistic.settings import Context, HolisticSample
 
 
-def simulate(context: StageContext) -> None:
+def simulate(context: Context) -> None:
     generate(context, context.settings.samples, context.settings.selection)
 
 
 def generate(
-    context: StageContext, samples: Mapping[str, Any], selection: Any, within: str = ""
+    context: Context,
+    samples: Mapping[str, HolisticSample],
+    selection: SelectionSettings,
+    within: str = "",
 ) -> None:
     preselections = {
         name: NeutrinoCuts(selection.preselection, selection.energy)
@@ -23,7 +26,7 @@ def generate(
     generate_samples(context, samples, preselections, within=within)
 
 
-def resized(context: StageContext, sample: Any, events: float) -> Any:
+def resized(context: Context, sample: HolisticSample, events: float) -> HolisticSample:
     """The sample with so many events, whatever `simulation.scale` is."""
     scaled = events / context.settings.simulation.scale
     return sample.model_copy(update={"events": scaled, "shard_events": None})

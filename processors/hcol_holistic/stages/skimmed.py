@@ -4,37 +4,33 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import pyarrow.parquet as pq
 
-from hcol.engine.fingerprints import fingerprint
-from hcol.engine.skims.reading import open_skim
 from hcol.errors import InputError
 from hcol.learn.cloud_streams import is_test_event
-from hcol.study.skimming import SKIM_FOLDER
+from hcol.study import SkimmedSamples
+from hcol_holistic.settings import HolisticSample
 from hcol_holistic.training_settings import MODES, Training
 
 
 @dataclass(frozen=True)
 class Skimmed:
     channel: str
-    #: Where the samples were generated and skimmed.
-    folder: Path
-    #: The settings of each sample, and its parts.
-    samples: Mapping[str, Any]
-    parts: Mapping[str, list[str]]
+    #: The settings of the channel's samples.
+    samples: Mapping[str, HolisticSample]
+    everything: SkimmedSamples
 
     @classmethod
-    def open(cls, folder: Path, samples: Mapping[str, Any], channel: str) -> Self:
-        own = {name: sample for name, sample in samples.items() if sample.channel == channel}
-        fileset = open_skim(folder / SKIM_FOLDER).fileset()
-        return cls(channel, folder, own, {name: fileset.get(name, []) for name in own})
+    def open(cls, folder: Path, samples: Mapping[str, HolisticSample], channel: str) -> Self:
+        within = {name: sample for name, sample in samples.items() if sample.channel == channel}
+        return cls(channel, within, SkimmedSamples(folder))
 
     @cached_property
-    def digest(self) -> str:
-        """Of the events themselves, so that a change to another channel repeats no work here."""
-        return fingerprint([(name, [*map(Path, parts)]) for name, parts in self.parts.items()])
+    def digests(self) -> dict[str, str]:
+        """Of each sample's events, so that a change to another channel repeats no work here."""
+        return {name: self.everything.fingerprint([name]) for name in self.samples}
 
     @property
     def processes(self) -> list[str]:
@@ -47,7 +43,7 @@ class Skimmed:
 
     def parts_of(self, process: str) -> list[str]:
         names = (name for name, sample in self.samples.items() if sample.process == process)
-        return [part for name in names for part in self.parts[name]]
+        return [part for name in names for part in self.everything.parts[name]]
 
     def training_events(self, training: Training) -> dict[str, int]:
         """Of each process that has events both to train and to validate on."""

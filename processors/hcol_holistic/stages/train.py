@@ -1,13 +1,13 @@
 """Train each channel's network, each training being one task."""
 
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from hcol.engine.fingerprints import rows_fingerprint
-from hcol.files import read_json, write_json
-from hcol.study.stages import StageContext
+from hcol.files import read_json
+from hcol.study import Work
+from hcol_holistic.selection_settings import Channel
+from hcol_holistic.settings import Context, HolisticSettings
 from hcol_holistic.stages.skimmed import Skimmed
 from hcol_holistic.training import TrainingTask, train_network
 from hcol_holistic.training_settings import Training
@@ -22,17 +22,17 @@ class Request(NamedTuple):
     settings: Training
 
 
-def train(context: StageContext) -> None:
+def train(context: Context) -> None:
     settings = context.settings
     requests = [
         Request(Skimmed.open(context.out, settings.samples, name), channel_training(settings, name))
         for name in settings.channels
     ]
     models = dict(zip(settings.channels, train_networks(context, requests), strict=True))
-    write_json(context.output(MANIFEST), {"format_version": 1, "models": models})
+    context.save(MANIFEST, {"models": models})
 
 
-def channel_training(settings: Any, channel: str) -> Training:
+def channel_training(settings: HolisticSettings, channel: Channel) -> Training:
     cap = settings.channels[channel].events_per_class or settings.training.events_per_class
     return settings.training.model_copy(update={"events_per_class": cap})
 
@@ -41,24 +41,16 @@ def main_model(out: Path, channel: str) -> str:
     return read_json(out / MANIFEST)["models"][channel]
 
 
-def train_networks(
-    context: StageContext, requests: Sequence[Request], within: str = ""
-) -> list[str]:
+def train_networks(context: Context, requests: Sequence[Request], within: str = "") -> list[str]:
     """The models' files. Each is named by all that decides it, so finished trainings are kept."""
-    device, tasks = context.execution.device, []
-    rows = cache(rows_fingerprint)
+    device, work = context.execution.device, []
     for events, settings in requests:
         classes = {name: events.parts_of(name) for name in events.training_events(settings)}
-        recipe = (
-            [(name, rows(tuple(parts))) for name, parts in classes.items()],
-            settings.model_dump(),
-        )
+        task = TrainingTask(classes, settings, context.out / ".hcol" / "training", device)
+        rows = [(sample.process, events.digests[name]) for name, sample in events.samples.items()]
         place = str(Path(within, "models", events.channel))
-        (stem,) = context.lasting({place: recipe}, version=_VERSION, libraries=("torch",))
-        path, _ = context.outputs([f"{stem}.safetensors", f"{stem}.json"])
-        checkpoint = context.out / ".hcol" / "training" / path.name
-        tasks.append(TrainingTask(classes, settings, path, checkpoint, device))
-    missing = [t for t in tasks if not (t.path.exists() and t.path.with_suffix(".json").exists())]
-    if missing:
-        context.map(train_network, missing, device)
-    return [str(task.path.relative_to(context.out)) for task in tasks]
+        work.append(Work(task, place, (rows, settings.model_dump()), (".safetensors", ".json")))
+    files = context.cached(
+        train_network, work, version=_VERSION, libraries=["torch"], device=device
+    )
+    return [str(paths[0].relative_to(context.out)) for paths in files]

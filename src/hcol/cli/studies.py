@@ -3,7 +3,6 @@
 import sys
 from argparse import Namespace
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -12,13 +11,15 @@ from dask.system import CPU_COUNT
 import hcol
 from hcol.cli.display import print_table, stage_bars
 from hcol.columns.io.locations import is_url
+from hcol.engine.cluster.connecting import connect
 from hcol.engine.inputs.filesets import Fileset, load_fileset
 from hcol.engine.skims.reading import SUMMARY_NAME, Skim
 from hcol.errors import InputError
 from hcol.files import read_json
 from hcol.kernels.device import require_device
+from hcol.study.context import Execution
 from hcol.study.definition import Study, StudySettings, find_study
-from hcol.study.stages import Execution, run_study
+from hcol.study.running import run_study
 from hcol.study.study_file import DEFAULT_PRESET, load_study
 
 #: Reading this much takes about as long as a worker's imports.
@@ -49,9 +50,8 @@ def skim(options: Namespace) -> None:
         raise InputError(f"the study {settings.study!r} has no processor to skim with")
     fileset = load_fileset(options.files)
     processor = resolve_name(study.processor)(settings, execution.device)
-    if options.workers is None:
-        execution = replace(execution, workers=_useful_workers(fileset))
-    with stage_bars() as bars, execution.connect() as client:
+    workers = _useful_workers(fileset) if options.workers is None else options.workers
+    with stage_bars() as bars, connect(workers, options.scheduler, options.device) as client:
         progress = bars.start("skim")
         hcol.skim(
             processor,
@@ -80,7 +80,7 @@ def _print_skim(skimmed: Skim, is_blinded: bool) -> None:
         print(f"Skimmed {name} into {out}. These are blinded data, so no count is shown.")
     if shown:
         selected, read = (
-            sum(own[key] for own in shown.values()) for key in ("events_selected", "events_read")
+            sum(row[key] for row in shown.values()) for key in ("events_selected", "events_read")
         )
         print(f"Selected {selected:,} of {read:,} events into {out}")
 

@@ -6,6 +6,8 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from hcol.errors import InputError
 from hcol.settings import Settings
 
@@ -13,44 +15,68 @@ ENTRY_POINT_GROUP = "hcol.studies"
 
 
 class StudySettings(Settings):
-    """The top level of a study file."""
+    """The top level of a study file. A study's own settings subclass it.
 
-    study: str
+    >>> class Mine(StudySettings):
+    ...     muon_pt: float = 20.0
+    >>> Mine(study="mine").muon_pt
+    20.0
+    """
+
+    study: str = Field(description="The name under which the study is installed")
 
 
 @dataclass(frozen=True)
 class Stage:
-    """One step of a study: a function of some settings and of earlier stages' files."""
+    """One step of a study: a function of some settings and of earlier stages' files.
+
+    Functions are named as `module:function`, so that their imports cost nothing unless they run.
+
+    Attributes:
+        name: What `--until` and later stages call it.
+        function: It takes a `StageContext`.
+        settings: The top-level settings that it uses. It can read no others, so none can go stale.
+        after: The earlier stages whose files it reads.
+        inputs: A function from those settings to anything that identifies inputs which they do not
+            name. It is called before any work, so it may also check them.
+        check: A function of its `StageContext`, called before an earlier stage does any work.
+        optional: Whether it runs only when `--until` names it.
+
+    >>> Stage("skim", "hcol.study:skim_samples", settings=("samples", "selection")).after
+    ()
+    """
 
     name: str
-    #: `module:function`, taking a `StageContext`. It is imported only if the stage has to run.
     function: str
-    #: The top-level settings that it uses. It can read no others, so none can go stale.
     settings: tuple[str, ...] = ()
-    #: The earlier stages whose files it reads.
     after: tuple[str, ...] = ()
-    #: `module:function`, from those settings to anything that identifies inputs outside the folder.
     inputs: str | None = None
-    #: `module:function`, taking its `StageContext`. It is called before earlier stages do any work.
     check: str | None = None
-    #: Whether it runs only when `--until` names it.
     optional: bool = False
 
 
 @dataclass(frozen=True)
 class Study:
-    """A study, as registered under the `hcol.studies` entry point."""
+    """A study, as registered under the `hcol.studies` entry point.
+
+    Attributes:
+        settings: The class of its study files.
+        defaults: The commented study file that holds the defaults and the presets.
+        stages: In the order in which they run.
+        processor: `module:function`, from the settings and the device to the `ColumnProcessor`
+            that selects events. `skim_samples`, `hcol skim` and `hcol inspect` use it.
+        headline: From the content of results.json to the rows that end a run, header first.
+        variants: Names and `--set` values of what `hcol inspect` should try on a file.
+
+    >>> Study(StudySettings, Path("study.yaml"), (Stage("count", "mine:count"),)).stages[0].name
+    'count'
+    """
 
     settings: type[StudySettings]
-    #: The commented study file that holds the defaults and the presets.
     defaults: Path
     stages: tuple[Stage, ...]
-    #: `module:function`, from the settings and the device to the processor that skims events.
-    #: Without one, `hcol skim` and `hcol inspect` pass the study by.
     processor: str | None = None
-    #: From the content of results.json to the rows that end a run; the first is the header.
     headline: Callable[[Any], list[list[str]]] | None = None
-    #: `--set` values for each thing that `hcol inspect` says a file can or cannot feed.
     variants: tuple[tuple[str, tuple[str, ...]], ...] = (("", ()),)
 
 

@@ -7,21 +7,22 @@ key can be worked out again. If the key is the recorded one, the settings are th
 
 from contextlib import suppress
 from functools import cache
+from inspect import get_annotations
 from pathlib import Path
-from pkgutil import resolve_name
-from types import FunctionType, SimpleNamespace
+from types import FunctionType
 from typing import Any
 
 from hcol.engine.fingerprints import Hasher
 from hcol.engine.source_code import version_of
-from hcol.errors import InputError
 from hcol.files import read_json
 from hcol.settings import Settings
 from hcol.study.definition import Stage, Study, StudySettings
 from hcol.study.records import StageRecord, locations
 
-#: Settings that 0.1.0 did not have, and that decide neither what is generated nor how to train.
-_ADDED_SINCE = {"k_factor"}
+#: The fields that these classes of settings declared in 0.1.0, where they have changed since.
+_FIELDS = {
+    "Sample": ("files", "generator", "events", "shard_events", "cross_section_pb", "sum_weights"),
+}
 
 
 def settings_that_made(
@@ -51,16 +52,12 @@ def settings_that_made(
 def _keys(stage: Stage, settings: StudySettings, upstream: str) -> list[str]:
     """The keys that 0.1.0 would have given this stage, were it one that generates or trains."""
     declared = {name: getattr(settings, name) for name in stage.settings}
-    try:
-        inputs = resolve_name(stage.inputs)(SimpleNamespace(**declared)) if stage.inputs else None
-    except InputError:
-        return []
     sources = _sources()
     # The class of a setting that names files brought its own module into the key.
     ending = sources["hcol.settings"] if any(locations(declared)) else "[]"
     hasher = _Hasher()
     return [
-        hasher.text([declared, inputs, upstream, Hasher().text([module], used)], ending)
+        hasher.text([declared, None, upstream, Hasher().text([module], used)], ending)
         for module, used in sources.items()
     ]
 
@@ -68,8 +65,9 @@ def _keys(stage: Stage, settings: StudySettings, upstream: str) -> list[str]:
 class _Hasher(Hasher):
     def describe(self, value: Any) -> Any:
         if isinstance(value, Settings):
-            fields = {name: field for name, field in value if name not in _ADDED_SINCE}
-            return type(value).__qualname__, fields
+            kinds = [kind for kind in type(value).__mro__[::-1] if issubclass(kind, Settings)]
+            names = (n for k in kinds for n in _FIELDS.get(k.__name__) or get_annotations(k))
+            return type(value).__qualname__, {name: getattr(value, name) for name in names}
         if isinstance(value, FunctionType):
             return value.__module__, value.__qualname__
         return super().describe(value)

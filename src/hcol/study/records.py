@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import count, filterfalse
 from pathlib import Path
@@ -37,7 +37,7 @@ class StageRecord:
         self._out = out
         self._path = out / RECORDS / f"{stage}.json"
         stored = read_record(self._path)
-        self._fingerprint: str | None = stored.get("fingerprint")
+        self.key: str | None = stored.get("fingerprint")
         self._owned: set[str] = set(stored.get("owned", ()))
         self._claimed: set[str] = set()
         #: Of every file that the completed stage consists of.
@@ -54,18 +54,10 @@ class StageRecord:
             self._lasting = {stem[0]: {"installed": "0.1.0"} for stem in stems}
         #: Set while the stage takes such files over, once its settings are known to be theirs.
         self.adopts = False
-        self._version: int | None = None
-
-    @property
-    def files(self) -> set[str]:
-        return self._owned.union(self.sizes)
-
-    @property
-    def key(self) -> str | None:
-        return self._fingerprint
+        self._makers: set[str] = set()
 
     def is_current(self, key: str) -> bool:
-        return self._fingerprint == key and not self._damaged()
+        return self.key == key and not self._damaged()
 
     def begin(self) -> None:
         """Mark the stage incomplete. A file that has changed may hold the user's work."""
@@ -74,7 +66,7 @@ class StageRecord:
                 names = (path.with_name(f"{path.name}.changed{n or ''}") for n in count())
                 aside = path.rename(next(name for name in names if not name.exists()))
                 _logger.warning("hcol: %s is not as hcol wrote it, and is now %s", path, aside.name)
-        self._fingerprint, self.digest, self.sizes, self._hashes = None, None, {}, {}
+        self.key, self.digest, self.sizes, self._hashes = None, None, {}, {}
         self._save()
 
     def claim(self, names: list[str]) -> list[Path]:
@@ -87,31 +79,25 @@ class StageRecord:
         self._save()
         return paths
 
-    def lasting(self, places: Mapping[str, Any], made_by: dict[str, Any]) -> list[str]:
-        """For each place and its recipe, the stem of files that were or will be made from it."""
-        self._version = made_by["stage"]
-        stored: dict[str, list[str]] = {}
+    def stems(
+        self, work: Iterable[tuple[str, Any]], version: int | str, libraries: Sequence[str]
+    ) -> list[str]:
+        """For each place and recipe, how the files that were or will be made from it begin."""
+        made_by = {"stage": version, **{name: version_of(name) for name in libraries}}
+        self._makers.add(maker := f"{installed()} {version if isinstance(version, int) else ''}")
+        by_place: dict[str, list[str]] = {}
         for stem in self._lasting:
-            stored.setdefault(stem.rpartition("-")[0], []).append(stem)
-        return [
-            self._stem(place, fingerprint(recipe), made_by, stored.get(place, []))
-            for place, recipe in places.items()
-        ]
-
-    def _stem(self, place: str, recipe: str, made_by: dict[str, Any], stored: list[str]) -> str:
-        if self.adopts and len(stored) == 1:
-            self._lasting[stored[0]] |= {"recipe": recipe, "made_by": made_by}
-        for stem in stored:
-            entry = self._lasting[stem]
-            # A machine that lacks a generator can still use what another one made.
-            if entry.get("recipe") == recipe and all(
-                None in (version, made := entry["made_by"].get(name)) or version == made
-                for name, version in made_by.items()
-            ):
-                return stem
-        stem = f"{place}-{fingerprint(recipe, made_by)[:12]}"
-        self._lasting[stem] = {"recipe": recipe, "made_by": made_by, "installed": installed()}
-        return stem
+            by_place.setdefault(stem.rpartition("-")[0], []).append(stem)
+        stems = []
+        for place, recipe in work:
+            made = {"recipe": fingerprint(recipe), "made_by": made_by}
+            stored = by_place.get(place, [])
+            if self.adopts and len(stored) == 1:
+                self._lasting[stored[0]] |= made
+            fitting = (stem for stem in stored if _is_made_so(self._lasting[stem], **made))
+            stems.append(next(fitting, f"{place}-{fingerprint(made)[:12]}"))
+            self._lasting.setdefault(stems[-1], made | {"installed": maker})
+        return stems
 
     def watch(self, paths: list[Path]) -> None:
         self.sizes |= {str(path.relative_to(self._out)): path.stat().st_size for path in paths}
@@ -126,7 +112,7 @@ class StageRecord:
             name
             for name, stem in stems.items()
             if stem in self._lasting
-            and self._is_from_other_versions(self._lasting[stem])
+            and self._lasting[stem]["installed"] not in self._makers
             and (self._out / name).exists()
         }
         for name in self._owned - self._claimed - kept:
@@ -136,18 +122,13 @@ class StageRecord:
                 killed.unlink(missing_ok=True)
         self._owned = self._claimed | kept
         remaining = {stems.get(name) for name in self._owned}
-        self._lasting = {stem: own for stem, own in self._lasting.items() if stem in remaining}
+        self._lasting = {stem: made for stem, made in self._lasting.items() if stem in remaining}
         self.watch([self._out / name for name in sorted(self._claimed)])
         small = [name for name in sorted(self._claimed) if self.sizes[name] <= _HASHED_BYTES]
         self._hashes = {name: sha256_of(self._out / name) for name in small}
         self.digest = fingerprint(sorted(self.sizes.items()), self._hashes)
-        self._fingerprint = key
+        self.key = key
         self._save()
-
-    def _is_from_other_versions(self, entry: dict[str, Any]) -> bool:
-        if entry["installed"] != installed():
-            return True
-        return self._version not in (None, entry["made_by"]["stage"])
 
     def _damaged(self) -> list[str]:
         return [
@@ -161,7 +142,7 @@ class StageRecord:
     def _save(self) -> None:
         content: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
-            "fingerprint": self._fingerprint,
+            "fingerprint": self.key,
             "owned": sorted(self._owned),
             "sizes": self.sizes,
             "hashes": self._hashes,
@@ -169,6 +150,12 @@ class StageRecord:
             "lasting": self._lasting,
         }
         write_json(self._path, content)
+
+
+def _is_made_so(entry: dict[str, Any], recipe: Any, made_by: Any) -> bool:
+    """A machine that lacks a generator can still use what another one made."""
+    versions = ((version, entry["made_by"].get(name)) for name, version in made_by.items())
+    return entry.get("recipe") == recipe and all(None in v or v[0] == v[1] for v in versions)
 
 
 def installed() -> str:
@@ -189,12 +176,6 @@ def read_record(path: Path) -> dict[str, Any]:
     return stored
 
 
-def recorded_files(out: Path) -> Iterator[Path]:
-    """Every file that a stage wrote to `out`."""
-    for path in (out / RECORDS).glob("*.json"):
-        yield from (out / name for name in StageRecord(out, path.stem).files)
-
-
 def claim_folder(out: Path, study: str) -> None:
     """Stages of the same name in two studies would remove each other's files."""
     path = out / RECORDS.parent / "study.json"
@@ -206,15 +187,16 @@ def claim_folder(out: Path, study: str) -> None:
 
 def refuse_own_output(settings: StudySettings, out: Path) -> None:
     """A run removes the files of earlier settings, so none of them can be its input."""
-    own = {path.resolve() for path in recorded_files(out)}
+    records = map(read_record, (out / RECORDS).glob("*.json"))
+    written = {(out / name).resolve() for r in records for name in (*r["owned"], *r["sizes"])}
     for location in filterfalse(is_url, locations(settings)):
         if out.resolve().is_relative_to(Path(location).resolve()):
             raise InputError(
                 f"{out} is inside the input {location}, so the output would be read as events: "
                 "use another --out"
             )
-        for path in _files(location) if own else ():
-            if path.resolve() in own:
+        for path in _files(location) if written else ():
+            if path.resolve() in written:
                 raise InputError(
                     f"the input {path} is an output of {out}, which this run would replace: "
                     "use another --out"
@@ -242,5 +224,5 @@ def locations(value: Any) -> Iterator[str]:
 def _files(location: str) -> list[Path]:
     # The stage that reads the input says what is wrong with it.
     with suppress(InputError):
-        return [Path(file.path) for own in load_fileset(location).values() for file in own.files]
+        return [Path(file.path) for each in load_fileset(location).values() for file in each.files]
     return []

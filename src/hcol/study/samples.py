@@ -2,16 +2,24 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from hcol.files import read_json
 from hcol.settings import Location, OneOrMore, Settings
 from hcol.simulate.command_effects import uncounted_decay, why_ignored
-from hcol.simulate.settings import Generator
+from hcol.simulate.settings import Detector, Generator
+from hcol.study.definition import StudySettings
 
 #: Lists what the `simulate` stage generated.
 MANIFEST = "samples/samples.json"
+
+
+def generated_in(out: Path) -> dict[str, Any]:
+    """The files, counts and cross section of each sample that was generated in a folder."""
+    return read_json(out / MANIFEST)["samples"] if (out / MANIFEST).exists() else {}
 
 
 def _folder_name(name: str) -> str:
@@ -20,17 +28,31 @@ def _folder_name(name: str) -> str:
     return name
 
 
-SampleName = Annotated[str, AfterValidator(_folder_name)]
-
-
-def without_removed(entries: Any) -> Any:
-    """Drop the entries set to null, which is how an overlay removes one."""
+def _without_nulls(entries: Any) -> Any:
     if not isinstance(entries, Mapping):
         return entries
     return {name: entry for name, entry in entries.items() if entry is not None}
 
 
+#: Text that can name a folder.
+SampleName = Annotated[str, AfterValidator(_folder_name)]
+#: Marks a mapping from which a study file or `--set` removes an entry by setting it to null.
+WithoutNulls = BeforeValidator(_without_nulls)
+Kind = TypeVar("Kind", bound="Sample")
+#: `Samples[MySample]` is the type of a study's samples, by name.
+Samples = Annotated[dict[SampleName, Kind], WithoutNulls]
+
+
 class Sample(Settings):
+    """The events of one process, or of data: given as files, or generated.
+
+    >>> Sample(role="signal", files="ggH/*.root", cross_section_pb=0.0106).is_generated
+    False
+    """
+
+    role: Literal["signal", "background", "data"] = Field(
+        default="background", description="What the sample is in a training and in a fit"
+    )
     files: Annotated[tuple[Location, ...], OneOrMore] = Field(
         default=(),
         description="Paths, globs, folders, URLs or filesets; if given, nothing is generated",
@@ -63,13 +85,14 @@ class Sample(Settings):
         return {}
 
     @model_validator(mode="after")
-    def _has_a_source(self) -> Self:
+    def _can_be_made_and_normalised(self) -> Self:
         if not self.files and self.generator is None:
             raise ValueError("a sample needs `files` or a `generator`")
-        return self
-
-    @model_validator(mode="after")
-    def _generates_what_it_says(self) -> Self:
+        is_normalised = self.is_generated or self.cross_section_pb or self.k_factor != 1
+        if self.role == "data" and is_normalised:
+            raise ValueError("data need `files`, and have no cross section or K factor")
+        if self.role != "data" and self.files and self.cross_section_pb is None:
+            raise ValueError("a simulated sample given as `files` needs `cross_section_pb`")
         if self.is_generated and self.generator:
             _refuse_ignored(self.generator.pythia)
         if problem := self.cross_section_problem():
@@ -88,6 +111,12 @@ class Sample(Settings):
 
 
 class Simulation(Settings):
+    """How much is generated, and what all generated samples have in common.
+
+    >>> Simulation(multiparton_interactions=False).commands
+    ('PartonLevel:MPI = off',)
+    """
+
     seed: int = Field(default=1, ge=0, description="Another seed gives independent events")
     scale: float = Field(
         default=1.0, gt=0, le=10_000, description="Multiplies every sample's `events`"
@@ -109,11 +138,27 @@ class Simulation(Settings):
         _refuse_ignored(self.pythia)
         return self
 
-    def check_cross_sections(self, samples: Mapping[str, Sample]) -> None:
-        """For a study's validator: these commands too may force a sample's decays."""
-        for name, sample in samples.items():
-            if problem := sample.cross_section_problem(self.pythia):
+
+class SampleSettings(StudySettings):
+    """The settings of a study that has samples. Subclass it to add a selection and the rest.
+
+    >>> samples = {"2018": {"role": "data", "files": "data/"}, "removed": None}
+    >>> list(SampleSettings(study="mine", samples=samples).samples)
+    ['2018']
+    """
+
+    samples: Samples[Sample]
+    luminosity_fb: float = Field(default=1.0, gt=0, description="Integrated luminosity, in fb⁻¹")
+    simulation: Simulation = Simulation()
+    detector: Detector = Detector()
+
+    @model_validator(mode="after")
+    def _cross_sections_hold(self) -> Self:
+        """The commands that all samples share may force a decay too."""
+        for name, sample in self.samples.items():
+            if problem := sample.cross_section_problem(self.simulation.pythia):
                 raise ValueError(f"samples.{name}: {problem}")
+        return self
 
 
 def _refuse_ignored(commands: tuple[str, ...]) -> None:

@@ -1,136 +1,123 @@
 """The stage that skims a study's samples and works out what each event stands for."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from hcol.engine.fingerprints import input_fingerprint
 from hcol.engine.inputs.filesets import DEFAULT_DATASET, Dataset, Fileset, load_fileset
-from hcol.engine.skims.reading import SUMMARY_NAME
+from hcol.engine.normalisation import scale_factor
+from hcol.engine.processor import ColumnProcessor
+from hcol.engine.runner import check_input
+from hcol.engine.skims.duplicates import NeedsNumbers
+from hcol.engine.skims.reading import open_skim
+from hcol.engine.skims.writing import skim
 from hcol.errors import InputError
-from hcol.files import read_json, write_json
-from hcol.study.samples import MANIFEST
-from hcol.study.stages import StageContext
-
-SKIM_FOLDER = "skim"
-_NORMALISATION = "normalisation.json"
-
-
-@dataclass(frozen=True)
-class SkimmedSample:
-    role: str
-    #: With any K factor; None for data.
-    cross_section_pb: float | None
-    #: Turns a raw weight into events per fb⁻¹; None for data.
-    scale_per_fb: float | None
-    events_selected: int
-    #: What the generator's cross section was multiplied by; 1 where that was not used.
-    k_factor: float = 1.0
-
-    def scale(self, luminosity_fb: float = 1.0) -> float:
-        return 1.0 if self.scale_per_fb is None else self.scale_per_fb * luminosity_fb
-
-
-def given_files(settings: Any) -> Any:
-    """Identifies the users' files, so that the skim is repeated when one changes."""
-    given = _fileset(settings.samples, {})
-    return input_fingerprint(given) if given else None
-
-
-def check_given_files(context: StageContext) -> None:
-    """A stage's `check`: refuse the users' files before other samples are generated."""
-    samples, execution = context.settings.samples, context.execution
-    given = _fileset(samples, {})
-    if given and len(given) < len(samples) and context.study.processor:
-        from hcol.engine.runner import check_input
-
-        processor = resolve_name(context.study.processor)(context.settings, execution.device)
-        check_input(processor, given, client=context.client(), **execution.options())
-        _check_numbers(context, given, _joined(samples, data_are_added=False))
+from hcol.study.context import StageContext
+from hcol.study.samples import Sample, SampleSettings, generated_in
+from hcol.study.skimmed import NORMALISATION, SKIM_FOLDER, SkimmedSample
 
 
 def skim_samples(
-    context: StageContext,
-    processor: Any,
-    samples: Mapping[str, Any] | None = None,
+    context: StageContext[SampleSettings],
+    processor: ColumnProcessor | None = None,
+    samples: Mapping[str, Sample] | None = None,
     *,
     within: str = "",
     data_are_added: bool = False,
 ) -> None:
-    """Skim `samples`, by default `settings.samples`, into `skim/`. A sample's `role` may be "data".
+    """Select each sample's events into `skim/`, and normalise the simulated ones.
 
-    `within` is the subfolder in which they were generated, and in which the skim goes. A data
-    sample keeps one copy of each event; with `data_are_added`, all data samples together do.
+    It is a whole stage by itself, which needs the setting `samples` and those of the processor. It
+    comes after `generate_samples` if any sample is generated. `SkimmedSamples` reads the result.
+
+    Args:
+        context: The stage's own.
+        processor: By default, the one that the `Study` names.
+        samples: By default, `context.settings.samples`.
+        within: The subfolder in which they were generated, and in which the skim goes.
+        data_are_added: A data sample keeps one copy of each event. With this, all data samples
+            together do.
+
+    >>> from hcol.study import Stage
+    >>> stage = Stage("skim", "hcol.study:skim_samples", ("samples", "selection"))
     """
-    from hcol.engine.skims import open_skim, skim
-
     samples, out = samples or context.settings.samples, context.out / within
-    generated = read_json(out / MANIFEST)["samples"]
-    fileset = sample_fileset(samples, out)
-    options = context.execution.options()
-    folder = out / SKIM_FOLDER
-    joined = _joined(samples, data_are_added)
+    fileset, joined = sample_fileset(samples, out), _joined(samples, data_are_added)
     _check_numbers(context, fileset, joined)
     skim(
-        processor,
+        processor or _studys_processor(context),
         fileset,
-        folder,
+        out / SKIM_FOLDER,
         client=context.client(),
         progress=context.progress,
         distinct=True,
         joined=joined,
-        **options,
+        **context.execution.options(),
     )
-    skimmed = open_skim(folder)
-    summary = skimmed.summary
+    skimmed, generated = open_skim(out / SKIM_FOLDER), generated_in(out)
     context.watch(skimmed.files)
     # Counts of data stay in the skim, since the study may be blinded.
-    data = [name for name, sample in samples.items() if sample.role == "data"]
-    context.skipped += skimmed.losses(blinded=data)
+    context.skipped += skimmed.losses([name for name in samples if samples[name].role == "data"])
+    counted = skimmed.summary["datasets"]
     described = {
-        name: asdict(_normalise(name, sample, summary["datasets"][name], generated.get(name, {})))
+        name: asdict(_normalise(name, sample, counted[name], generated.get(name, {})))
         for name, sample in samples.items()
     }
-    for name in data:
-        described[name]["events_selected"] = None
-    normalisation = context.output(str(Path(within, _NORMALISATION)))
-    write_json(normalisation, {"format_version": 1, "samples": described})
+    context.save(str(Path(within, NORMALISATION)), {"samples": described})
 
 
-def sample_fileset(samples: Mapping[str, Any], out: Path) -> Fileset:
-    """Each sample's files: those given, or those that were generated in `out`."""
-    generated = read_json(out / MANIFEST)["samples"]
-    made = {name: [out / file for file in sample["files"]] for name, sample in generated.items()}
-    return _fileset(samples, made)
+def check_given_files(context: StageContext[SampleSettings]) -> None:
+    """Refuse unusable `files` before any other sample is generated.
+
+    Args:
+        context: That of the skim stage, of which this is the `check`.
+
+    >>> from hcol.study import Stage
+    >>> stage = Stage("skim", "hcol.study:skim_samples", check="hcol.study:check_given_files")
+    """
+    samples, options = context.settings.samples, context.execution.options()
+    given = sample_fileset({n: s for n, s in samples.items() if s.files}, context.out)
+    if given and len(given) < len(samples) and context.study.processor:
+        check_input(_studys_processor(context), given, client=context.client(), **options)
+        _check_numbers(context, given, _joined(samples, data_are_added=False))
 
 
-def skimmed_samples(out: Path) -> dict[str, SkimmedSample]:
-    """The `events_selected` of data come from the skim itself, and are not blinded."""
-    samples = read_json(out / _NORMALISATION)["samples"]
-    if uncounted := [name for name, own in samples.items() if own["events_selected"] is None]:
-        skimmed = read_json(out / SKIM_FOLDER / SUMMARY_NAME)["datasets"]
-        for name in uncounted:
-            samples[name]["events_selected"] = skimmed[name]["events_selected"]
-    return {name: SkimmedSample(**sample) for name, sample in samples.items()}
+def sample_fileset(samples: Mapping[str, Sample], out: Path) -> Fileset:
+    """Each sample's events before any skim, for `hcol.run`.
 
+    Args:
+        samples: Those given as files, and those that were generated.
+        out: The folder in which they were generated.
 
-def _fileset(samples: Mapping[str, Any], generated: Mapping[str, list[Path]]) -> Fileset:
-    fileset = {}
+    Returns:
+        A fileset with a dataset for each sample, whose metadata says whether it `is_data`.
+    """
+    fileset, generated = {}, generated_in(out)
     for name, sample in samples.items():
-        if listed := sample.files or generated.get(name):
-            datasets = _in_order(listed) if sample.role == "data" else load_fileset(listed)
-            if sample.role != "data" and len(datasets.keys() - {DEFAULT_DATASET}) > 1:
-                raise InputError(
-                    f"samples.{name}.files holds the datasets {', '.join(datasets)}, which would "
-                    "share one cross section: make each a sample, or list them as one dataset"
-                )
-            files = [file for dataset in datasets.values() for file in dataset.files]
-            metadata = {"is_data": sample.role == "data", **sample.metadata}
-            fileset[name] = Dataset(tuple(files), metadata)
+        if sample.is_generated and name not in generated:
+            raise InputError(
+                f"samples.{name} has no `files`, and no earlier stage has generated it: give its "
+                "files, or add a stage of hcol.study:generate_samples to the study"
+            )
+        listed = sample.files or [out / file for file in generated[name]["files"]]
+        datasets = _in_order(listed) if sample.role == "data" else load_fileset(listed)
+        if sample.role != "data" and len(datasets.keys() - {DEFAULT_DATASET}) > 1:
+            raise InputError(
+                f"samples.{name}.files holds the datasets {', '.join(datasets)}, which would "
+                "share one cross section: make each a sample, or list them as one dataset"
+            )
+        files = tuple(file for dataset in datasets.values() for file in dataset.files)
+        fileset[name] = Dataset(files, {"is_data": sample.role == "data", **sample.metadata})
     return fileset
+
+
+def _studys_processor(context: StageContext[SampleSettings]) -> ColumnProcessor:
+    if context.study.processor is None:
+        raise InputError("there is nothing to skim with: give the Study a `processor`")
+    return resolve_name(context.study.processor)(context.settings, context.execution.device)
 
 
 def _in_order(listed: Sequence[Any]) -> Fileset:
@@ -142,7 +129,7 @@ def _in_order(listed: Sequence[Any]) -> Fileset:
     return datasets
 
 
-def _joined(samples: Mapping[str, Any], data_are_added: bool) -> list[list[str]]:
+def _joined(samples: Mapping[str, Sample], data_are_added: bool) -> list[list[str]]:
     """The groups of data samples that are made of several datasets."""
     data = [name for name, sample in samples.items() if sample.role == "data"]
     if data_are_added and len(data) > 1:
@@ -150,24 +137,23 @@ def _joined(samples: Mapping[str, Any], data_are_added: bool) -> list[list[str]]
     return [[name] for name in data if len(_in_order(samples[name].files)) > 1]
 
 
-def _check_numbers(context: StageContext, fileset: Fileset, joined: list[list[str]]) -> None:
-    from hcol.engine.runner import check_input
-    from hcol.engine.skims.duplicates import NeedsNumbers
-
+def _check_numbers(
+    context: StageContext[SampleSettings], fileset: Fileset, joined: list[list[str]]
+) -> None:
     if data := {name: fileset[name] for group in joined for name in group}:
         check_input(NeedsNumbers(), data, client=context.client(), **context.execution.options())
 
 
-def _normalise(name: str, sample: Any, summary: Any, generated: Any) -> SkimmedSample:
-    from hcol.engine.normalisation import scale_factor
-
+def _normalise(
+    name: str, sample: Sample, summary: dict[str, Any], generated: dict[str, Any]
+) -> SkimmedSample:
     if (lost := summary["failed_files"]) and not summary["events_read"]:
         raise InputError(
             f"nothing is left of the sample {name!r} ({lost[0]['path']}: {lost[0]['reason']}): "
             "restore its files, or remove the sample"
         )
     if sample.role == "data":
-        return SkimmedSample(sample.role, None, None, summary["events_selected"])
+        return SkimmedSample(sample.role, None, None, None)
     cross_section, k_factor = sample.cross_section_pb, 1.0
     if cross_section is None:
         if generated.get("cross_section_pb") is None:
