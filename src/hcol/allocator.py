@@ -1,11 +1,18 @@
-"""Having glibc reuse the memory of one chunk for the next."""
+"""Tuning the memory of a process that is hcol's own: its command, or a worker that it started."""
 
 import ctypes
+import gc
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 #: glibc's own limit.
 _LARGEST_REUSED_BLOCK = 32 << 20
 _is_set = False
+
+
+def tune_process() -> None:
+    """Python's default spends a third of a short run on collecting among its imports."""
+    gc.set_threshold(10_000)
+    keep_freed_memory()
 
 
 def keep_freed_memory(most_bytes: int = 256 << 20) -> None:

@@ -102,6 +102,12 @@ def test_resuming_never_mixes_two_runs(tmp_path, caplog):
         scaled(tmp_path, 2, resume=first)
 
 
+def test_a_run_that_stored_nothing_is_still_the_latest(tmp_path):
+    scaled(tmp_path, 2)
+    scaled(tmp_path, 3, stop_after=0)
+    assert scaled(tmp_path, 3, resume=True)[:2] == (600, 0)
+
+
 def test_resuming_passes_over_the_chunks_of_other_attributes(tmp_path):
     scaled(tmp_path, 2)
     output, reused, (note,) = scaled(tmp_path, 2, power=3, resume=True)

@@ -134,6 +134,25 @@ class Mine:
     assert len({key(cell), *(key(cell.replace(*edit)) for edit in edits)}) == 5
 
 
+@pytest.mark.parametrize(
+    "config",
+    [
+        "argparse.Namespace(pt=CUT, resume=RESUME)",
+        "dataclasses.make_dataclass('Cuts', ['pt'], slots=True)(CUT)",
+        "attrs.make_class('Cuts', ['pt'], frozen=True)(CUT)",
+        "pydantic.create_model('Cuts', pt=int)(pt=CUT)",
+    ],
+)
+def test_a_cut_in_a_scripts_configuration_counts(config):
+    def key(cut, resume):
+        namespace = {"__name__": "__main__", "CUT": cut, "RESUME": resume}
+        source = f"CUTS = {config}\ndef passing(events): return events.pt > CUTS.pt"
+        exec(f"import argparse, attrs, dataclasses, pydantic\n{source}", namespace)
+        return LoadedCode(namespace["passing"]).code
+
+    assert key(20, False) == key(20, True) != key(50, True)
+
+
 def test_input_counts_by_its_files(tmp_path):
     seen = []
     for name, content in [("a.root", "1"), ("notes.txt", ""), ("b.root", "1"), ("a.root", "22")]:

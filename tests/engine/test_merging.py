@@ -8,7 +8,7 @@ import pytest
 from coffea import processor
 from hypothesis import given, strategies as st
 
-from hcol.engine.merging import Stretch, Tally, add_into, merge
+from hcol.engine.merging import Subtotal, Tally, add_into, merge
 from hcol.errors import InputError
 
 
@@ -52,7 +52,7 @@ def tallied(outputs):
     """As three workers and a client would add them."""
     tallies = [Tally() for _ in range(3)]
     for index, output in enumerate(outputs):
-        tallies[3 * index // len(outputs)].append(Stretch({"key": output}, index, 1, 1))
+        tallies[3 * index // len(outputs)].append(Subtotal({"key": output}, index, 1, 1))
     return merge(*tallies).output["key"]
 
 
@@ -95,7 +95,7 @@ def test_any_grouping_counts_whole_files_in_order(files, data):
         for index, is_read in enumerate(chunks):
             tallies.append(Tally(failures={} if is_read else {number: "damaged"}))
             tallies[-1].append(
-                Stretch([(number, index)] if is_read else None, number, 1, len(chunks))
+                Subtotal([(number, index)] if is_read else None, number, 1, len(chunks))
             )
     while len(tallies) > 1:
         at = data.draw(st.integers(0, len(tallies) - 2))

@@ -4,6 +4,7 @@ import random
 import threading
 
 import hist
+import numba
 import numpy as np
 import pytest
 import torch
@@ -11,6 +12,7 @@ from coffea import processor
 from coffea.nanoevents import BaseSchema
 
 import hcol
+from hcol.engine import processor_copies
 from hcol.engine.processor import Processed
 from hcol.errors import InputError
 from tests.engine.toys import Leading, toy_file
@@ -172,6 +174,43 @@ def test_objects_of_a_scripts_classes_are_the_users_own_on_either_side(tmp_path)
     assert output == cell["Sums"](4)
 
 
+def test_a_scripts_other_classes_keep_their_identity_and_lose_their_state(fileset):
+    cell = script("""
+import dataclasses, enum
+@dataclasses.dataclass(frozen=True, slots=True)
+class Key:
+    year: int
+class Era(enum.Enum):
+    early, late = Key(2017), Key(2018)
+class Memory:
+    first = None
+def years(events):
+    key = Era[events.metadata["dataset"]].value
+    Memory.first = Memory.first or key.year
+    return {key: Memory.first * (key == Key(events.metadata["year"])) * isinstance(key, Key)}
+""")
+    output = hcol.run(cell["years"], fileset, schema=BaseSchema).output
+    assert output == {cell["Key"](year): year for year in (2017, 2018)}
+    assert cell["Memory"].first is None
+
+
+def test_copies_are_freed_and_an_output_holds_none(tmp_path, monkeypatch):
+    cell = script("""
+import collections, numpy as np, weakref, os
+TABLE = np.zeros(1000)
+def size(): return len(TABLE)
+class Mine:
+    def process(self, events):
+        os.tables.append(weakref.ref(TABLE))
+        alive = sum(table() is not None for table in os.tables)
+        return {size(): collections.defaultdict(lambda: 0), "alive": {alive}}
+""")
+    monkeypatch.setattr("os.tables", [], raising=False)
+    monkeypatch.setattr(processor_copies, "_BYTES_PER_COLLECTION", 20_000)
+    output = hcol.run(cell["Mine"](), toy_file(tmp_path), chunk_size=20, schema=BaseSchema).output
+    assert max(output["alive"]) <= 3
+
+
 def test_a_column_processor_is_fresh_for_each_chunk_too(fileset, tmp_path):
     class Remembering(Leading):
         def process_branches(self, branches, *, keep_rows=False):
@@ -199,9 +238,10 @@ def test_what_cannot_change_or_be_copied_is_shared(tmp_path):
     assert output == set(map(id, vars(mine).values()))
 
 
-def test_a_generator_is_refused_since_it_would_carry_state(tmp_path):
-    numbers = (number for number in range(9))
-    with pytest.raises(InputError, match=r"its own copy.*generator"):
+@pytest.mark.parametrize("make", [lambda: (n for n in range(9)), lambda: numba.typed.List([1])])
+def test_what_cannot_be_copied_and_would_carry_state_is_refused(tmp_path, make):
+    numbers = make()
+    with pytest.raises(InputError, match="its own copy"):
         hcol.run(lambda events: next(numbers), toy_file(tmp_path))
 
 

@@ -12,7 +12,7 @@ import hcol
 from hcol.engine.skims import open_skim
 from hcol.engine.stored_outputs import load_output
 from hcol.learn.discriminators.interface import load_discriminator
-from hcol.study import Execution, first_release
+from hcol.study import Execution, first_release, generating
 from hcol.study.running import run_study
 from hcol.study.study_file import load_study
 

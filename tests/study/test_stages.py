@@ -9,11 +9,13 @@ from hcol.engine.locks import lock_folder
 from hcol.errors import HcolError, InputError
 from hcol.files import PARTIAL_SUFFIX
 from hcol.settings import Location
-from hcol.study import Execution, records as stages_store, stages
+from hcol.study import Execution, records
 from hcol.study.definition import Stage, Study, StudySettings
 from hcol.study.running import run_study
 
 SOURCE = """
+from hcol.study import Work
+
 def count(context):
     size = context.settings.size
     context.output(f"count-{size}.txt").write_text("x" * size)
@@ -28,13 +30,17 @@ def greet(context):
 def draw(context):
     context.output("greeting.txt").write_text((context.out.parent / "luck.txt").read_text())
 
-def model(context):
-    recipe = {"models/toy": context.settings.word}
-    (stem,) = context.lasting(recipe, version=1, libraries=["lightgbm"])
-    if not (path := context.output(stem + ".json")).exists():
-        path.parent.mkdir(exist_ok=True)
-        path.write_text(str(len(list(context.out.glob("models/*")))))
+def model(context, version=1):
+    work = [Work(context.settings.word, "models/toy", context.settings.word, [".txt"])]
+    ((path,),) = context.cached(write, work, version=version, libraries=["lightgbm"])
     context.output("greeting.txt").write_text(path.read_text())
+
+def unversioned(context):
+    model(context, None)
+
+def write(word, paths):
+    paths[0].parent.mkdir(exist_ok=True)
+    paths[0].write_text(word)
 
 def vet(context):
     assert context.settings.word != "bad", "vetted"
@@ -68,7 +74,10 @@ def toy(tmp_path, monkeypatch, request):
             Stage("extra", f"{name}:count", ("word",), optional=True),
         )
         started = []
-        observer = SimpleNamespace(start=started.append, finish=lambda stage, reused: None)
+        observer = SimpleNamespace(
+            start=lambda stage: started.append(stage) or (lambda *_: None),
+            finish=lambda stage, reused: None,
+        )
         study = Study(ToySettings, module, stages)
         run_study(study, ToySettings(**settings), run.out, Execution(), observer, until)
         return started
@@ -206,9 +215,16 @@ def test_a_model_outlasts_edits_and_upgrades_but_not_its_settings(toy, monkeypat
     assert len(second) == 1 and second.keys() != first.keys()
     monkeypatch.setattr(hcol, "__version__", "99")
     assert models(word="b") == second
-    for module in (stages, stages_store):
-        monkeypatch.setattr(module, "version_of", lambda library: "99")
+    monkeypatch.setattr(records, "version_of", lambda library: "99")
     assert models(word="b").items() > second.items()
+
+
+def test_work_without_a_version_follows_its_code(toy):
+    toy(greet="unversioned")
+    toy.module.write_text(SOURCE.replace("write_text(word)", "write_text(word.upper())"))
+    sys.modules.pop(toy.module.stem)
+    toy(greet="unversioned")
+    assert [path.read_text() for path in toy.out.glob("models/*")] == ["A"]
 
 
 def test_what_a_killed_writer_left_is_removed(toy):

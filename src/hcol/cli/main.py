@@ -10,6 +10,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 import hcol
+from hcol.allocator import tune_process
 from hcol.errors import HcolError
 
 _STUDY_HELP = "an installed study, such as hmumu, or a YAML study file"
@@ -17,8 +18,8 @@ _STUDY_HELP = "an installed study, such as hmumu, or a YAML study file"
 
 def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:
-        # The process is ours. Collections among imports and at exit are a third of a short run.
-        gc.set_threshold(10_000)
+        # The process is ours, and a collection at its exit is wasted time.
+        tune_process()
         atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal can show μ

@@ -8,7 +8,7 @@ import logging
 import re
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,6 +24,8 @@ SUFFIX = ".hcol-chunk"
 _DIGITS = 12
 #: In place of a run's name, for a processor whose `fingerprint()` vouches for every run.
 _ANY_RUN = "0"
+#: In place of the entries, in the name of the empty file that marks the start of a run.
+_STARTED = "0-0"
 _NAME = re.compile(r"(\w+)-(\w+)-(\w+)-(\w+)-(\w+)-(\d+-\d+)" + re.escape(SUFFIX))
 _logger = logging.getLogger("hcol")
 
@@ -99,7 +101,7 @@ class Checkpoints:
         with writing_to(self.folder):
             save_output(self.folder / (name + SUFFIX), record)
 
-    def for_input(self, files: Iterable[File]) -> Self:
+    def for_input(self, files: Sequence[File]) -> Self:
         """Choose the run to continue, or start a new one."""
         if self.is_stated:
             return self
@@ -112,21 +114,21 @@ class Checkpoints:
         if self.resume and runs:
             return replace(self, run=self.resume if isinstance(self.resume, str) else max(runs))
         count = int(max(runs, default="0")[:6])
-        return replace(self, run=f"{count + 1:06}{uuid.uuid4().hex[:6]}")
+        new = replace(self, run=f"{count + 1:06}{uuid.uuid4().hex[:6]}")
+        # It is the latest run from now on, even if it ends before its first chunk.
+        new.save(str(new._name(Chunk(files[0], 0, 0))._replace(entries=_STARTED)), {})
+        return new
 
     def passed_over(self, chunks: Iterable[Chunk]) -> list[str]:
         """Say why stored chunks of this input will not be used, before the work starts."""
-        stored: dict[str, list[_Name]] = {}
+        by_place: dict[str, dict[str, list[_Name]]] = {}
         for name in self._stored():
-            stored.setdefault(name.place, []).append(name)
-        by_entries: dict[tuple[str, str], list[_Name]] = {}
-        for name in (name for names in stored.values() for name in names):
-            by_entries.setdefault((name.place, name.entries), []).append(name)
+            if name.entries != _STARTED:
+                by_place.setdefault(name.place, {}).setdefault(name.entries, []).append(name)
         reasons: Counter[str] = Counter()
-        for wanted in map(self._name, chunks) if stored else ():
-            near = (
-                by_entries.get((wanted.place, wanted.entries)) or stored.get(wanted.place, [])[:1]
-            )
+        for wanted in map(self._name, chunks) if by_place else ():
+            stored = by_place.get(wanted.place, {})
+            near = stored.get(wanted.entries) or next(iter(stored.values()), [])
             if near and wanted not in near:
                 nearest = max(near, key=lambda name: (name[:4] == wanted[:4], name.run))
                 reasons[self._reason(nearest, wanted)] += 1
@@ -141,11 +143,13 @@ class Checkpoints:
     def drop_earlier_runs(self, files: Iterable[File]) -> None:
         """Once a run is complete, it replaces those of the same processor and files before it."""
         for name in self._alike(files):
-            if name.run < self.run:
+            if name.run < self.run or (name.run, name.entries) == (self.run, _STARTED):
                 (self.folder / f"{name}{SUFFIX}").unlink(missing_ok=True)
 
     def _reason(self, stored: _Name, wanted: _Name) -> str:
-        changes = [why for part, why in _CHANGES.items() if _differ(stored, wanted, part)]
+        changes = [
+            why for part, why in _CHANGES.items() if getattr(stored, part) != getattr(wanted, part)
+        ]
         if changes:
             return f"{' and '.join(changes)}. Undo that to use them"
         if self.resume:
@@ -172,7 +176,3 @@ class Checkpoints:
         """The stored chunks of these files and this processor, from any run."""
         wanted = {self._name(Chunk(file, 0, 0))[:4] for file in files}
         return [name for name in self._stored() if name[:4] in wanted]
-
-
-def _differ(one: _Name, other: _Name, part: str) -> bool:
-    return getattr(one, part) != getattr(other, part)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from hcol.allocator import keep_freed_memory
 from hcol.engine.checkpoints import Chunk
 from hcol.engine.job import Job
 from hcol.engine.merging import Tally, merge
@@ -25,7 +24,6 @@ FAN_IN, DEPTH = 8, 2
 class InProcess:
     def __init__(self, job: Job) -> None:
         self._job = job
-        keep_freed_memory()
 
     def each(self, method: str, items: Sequence[Any]) -> list[Any]:
         """The job's `method` of each item."""

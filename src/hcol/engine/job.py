@@ -1,6 +1,8 @@
 """What a worker does with chunks: read, process, keep and add."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
+from copy import deepcopy
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -10,19 +12,12 @@ from hcol.columns.io.sources import FileBranches
 from hcol.engine.checkpoints import Checkpoints, Chunk
 from hcol.engine.inputs.open_files import OpenFiles
 from hcol.engine.inputs.refusals import SKIP_ADVICE
-from hcol.engine.inputs.survey import File, Finding, Surveyor, examine
-from hcol.engine.merging import Stretch, Tally
-from hcol.engine.processor import ColumnProcessor, Processed
+from hcol.engine.inputs.survey import File, Finding, examine, survey
+from hcol.engine.merging import Subtotal, Tally
+from hcol.engine.processor import ColumnProcessor
 from hcol.engine.processor_copies import Pristine
 from hcol.errors import InputError
 from hcol.stopwatch import phase
-
-
-def takes_branches(processor: Any) -> bool:
-    return (
-        isinstance(processor, ColumnProcessor)
-        and type(processor).process is ColumnProcessor.process
-    )
 
 
 class _TimedBranches(FileBranches):
@@ -50,26 +45,22 @@ class Job:
         self.open_files = OpenFiles()
         self._pristine, self._chunk_size = Pristine(processor), chunk_size
         self._declares_columns = isinstance(processor, ColumnProcessor)
-        self._plain = None
-        if not takes_branches(processor):
-            from hcol.engine.plain_processors import PlainProcessor
+        self._events = None
+        if getattr(type(processor), "process", None) is not ColumnProcessor.process:
+            from hcol.engine.coffea_events import CoffeaEvents
 
-            self._plain = PlainProcessor(self._pristine, schema)
+            self._events = CoffeaEvents(schema)
 
     def __call__(self, task: tuple[str, Any]) -> Any:
         method, argument = task
         return getattr(self, method)(argument)
 
     def survey(self, files: Sequence[File]) -> list[Finding]:
-        return [
-            finding
-            for file in files
-            for finding in Surveyor(self._checker(), self._chunk_size, self.open_files)([file])
-        ]
+        return [self._finding(file) for file in files]
 
-    def _checker(self) -> ColumnProcessor | None:
-        """A processor for the check of one file, if it is of the kind that checks."""
-        return self._pristine.copy().processor if self._declares_columns else None
+    def _finding(self, file: File) -> Finding:
+        with self._pristine.copy() if self._declares_columns else nullcontext() as processor:
+            return survey(file, processor, self._chunk_size, self.open_files)
 
     def luminosity_sections(self, files: Sequence[File]) -> list[Any]:
         """Rows of (run, section) for each file; None for simulation, or if it cannot say."""
@@ -103,22 +94,17 @@ class Job:
                 raise InputError(f"{error}{SKIP_ADVICE}") from error
             tally.failures[file.number] = error.reason
         with phase("merge", tally.seconds):
-            tally.append(Stretch(output, file.number, 1, file.chunks))
+            tally.append(Subtotal(output, file.number, 1, file.chunks))
 
     def _output(self, chunk: Chunk) -> tuple[Any, bool]:
         """A chunk's output, and whether it came from a checkpoint."""
-        if self.checkpoints is None:
-            return self._compute(chunk, "")["output"], False
-        name = self.checkpoints.name(chunk)
-        record = self.checkpoints.load(name)
-        if record is not None and self.is_intact(record):
+        name = self.checkpoints.name(chunk) if self.checkpoints else ""
+        if self.checkpoints and (record := self.checkpoints.load(name)) and self.is_intact(record):
             return record["output"], True
-        record = self._compute(chunk, name)
-        self.checkpoints.save(name, record)
+        record = with_retries(chunk.file.path, lambda: self._attempt(chunk, name))
+        if self.checkpoints:
+            self.checkpoints.save(name, record)
         return record["output"], False
-
-    def _compute(self, chunk: Chunk, name: str) -> dict[str, Any]:
-        return with_retries(chunk.file.path, lambda: self._attempt(chunk, name))
 
     def _attempt(self, chunk: Chunk, name: str) -> dict[str, Any]:
         file = chunk.file
@@ -127,12 +113,16 @@ class Job:
             if found != (file.file_id, file.events, file.stored_bytes):
                 raise ReadError(file.path, "it was replaced during the run")
             if file.checked_late and chunk.start == 0:
-                with phase("check"):
-                    if problems := examine(self._checker(), source, file.origin)[1]:
+                with phase("check"), self._pristine.copy() as processor:
+                    if problems := examine(processor, source, file.origin)[1]:
                         raise InputError(problems[0])
             try:
-                with phase("compute"):
-                    record = self.process(_TimedBranches(source, file.origin, *chunk[1:]), name)
+                origin = replace(file.origin, metadata=deepcopy(file.metadata))
+                with phase("compute"), self._pristine.copy() as processor:
+                    record = self.process(
+                        processor, _TimedBranches(source, origin, *chunk[1:]), name
+                    )
+                    record["output"] = self._pristine.detached(record["output"])
             except Exception as error:
                 if source.failure is None:
                     error.add_note(f"while processing {chunk}")
@@ -141,18 +131,16 @@ class Job:
                 raise source.failure
         return record
 
-    def process(self, branches: FileBranches, name: str) -> dict[str, Any]:
+    def process(self, processor: Any, branches: FileBranches, name: str) -> dict[str, Any]:
         """The record of a chunk, which holds its `output`."""
-        if self._plain is not None:
-            return {"output": self._plain(branches)}
-        return {"output": {branches.origin.dataset: self.processed(branches).summary}}
-
-    def processed(self, branches: FileBranches, *, keep_rows: bool = False) -> Processed:
-        """What a fresh copy of a `ColumnProcessor` makes of a chunk."""
-        copy, origin = self._pristine.copy(), branches.origin
-        branches.origin = replace(origin, metadata=copy.handed_in(origin.metadata))
-        processed = copy.processor.process_branches(branches, keep_rows=keep_rows)
-        return Processed(copy.handed_back(processed.summary), processed.tables)
+        if self._events is None:
+            return {
+                "output": {branches.origin.dataset: processor.process_branches(branches).summary}
+            }
+        output = getattr(processor, "process", processor)(self._events(branches))
+        if output is None:
+            raise InputError(f"{type(processor).__name__} returned None, and not things that add")
+        return {"output": output}
 
     def is_intact(self, record: dict[str, Any]) -> bool:
         """Whether all that a checkpointed chunk wrote is still there."""

@@ -146,7 +146,7 @@ def _worked_out(output: Any) -> Any:
 
 
 @dataclass
-class Stretch:
+class Subtotal:
     """The sum over consecutive chunks: of whole files, or of part of one file."""
 
     output: Any
@@ -160,7 +160,7 @@ class Stretch:
 class Tally:
     """What consecutive chunks gave. Tallies add in order, in any grouping, on any machine."""
 
-    stretches: list[Stretch] = field(default_factory=list)
+    subtotals: list[Subtotal] = field(default_factory=list)
     #: By file number: how many chunks came from checkpoints, and why a file was dropped.
     reused: Counter[int] = field(default_factory=Counter)
     failures: dict[int, str] = field(default_factory=dict)
@@ -172,28 +172,28 @@ class Tally:
             add_into(self.seconds, other.seconds)
             self.reused.update(other.reused)
             self.failures = other.failures | self.failures
-            for stretch in other.stretches:
-                self.append(stretch)
+            for subtotal in other.subtotals:
+                self.append(subtotal)
 
-    def append(self, stretch: Stretch) -> None:
-        last = self.stretches[-1] if self.stretches else None
-        if last is not None and last.open_file == stretch.open_file:
-            last.output = _add_into(last.output, stretch.output, "output", _add_later)
-            last.chunks += stretch.chunks
+    def append(self, subtotal: Subtotal) -> None:
+        last = self.subtotals[-1] if self.subtotals else None
+        if last is not None and last.open_file == subtotal.open_file:
+            last.output = _add_into(last.output, subtotal.output, "output", _add_later)
+            last.chunks += subtotal.chunks
         else:
-            last = copy.copy(stretch)
-            last.output = own_copy(stretch.output)
-            self.stretches.append(last)
+            last = copy.copy(subtotal)
+            last.output = own_copy(subtotal.output)
+            self.subtotals.append(last)
         if last.open_file is not None and last.chunks == last.chunks_in_file:
-            self.stretches.pop()
+            self.subtotals.pop()
             if last.open_file not in self.failures:
-                self.append(Stretch(last.output))
+                self.append(Subtotal(last.output))
 
     @property
     def output(self) -> Any:
         """The sum over the files that are complete."""
         with phase("merge", self.seconds):
-            whole = next((s.output for s in self.stretches if s.open_file is None), None)
+            whole = next((s.output for s in self.subtotals if s.open_file is None), None)
             return _worked_out(own_copy(whole))
 
 

@@ -1,11 +1,19 @@
-"""Giving each chunk a processor as fresh as coffea would, without loading its models again."""
+"""Giving each chunk a processor as fresh as coffea would, without loading its models again.
 
+Like coffea's `Runner`, this unpickles the processor for each chunk. cloudpickle copies what a
+script defines, so a copy has its own attributes, closures and globals. This file alone uses
+cloudpickle's private names.
+"""
+
+import gc
 import io
 import pickle
-from collections.abc import Callable, Mapping
+import threading
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from enum import Enum
-from functools import cached_property
-from types import FunctionType, GeneratorType, ModuleType
+from types import FunctionType
 from typing import Any
 
 import awkward as ak
@@ -15,94 +23,68 @@ import numpy as np
 
 from hcol.errors import InputError
 
-#: Packages, modules and classes whose objects no chunk can change, and which are costly to remake.
+#: Packages and classes whose objects no chunk can change, and which are costly to make again.
 _UNCHANGING = (
     "correctionlib.highlevel.",
-    "numba.",
+    "numba.core.",
+    "numba.cuda.",
+    "numba.np.",
     "hcol.columns.corrections.applying.Corrections.",
     "hcol.kernels.rows.RowKernel.",
     "hcol.learn.scoring.scorer.Scorer.",
 )
+#: Those that cannot be copied, and would carry state if they were shared.
+_STATEFUL = ("builtins.generator.", "_nrt_python.", "numba.experimental.")
+#: A copy's functions and globals refer to each other, so only a collection frees them.
+_BYTES_PER_COLLECTION = 32 << 20
+_THIS_PROCESS = uuid.uuid4()
+_CLASSES_IN_USE = threading.RLock()
 
 
 class Pristine:
     """A processor as it was passed in, from which each chunk gets its own copy.
 
-    As under coffea's `Runner`, a copy has its own attributes, and its own script's globals and
-    closures. It also has its own copy of each class that a script defines: cloudpickle would
-    write over the user's class, and share it between threads.
+    If a script defines the processor's class, the copy has a copy of that too. The script's other
+    classes must stay themselves, since outputs, caches and registries hold them. They get fresh
+    attributes for the chunk and their own back afterwards, so threads take turns with them.
     """
 
     def __init__(self, processor: Any) -> None:
-        freezer = _Freezer()
+        pickler = _Pickler(copied=type(processor).__mro__)
         try:
-            self._frozen = freezer.dumps(processor, freezer.classes)
+            self._frozen = pickler.dumps(processor)
         except (TypeError, pickle.PicklingError, RecursionError) as error:
             raise InputError(
                 f"each chunk needs its own copy of the processor, which cannot be made ({error}): "
                 "make that object inside `process`, or keep it in a module that you import"
             ) from error
-        self._shared, self._classes = freezer.shared, freezer.classes
-        self._packed_classes = b""
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Unpickling a class writes over it, so a worker does that only if it has to.
-        packed = self._packed_classes or cloudpickle.dumps(self._classes)
-        return {"_frozen": self._frozen, "_shared": self._shared, "_packed_classes": packed}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        # A worker that lacks the code fails here, and not in the middle of a chunk.
-        self.copy()
-
-    @cached_property
-    def _classes(self) -> list[type]:
-        return pickle.loads(self._packed_classes)
-
-    def copy(self) -> "Copy":
-        return Copy(self, *_loads(self._frozen, self._shared))
-
-
-class Copy:
-    """One chunk's processor, and the way in and out for objects of the classes that it copied."""
-
-    def __init__(self, pristine: Pristine, processor: Any, classes: list[type]) -> None:
-        self.processor, self._pristine, self._classes = processor, pristine, classes
-
-    def handed_in(self, value: Any) -> Any:
-        """`value`, in terms of this copy's classes."""
-        names = {kind.__name__ for kind in self._classes}
-
-        def own(kind: type) -> type:
-            originals = self._pristine._classes if kind.__name__ in names else []
-            return self._classes[originals.index(kind)] if kind in originals else kind
-
-        return _Translator(own).copy(value)
-
-    def handed_back(self, output: Any) -> Any:
-        """`output` in terms of the user's classes, with nothing left to read from the file."""
-
-        def original(kind: type) -> type:
-            is_copy = kind in self._classes
-            return self._pristine._classes[self._classes.index(kind)] if is_copy else kind
-
-        return _Translator(original).copy(output)
-
-
-class WorkingCopy:
-    """Calls a fresh copy of a processor on each chunk's events."""
-
-    def __init__(self, processor: Pristine) -> None:
-        self.pristine = processor
+        self._shared, self._borrows_classes = pickler.shared, pickler.borrows_classes
+        self._process, self._uncollected = _THIS_PROCESS, 0
         self._returned: list[Any] = []
 
-    def __call__(self, events: Any) -> Any:
-        copy = self.pristine.copy()
-        events.metadata.update(copy.handed_in(events.metadata))
-        output = getattr(copy.processor, "process", copy.processor)(events)
-        if output is None:
-            name = type(copy.processor).__name__
-            raise InputError(f"{name} returned None, and not things that add")
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A worker gets the script's classes here, to add outputs with, or finds it lacks code."""
+        vars(self).update(state)
+        if self._process != _THIS_PROCESS:
+            with _CLASSES_IN_USE:
+                self._on_worker = _Unpickler(self._frozen, self._shared).load()
+
+    @contextmanager
+    def copy(self) -> Iterator[Any]:
+        """A fresh processor, for the length of the block."""
+        if self._uncollected > _BYTES_PER_COLLECTION:
+            self._uncollected = 0
+            gc.collect()
+        self._uncollected += len(self._frozen)
+        with ExitStack() as stack:
+            unpickler = _Unpickler(self._frozen, self._shared)
+            if self._borrows_classes:
+                stack.enter_context(_CLASSES_IN_USE)
+                stack.callback(unpickler.restore_classes)
+            yield unpickler.load()
+
+    def detached(self, output: Any) -> Any:
+        """A copy of an output that no later chunk can change, with nothing left to read."""
         returned = [each for each in _histograms(output) if not each.empty(flow=True)]
         if not set(map(id, returned)).isdisjoint(map(id, self._returned)):
             raise InputError(
@@ -110,7 +92,8 @@ class WorkingCopy:
                 "would count many times: make the histogram inside `process`"
             )
         self._returned = returned
-        return copy.handed_back(output)
+        pickler = _Pickler(copied=None)
+        return _Unpickler(pickler.dumps(output), pickler.shared).load()
 
 
 def _histograms(output: Any) -> list[Any]:
@@ -120,96 +103,88 @@ def _histograms(output: Any) -> list[Any]:
 
 
 def _shared(index: int) -> Any:
-    raise NotImplementedError("`_loads` puts the list of shared objects in this function's place")
+    """Stands in a pickle for the list of shared objects."""
 
 
-def _loads(frozen: bytes, shared: list[Any]) -> Any:
-    unpickler = _Thawer(io.BytesIO(frozen))
-    unpickler.shared = shared
-    return unpickler.load()
+class _Pickler(cloudpickle.Pickler):
+    """Leaves out, as `shared`, the objects that a copy need not or cannot have its own of.
 
+    `copied` holds the classes to copy, or is None for an output, whose classes stay as they are.
+    """
 
-class _Thawer(pickle.Unpickler):
-    shared: list[Any]
-
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == (__name__, _shared.__name__):
-            return self.shared.__getitem__
-        return super().find_class(module, name)
-
-
-class _SharingPickler(cloudpickle.Pickler):
-    """Leaves out, as `shared`, the objects that a copy need not or cannot have its own of."""
-
-    def __init__(self) -> None:
-        self._stream = io.BytesIO()
+    def __init__(self, copied: tuple[type, ...] | None) -> None:
+        self._stream, self._copied = io.BytesIO(), copied
         super().__init__(self._stream, pickle.HIGHEST_PROTOCOL)
         self.shared: list[Any] = []
+        self.borrows_classes = False
 
-    def dumps(self, *values: Any) -> bytes:
-        self.dump(values)
+    def dumps(self, value: Any) -> bytes:
+        self.dump(value)
         return self._stream.getvalue()
 
-    def share(self, value: Any) -> Any:
-        self.shared.append(value)
-        return _shared, (len(self.shared) - 1,)
-
-    def reduced(self, value: Any) -> Any:
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type):
+            return self._share(value) if self._copied is None else self._class(value, self._copied)
+        if isinstance(value, FunctionType):
+            return super().reducer_override(value)
+        if self._copied is None and isinstance(value, ak.Array):
+            attrs = {key: item for key, item in value.attrs.items() if not key.startswith("@")}
+            layout = ak.to_packed(ak.materialize(value)).layout
+            return self._share(ak.Array(layout, behavior=value.behavior, attrs=attrs))
+        name = f"{type(value).__module__}.{type(value).__qualname__}."
+        if name.startswith(_UNCHANGING) or (
+            type(value) is np.ndarray and not value.flags.writeable
+        ):
+            return self._share(value)
         reduce: Any = self.dispatch_table.get(type(value))
         try:
             return reduce(value) if reduce else value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
         except Exception:
-            if isinstance(value, GeneratorType):
+            if name.startswith(_STATEFUL):
                 raise
-            # A lock, an open file or an inference session.
-            return self.share(value)
+            return self._share(value)  # a lock, an open file or an inference session
 
-
-class _Freezer(_SharingPickler):
-    def __init__(self) -> None:
-        super().__init__()
-        self.classes: list[type] = []
-
-    def reducer_override(self, value: Any) -> Any:
-        if not isinstance(value, type | FunctionType):
-            name = f"{type(value).__module__}.{type(value).__qualname__}."
-            is_constant = type(value) is np.ndarray and not value.flags.writeable
-            if is_constant or name.startswith(_UNCHANGING):
-                return self.share(value)
-            return self.reduced(value)
-        reduced = super().reducer_override(value)
-        if isinstance(value, FunctionType) or reduced is NotImplemented or len(reduced) == 2:
+    def _class(self, kind: type, copied: tuple[type, ...]) -> Any:
+        reduced = super().reducer_override(kind)
+        if reduced is NotImplemented or len(reduced) == 2:
             return reduced
-        if issubclass(value, Enum | BaseException):
-            return self.share(value)
-        self.classes.append(value)
-        make, (metaclass, name, bases, members, _tracking_id, extra), *rest = reduced
-        members = members | {"__qualname__": value.__qualname__}
+        if issubclass(kind, Enum | BaseException):
+            return self._share(kind)
+        if kind not in copied:
+            self.borrows_classes = True
+            return reduced
+        # Without its tracking id, cloudpickle makes a new class and leaves the user's alone.
+        make, (metaclass, name, bases, members, _, extra), *rest = reduced
         return make, (metaclass, name, bases, members, None, extra), *rest
 
-
-class _Translator(_SharingPickler):
-    """Copies data, and gives the copies the classes that `convert` says."""
-
-    def __init__(self, convert: Callable[[type], type]) -> None:
-        super().__init__()
-        self._convert = convert
-
-    def copy(self, value: Any) -> Any:
-        return _loads(self.dumps(value), self.shared)[0]
-
-    def reducer_override(self, value: Any) -> Any:
-        if value is _shared:
-            return NotImplemented
-        if isinstance(value, type):
-            return self.share(self._convert(value))
-        if isinstance(value, FunctionType | ModuleType):
-            return self.share(value)
-        if isinstance(value, ak.Array):
-            layout = ak.to_packed(ak.materialize(value)).layout
-            return self.share(ak.Array(layout, behavior=value.behavior))
-        return self.share(value.copy()) if _is_numeric(value) else self.reduced(value)
+    def _share(self, value: Any) -> Any:
+        self.shared.append(value)
+        return _shared, (len(self.shared) - 1,)
 
 
-def _is_numeric(value: Any) -> bool:
-    return type(value) is np.ndarray and not value.dtype.hasobject
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, frozen: bytes, shared: list[Any]) -> None:
+        super().__init__(io.BytesIO(frozen))
+        self._shared = shared
+        self._before: list[tuple[type, dict[str, Any]]] = []
+
+    def find_class(self, module: str, name: str) -> Any:
+        found, before = super().find_class(module, name), self._before
+
+        def set_state(kind: type, state: Any) -> Any:
+            if kind in cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_CLASS:
+                before.append((kind, dict(vars(kind))))
+            return found(kind, state)
+
+        if found is _shared:
+            return self._shared.__getitem__
+        return set_state if found is cloudpickle.cloudpickle._class_setstate else found
+
+    def restore_classes(self) -> None:
+        """Give each class back the attributes that it had before this copy was made."""
+        for kind, members in self._before:
+            for name in vars(kind).keys() - members.keys():
+                delattr(kind, name)
+            for name in members:
+                if vars(kind).get(name, kind) is not members[name]:
+                    setattr(kind, name, members[name])

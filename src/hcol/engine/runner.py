@@ -41,10 +41,16 @@ PHASES = ("check", "read", "compute", "score", "write", "merge")
 
 @dataclass(frozen=True)
 class RunResult:
-    #: The sum of the processor's outputs, after its `postprocess`.
+    """What `hcol.run` and `hcol.skim` give.
+
+    Attributes:
+        output: The sum of the processor's outputs, after its `postprocess`.
+        account: What was read, reused and lost.
+        seconds: Wall-clock seconds, summed over the workers, for each phase of the work.
+    """
+
     output: Any
     account: Account
-    #: Wall-clock seconds, summed over the workers, for each of `PHASES`.
     seconds: dict[str, float]
 
 
@@ -65,18 +71,22 @@ def run(
 
     All files are checked first, and one error lists whatever is missing, unreadable or repeated.
 
-    processor: any coffea processor, or a function of events.
-    fileset: a coffea fileset, `{"name": [paths]}`, or paths, globs, folders and URLs.
-    client: a Dask client; None runs in this process.
-    chunk_size: the most events in a chunk; by default 100,000, and fewer if they are very large.
-    checkpoint: a folder that keeps finished chunks. They are reused only with `resume`, or if the
-        processor's own class has a `fingerprint()` that states all that decides its result.
-    resume: True says that nothing has changed since the last run with this `checkpoint`, so that
-        its chunks may be reused. An earlier run can be given by its name.
-    schema: the NanoEvents schema for a plain coffea processor; by default `NanoAODSchema`.
-    tree: the tree of files for which the fileset names none; by default it is found.
-    skip_bad_files: leave out, whole, files that cannot be read, and list them in the account.
-    progress: called with the chunks done and the chunks in all.
+    Args:
+        processor: Any coffea processor, or a function of events.
+        fileset: A coffea fileset, `{"name": [paths]}`, or paths, globs, folders and URLs.
+        client: A Dask client; None runs in this process.
+        chunk_size: The most events in a chunk; by default 100,000, or fewer if they are very large.
+        checkpoint: A folder that keeps finished chunks. They are reused only with `resume`, or if
+            the processor's own class has a `fingerprint()` that states all that decides its result.
+        resume: True says that nothing has changed since the last run with this `checkpoint`, so
+            that its chunks may be reused. An earlier run can be given by its name.
+        schema: The NanoEvents schema for a plain coffea processor; by default `NanoAODSchema`.
+        tree: The tree of files for which the fileset names none; by default it is found.
+        skip_bad_files: Leave out, whole, files that cannot be read, and list them in the account.
+        progress: Called with the chunks done and the chunks in all.
+
+    Returns:
+        The sum of the outputs, the account of the input, and where the time went.
 
     >>> import pyarrow, pyarrow.parquet, tempfile
     >>> from coffea.nanoevents import BaseSchema
@@ -124,7 +134,7 @@ class Identity:
         stated = processor.fingerprint() if self._is_stated else None
         self.description = {
             "name": f"{named.__module__}.{named.__qualname__}",
-            "settings": settings.model_dump(mode="json")
+            "settings": settings.model_dump(mode="json", fallback=repr)
             if hasattr(settings, "model_dump")
             else None,
             "state": json.loads(json.dumps(stated, default=str, skipkeys=True)),
@@ -175,7 +185,7 @@ def execute(
         by_dataset: dict[str, list[Finding]] = {name: [] for name in fileset}
         for finding in findings:
             by_dataset.setdefault(finding.file.dataset, []).append(finding)
-        accounts = {name: _account(own, tally, executor) for name, own in by_dataset.items()}
+        accounts = {name: _account(found, tally, executor) for name, found in by_dataset.items()}
     output = tally.output
     seconds = dict.fromkeys(PHASES, 0.0) | tally.seconds
     seconds["check"] += sum(finding.seconds for finding in findings)

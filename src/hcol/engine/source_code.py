@@ -5,6 +5,7 @@ import hashlib
 import re
 import sys
 import sysconfig
+import zipfile
 from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from importlib import metadata
@@ -17,6 +18,9 @@ from hcol.errors import InputError
 
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _CHANGING_METHODS = {"add", "append", "clear", "extend", "insert", "pop", "setdefault", "update"}
+_EMPTY = re.compile(
+    r"None|\{\}|\[\]|(dict|list|set)\(\)|.*(defaultdict|Counter|OrderedDict|deque)\(.*"
+)
 # The hash of each imported module's file when it was first seen. A reload brings a new spec.
 _as_imported: dict[str, tuple[ModuleSpec | None, str]] = {}
 
@@ -24,8 +28,9 @@ _as_imported: dict[str, tuple[ModuleSpec | None, str]] = {}
 class _Source(NamedTuple):
     digest: str
     imports: frozenset[str]
-    #: Whether each of the module's settings is written out as a literal.
-    settings: dict[str, bool]
+    #: The names that it sets to literals, and the names of what is meant to change as it runs.
+    literals: set[str]
+    changing: set[str]
 
 
 def code_fingerprint(module: str) -> str:
@@ -91,9 +96,14 @@ def file_digest(name: str) -> str | None:
     return source.digest if (source := _source(name)) else None
 
 
-def settings_of(name: str) -> dict[str, bool]:
-    """The names to which a module gives values that its own functions never change."""
-    return source.settings if (source := _source(name)) else {}
+def settings_of(name: str) -> tuple[set[str], set[str]]:
+    """The names that a module sets to literals, and those of its caches and counters."""
+    return (source.literals, source.changing) if (source := _source(name)) else (set(), set())
+
+
+def was_reinstalled(package: str) -> bool:
+    """Whether a library's files have changed since this process was first asked about them."""
+    return _installed(package) != _installed.__wrapped__(package)
 
 
 @cache
@@ -140,16 +150,19 @@ def _spec(name: str) -> ModuleSpec | None:
 
 
 def _source(name: str) -> _Source | None:
-    origin = getattr(_spec(name), "origin", None)
-    if not (origin and (file := Path(origin)).is_file()):
+    spec: Any = _spec(name)
+    stored = getattr(getattr(spec, "loader", None), "archive", getattr(spec, "origin", None))
+    if not (stored and spec.origin and Path(stored).is_file()):
         return None
-    status = file.stat()
-    return _scan(name, file, status.st_ctime_ns, status.st_size)
+    status = Path(stored).stat()
+    return _scan(name, Path(spec.origin), Path(stored), status.st_ctime_ns, status.st_size)
 
 
 @cache
-def _scan(name: str, file: Path, *stamp: int) -> _Source:
-    text = file.read_bytes()
+def _scan(name: str, file: Path, stored: Path, *stamp: int) -> _Source:
+    """`stored` is the file itself, or the zip archive that holds it."""
+    place = file if stored == file else zipfile.Path(stored, str(file.relative_to(stored)))
+    text = place.read_bytes() if place.exists() else b""
     try:
         tree = ast.parse(text if file.suffix == ".py" else "")
     except SyntaxError:  # It is being edited, and what runs was imported before.
@@ -158,7 +171,7 @@ def _scan(name: str, file: Path, *stamp: int) -> _Source:
         tree.body += ast.parse(stub.read_bytes()).body  # the names that it loads on first use
     package = name if file.name == "__init__.py" else name.rpartition(".")[0]
     return _Source(
-        hashlib.sha256(text).hexdigest(), frozenset(_imports(tree, package)), _settings(tree)
+        hashlib.sha256(text).hexdigest(), frozenset(_imports(tree, package)), *_settings(tree)
     )
 
 
@@ -179,22 +192,20 @@ def _statements(node: ast.AST) -> Iterator[ast.AST]:
             yield from _statements(inner)
 
 
-def _settings(tree: ast.Module) -> dict[str, bool]:
+def _settings(tree: ast.Module) -> tuple[set[str], set[str]]:
     """A cache starts empty and a counter is changed by a function, so neither is a setting."""
-    found: dict[str, bool] = {}
+    literals, changing = set[str](), set[str]()
     for node in tree.body:
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
-            parts = list(ast.walk(node.value))
-            if any(isinstance(part, ast.Constant) and part.value is not None for part in parts):
-                is_literal = not any(isinstance(part, ast.Name) for part in parts)
-                targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-                names = (n.id for t in targets for n in ast.walk(t) if isinstance(n, ast.Name))
-                found |= dict.fromkeys(names, is_literal)
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            names = {n.id for t in targets for n in ast.walk(t) if isinstance(n, ast.Name)}
+            if _EMPTY.fullmatch(ast.unparse(node.value)):
+                changing |= names
+            elif not any(isinstance(part, ast.Name) for part in ast.walk(node.value)):
+                literals |= names
     functions = (node for node in _statements(tree) if isinstance(node, ast.FunctionDef))
-    for step in (inner for function in functions if found for inner in ast.walk(function)):
-        for name in _changed_by(step):
-            found.pop(name, None)
-    return found
+    changing.update(name for f in functions for node in ast.walk(f) for name in _changed_by(node))
+    return literals, changing
 
 
 def _changed_by(node: Any) -> Iterator[str]:
@@ -203,5 +214,6 @@ def _changed_by(node: Any) -> Iterator[str]:
     is_written = not isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
     if is_written or getattr(node, "attr", None) in _CHANGING_METHODS:
         while isinstance(node, ast.Attribute | ast.Subscript):
+            yield f".{getattr(node, 'attr', '')}"
             if isinstance(node := node.value, ast.Name):
                 yield node.id

@@ -29,14 +29,32 @@ _BEHAVIOURS = ("vector", "candidate", "nanoaod", "delphes", "physlite", "edm4hep
 
 
 def save_output(path: Path, output: Any) -> None:
-    """Write `output` so that `load_output` gives back an equal one, of the same types."""
+    """Write histograms, numbers, arrays and containers of them, whole or not at all.
+
+    Args:
+        path: The file, by convention `NAME.hcol`.
+        output: What `load_output` is to give back, equal and of the same types.
+    """
     packed = msgpack.packb([FORMAT_VERSION, _encode(output, "output")])
     with atomic_path(path) as partial:
         partial.write_bytes(_MAGIC + zlib.compress(packed, 1))
 
 
 def load_output(path: Path) -> Any:
-    """What `save_output` wrote. Nothing that the file names is ever imported or called."""
+    """Read what `save_output` wrote. Nothing that the file names is ever imported or called.
+
+    Args:
+        path: A study's `*.hcol` file, or a checkpoint's chunk.
+
+    Returns:
+        What was saved.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save_output(Path(folder, "a.hcol"), {"pt": np.arange(3)})
+    ...     load_output(Path(folder, "a.hcol"))
+    {'pt': array([0, 1, 2])}
+    """
     try:
         content = path.read_bytes()
         if not content.startswith(_MAGIC):
@@ -70,7 +88,8 @@ def _encode(value: Any, where: str) -> Any:
         return [name, *(item for pair in pairs for item in pair)]
     elif (awkward := sys.modules.get("awkward")) and isinstance(value, awkward.Array):
         form, length, buffers = awkward.to_buffers(awkward.to_packed(value))
-        stored = form.to_json(), length, buffers, _behaviours_of(value)
+        attrs = {key: item for key, item in value.attrs.items() if not key.startswith("@")}
+        stored = form.to_json(), length, buffers, _behaviours_of(value), attrs
         return ["Array", *(_encode(part, where) for part in stored)]
     elif (parts := _parts_of(value)) is not None:
         return [name, *(_encode(part, where) for part in parts)]
@@ -127,10 +146,14 @@ def _behaviours_of(array: Any) -> list[str]:
     )
 
 
-def _array(form: str, length: int, buffers: Any, behaviours: Sequence[str] = ()) -> Any:
+def _array(
+    form: str, length: int, buffers: Any, behaviours: Sequence[str] = (), attrs: Any = None
+) -> Any:
     known = [name for name in behaviours if name in _BEHAVIOURS]
     behavior = import_module(_METHODS + known[0]).behavior if known else None
-    return import_module("awkward").from_buffers(form, length, buffers, behavior=behavior)
+    return import_module("awkward").from_buffers(
+        form, length, buffers, behavior=behavior, attrs=attrs
+    )
 
 
 def _lumi_list(array: np.ndarray) -> Any:

@@ -21,7 +21,7 @@ from distributed import LocalCluster
 import hcol
 from hcol.engine import executors
 from hcol.engine.cluster import connecting as cluster, waiting
-from hcol.engine.cluster.connecting import connect, worker_details
+from hcol.engine.cluster.connecting import connect
 from hcol.engine.skims import open_skim
 from hcol.engine.tasks import map_tasks
 from hcol.errors import HcolError, InputError
@@ -79,7 +79,11 @@ def client(start, address):
 
 
 def named(client, name):
-    return next(key for key, worker in worker_details(client).items() if worker["name"] == name)
+    return next(
+        key
+        for key, worker in client.scheduler_info(n_workers=-1)["workers"].items()
+        if worker["name"] == name
+    )
 
 
 def left_over(client):
@@ -341,7 +345,7 @@ def test_a_local_cluster_stays_on_loopback_and_gives_each_gpu_one_owner(monkeypa
     before = dict(os.environ)
     with connect(2, None, "cuda") as client:
         visible = client.run(lambda: os.environ["CUDA_VISIBLE_DEVICES"])
-        workers = worker_details(client)
+        workers = client.scheduler_info(n_workers=-1)["workers"]
         owned = {(visible[key], str(w["resources"]), w["nthreads"]) for key, w in workers.items()}
         assert owned == {("3", "{'GPU': 1}", 1), ("", "{}", 1)}
         processes = [psutil.Process(pid) for pid in (None, *client.run(os.getpid).values())]

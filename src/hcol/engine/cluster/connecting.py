@@ -1,14 +1,15 @@
 """A Dask client for a local cluster of hcol's own, or for anyone's scheduler."""
 
-import gc
 import logging
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from multiprocessing import resource_tracker
 from typing import TYPE_CHECKING, Any
 
+from hcol.allocator import tune_process
+from hcol.engine.cluster.dask_internals import workers_of
 from hcol.engine.cluster.waiting import FrozenWorkers
 from hcol.errors import HcolError, InputError, import_extra
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 #: The worker resource that marks the owner of a GPU.
 GPU_RESOURCE = "GPU"
 CONNECT_SECONDS = 10
+_DASKS_HASH_SEED = 6640
 
 _LOCAL_CONFIG = {
     # Profilers and monitors cost a few percent, and nobody looks at them without a dashboard.
@@ -37,10 +39,21 @@ _LOCAL_CONFIG = {
 def connect(
     workers: int, scheduler: str | None = None, device: str = "cpu"
 ) -> Iterator["Client | None"]:
-    """A client of `scheduler`, else of `workers` local processes, else (for 0) None.
+    """Give a Dask client for the length of a `with` block.
 
-    A local cluster listens on loopback only, and each worker has one thread. With the device
-    "cuda", each GPU is visible to one worker, which has the resource `GPU`.
+    A local cluster listens on loopback only, and each worker has one thread.
+
+    Args:
+        workers: The number of local processes to start. With 0, and no scheduler, there is none.
+        scheduler: The address of a running scheduler, in place of local workers.
+        device: With "cuda", each GPU is visible to one local worker, which has the resource `GPU`.
+
+    Returns:
+        The client, or None, which `hcol.run` takes to mean this process.
+
+    >>> with connect(0) as client:
+    ...     print(client)
+    None
     """
     if workers < 0:
         raise InputError(f"the number of workers must be 0 or more, not {workers}")
@@ -60,14 +73,10 @@ def connect(
         yield None
 
 
-def worker_details(client: "Client") -> dict[str, Any]:
-    return client.sync(client.scheduler.identity, n_workers=-1)["workers"]
-
-
 def require_gpu_worker(client: "Client") -> None:
     """Refuse a cluster on which GPU tasks would wait for ever. An empty one may yet get workers."""
-    workers = worker_details(client).values()
-    if workers and not any(worker["resources"].get(GPU_RESOURCE) for worker in workers):
+    workers = client.run_on_scheduler(workers_of).values()
+    if workers and not any(GPU_RESOURCE in worker.resources for worker in workers):
         raise HcolError(
             "CUDA was asked for, but no worker owns a GPU: start one per GPU with "
             f"`dask worker --resources {GPU_RESOURCE}=1`, or use the device 'cpu'"
@@ -95,7 +104,7 @@ def _visible_gpus() -> list[str]:
 @contextmanager
 def _local_client(workers: int, gpus: list[str] | None) -> Iterator["Client"]:
     import dask
-    from distributed import Client, LocalCluster, Nanny
+    from distributed import Client, LocalCluster, Nanny, WorkerPlugin
 
     class GpuNanny(Nanny):
         """Worker number `name` owns GPU number `name`; any further workers see no GPU."""
@@ -106,9 +115,14 @@ def _local_client(workers: int, gpus: list[str] | None) -> Iterator["Client"]:
             options["resources"] = {GPU_RESOURCE: 1} if own else {}
             super().__init__(*arguments, **options)
 
+    class Tuning(WorkerPlugin):
+        def setup(self, worker: Any) -> None:
+            tune_process()
+
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(_LOCAL_CONFIG))
-        stack.enter_context(_environment_restored())
+        restore = _environment_restorer(dask.config.get("distributed.nanny.pre-spawn-environ"))
+        stack.callback(restore)
         with _interrupts_held():
             cluster = LocalCluster(
                 n_workers=workers,
@@ -122,10 +136,10 @@ def _local_client(workers: int, gpus: list[str] | None) -> Iterator["Client"]:
                 silence_logs=logging.CRITICAL,
             )
             stack.enter_context(cluster)
+        restore()
         stack.enter_context(FrozenWorkers(cluster.scheduler))
         client = stack.enter_context(Client(cluster, set_as_default=False))
-        # Python's default spends a third of a worker's start on collecting among its imports.
-        client.run(gc.set_threshold, 10_000)
+        client.register_plugin(Tuning())
         yield client
 
 
@@ -141,13 +155,14 @@ def _interrupts_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-@contextmanager
-def _environment_restored() -> Iterator[None]:
-    """Nannies set their workers' thread limits in this process's environment, and leave them."""
-    before = dict(os.environ)
-    try:
-        yield
-    finally:
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update(before)
+def _environment_restorer(for_workers: dict[str, Any]) -> Callable[[], None]:
+    """A nanny sets these in this process's environment when it starts a worker, and leaves them."""
+    before = {name: os.environ.get(name) for name in (*for_workers, "PYTHONHASHSEED")}
+
+    def restore() -> None:
+        for name, value in before.items():
+            if os.environ.get(name) == str(for_workers.get(name, _DASKS_HASH_SEED)):
+                del os.environ[name]
+                os.environ.update({} if value is None else {name: value})
+
+    return restore

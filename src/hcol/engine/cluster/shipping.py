@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 
 import hcol
-from hcol.allocator import keep_freed_memory
 from hcol.engine.cluster.connecting import require_gpu_worker
+from hcol.engine.cluster.dask_internals import orphaned_plugins
 from hcol.engine.loaded_code import Import, LoadedCode, difference
 from hcol.errors import HcolError, InputError
 from hcol.files import PARTIAL_SUFFIX
@@ -81,13 +81,15 @@ class _Shipment:
         self._content, self._imports = content, imports
         self._unpacked: dict[int, Any] = {}
         self._checked: set[str] = set()
-        self._found_loaded: set[str] | None = None
+        self._client_started = process_start()
+        self._maybe_older: set[str] | None = None
 
     def __call__(self, worker: str, item: bytes) -> Any:
         thread = threading.get_ident()
-        if self._found_loaded is None:
-            self._found_loaded = self._imports.keys() & sys.modules.keys()
-            keep_freed_memory()
+        if self._maybe_older is None:
+            # A worker that the client started itself has imported the client's script already.
+            is_older = process_start() < self._client_started
+            self._maybe_older = set(sys.modules) if is_older else set()
         if thread not in self._unpacked:
             self._check_imports(worker, self._imports)
         try:
@@ -102,7 +104,7 @@ class _Shipment:
 
     def _check_imports(self, worker: str, among: Container[str]) -> None:
         for name in sorted(n for n in self._imports.keys() - self._checked if n in among):
-            is_new = name not in (self._found_loaded or ())
+            is_new = name not in (self._maybe_older or ())
             if what := difference(name, self._imports[name], is_new=is_new):
                 raise HcolError(
                     f"worker {worker} has other code in the module {name} than this process "
@@ -112,6 +114,12 @@ class _Shipment:
                 )
             if name in sys.modules:
                 self._checked.add(name)
+
+
+def process_start() -> float:
+    import psutil
+
+    return psutil.Process().create_time()
 
 
 def _unpacked(content: bytes, worker: str) -> Any:
@@ -153,7 +161,7 @@ def shipped(
     name = f"{_PREFIX}{client.id}/{uuid.uuid4().hex}"
     with _token_in(folder) as token:
         _check_cluster(client, device, token)
-        for orphan in client.run_on_scheduler(_orphans):
+        for orphan in client.run_on_scheduler(orphaned_plugins, _PREFIX):
             _withdraw(client, orphan)
         try:
             # A worker that is dropped meanwhile gives this error, once all others have the plugin.
@@ -192,12 +200,6 @@ def _check_cluster(client: "Client", device: str, token: str | None) -> None:
         raise unfit_cluster(problems)
     if device == "cuda":
         require_gpu_worker(client)
-
-
-def _orphans(dask_scheduler: Any) -> list[str]:
-    """The plugins of clients that were killed."""
-    names = [name for name in dask_scheduler.worker_plugins if name.startswith(_PREFIX)]
-    return [name for name in names if name.split("/")[1] not in dask_scheduler.clients]
 
 
 def _withdraw(client: "Client", name: str) -> None:

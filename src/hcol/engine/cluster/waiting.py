@@ -7,6 +7,8 @@ from collections import Counter
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
+from hcol.engine.cluster.dask_internals import WorkerFacts, drop_worker, workers_of
+
 if TYPE_CHECKING:
     from distributed import Client
 
@@ -59,32 +61,21 @@ class Watch(_Periodic):
         waited = time.monotonic() - self._since
         if waited < NOTICE_SECONDS:
             return
-        patience, what = self._awaited(self._client.run_on_scheduler(_workers))
+        patience, what = self._awaited(self._client.run_on_scheduler(workers_of))
         if waited >= patience * 2 ** self._notices[patience] and not self._stopped.is_set():
             self._notices[patience] += 1
             _logger.warning("hcol: waiting for %s (%.0f s so far)", what, waited)
 
-    def _awaited(self, workers: dict[str, dict[str, Any]]) -> tuple[float, str]:
+    def _awaited(self, workers: dict[str, WorkerFacts]) -> tuple[float, str]:
         scheduler = self._client.scheduler.address
         if not workers:
             return NOTICE_SECONDS, f"a worker to join the scheduler at {scheduler}"
-        if self._resource and not any(self._resource in w["resources"] for w in workers.values()):
+        if self._resource and not any(self._resource in w.resources for w in workers.values()):
             return NOTICE_SECONDS, f"a worker with the resource {self._resource} at {scheduler}"
-        if silent := [key for key, w in workers.items() if w["silence"] > 3 * NOTICE_SECONDS]:
+        if silent := [key for key, w in workers.items() if w.silence > 3 * NOTICE_SECONDS]:
             return 3 * NOTICE_SECONDS, f"worker {', '.join(silent[:5])}, which does not answer"
-        busy = [key for key, worker in workers.items() if worker["tasks"]]
+        busy = [key for key, worker in workers.items() if worker.tasks]
         return BUSY_SECONDS, f"the tasks on worker {', '.join(busy[:5] or list(workers)[:5])}"
-
-
-def _workers(dask_scheduler: Any) -> dict[str, dict[str, Any]]:
-    return {
-        address: {
-            "resources": list(worker.resources or ()),
-            "silence": time.time() - worker.last_seen,
-            "tasks": len(worker.processing),
-        }
-        for address, worker in dask_scheduler.workers.items()
-    }
 
 
 class FrozenWorkers(_Periodic):
@@ -101,7 +92,7 @@ class FrozenWorkers(_Periodic):
     def look(self) -> None:
         import psutil
 
-        for address, worker in list(self._scheduler.workers.items()):
+        for address, worker in workers_of(self._scheduler).items():
             process = psutil.Process(worker.pid)
             signs = worker.last_seen, sum(process.cpu_times())
             before, looks = self._still.get(address, (None, 0))
@@ -111,5 +102,4 @@ class FrozenWorkers(_Periodic):
                 _logger.warning("hcol: worker %s has frozen, and its work is redone", address)
                 process.kill()
                 # One that is stuck in the kernel, on a dead mount, does not even die.
-                drop = self._scheduler.remove_worker
-                self._scheduler.loop.add_callback(drop, address, stimulus_id="hcol-frozen")
+                drop_worker(self._scheduler, address)

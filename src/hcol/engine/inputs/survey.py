@@ -65,59 +65,49 @@ class Finding:
     seconds: float = 0.0
 
 
-@dataclass
-class Surveyor:
-    """Checks files, on a worker or in this process."""
+def survey(file: File, processor: Any, chunk_size: int | None, open_files: OpenFiles) -> Finding:
+    """Check a file and cut it into chunks, on a worker or in this process."""
+    start = time.perf_counter()
+    try:
+        finding = with_retries(file.path, lambda: _look(file, processor, chunk_size, open_files))
+    except InputError as error:
+        if isinstance(error, ReadError) and error.path == file.path:
+            finding = Finding(file, unreadable=error.reason)
+        else:
+            finding = Finding(file, problems=[str(error)])
+    return replace(finding, seconds=time.perf_counter() - start)
 
-    processor: Any
-    chunk_size: int | None
-    open_files: OpenFiles
 
-    def __call__(self, files: Sequence[File]) -> list[Finding]:
-        return [self._timed(file) for file in files]
-
-    def _timed(self, file: File) -> Finding:
-        start = time.perf_counter()
-        return replace(self._finding(file), seconds=time.perf_counter() - start)
-
-    def _finding(self, file: File) -> Finding:
-        try:
-            return with_retries(file.path, lambda: self._look(file))
-        except InputError as error:
-            if isinstance(error, ReadError) and error.path == file.path:
-                return Finding(file, unreadable=error.reason)
-            return Finding(file, problems=[str(error)])
-
-    def _look(self, file: File) -> Finding:
-        stamp = stamp_or_none(file.path)
-        with self.open_files.source(file.path, file.tree) as source:
-            file = replace(
-                file,
-                tree=source.tree,
-                file_id=source.file_id,
-                stored_bytes=source.stored_bytes,
-                stamp=stamp,
-                events=source.num_entries,
-                runs=source.runs_totals(),
-            )
-            columns, problems = examine(self.processor, source, file.origin, with_events=False)
-            if problems:
-                return Finding(file, problems=problems)
-            with source.reading("its index"):
-                if file.checked_late and stamp and is_one_chunk(source, stamp[0], self.chunk_size):
-                    edges = np.array([0, source.num_entries])
-                else:
-                    edges = chunk_edges(source, columns, self.chunk_size)
-                    late = file.checked_late and _starts_with_most(source, columns)
-                    file = replace(file, checked_late=late)
-            if not file.checked_late:
-                problems = examine(self.processor, source, file.origin)[1]
-            if isinstance(self.processor, ColumnProcessor):
-                file = replace(file, is_data=self.processor.is_data(source.names, file.origin))
-                if not problems:
-                    conventions = self.processor.conventions(_first_events(source, file.origin))
-                    file = replace(file, conventions=conventions)
-        return Finding(replace(file, chunks=len(edges) - 1), edges, problems=problems)
+def _look(file: File, processor: Any, chunk_size: int | None, open_files: OpenFiles) -> Finding:
+    stamp = stamp_or_none(file.path)
+    with open_files.source(file.path, file.tree) as source:
+        file = replace(
+            file,
+            tree=source.tree,
+            file_id=source.file_id,
+            stored_bytes=source.stored_bytes,
+            stamp=stamp,
+            events=source.num_entries,
+            runs=source.runs_totals(),
+        )
+        columns, problems = examine(processor, source, file.origin, with_events=False)
+        if problems:
+            return Finding(file, problems=problems)
+        with source.reading("its index"):
+            if file.checked_late and stamp and is_one_chunk(source, stamp[0], chunk_size):
+                edges = np.array([0, source.num_entries])
+            else:
+                edges = chunk_edges(source, columns, chunk_size)
+                late = file.checked_late and _starts_with_most(source, columns)
+                file = replace(file, checked_late=late)
+        if not file.checked_late:
+            problems = examine(processor, source, file.origin)[1]
+        if isinstance(processor, ColumnProcessor):
+            file = replace(file, is_data=processor.is_data(source.names, file.origin))
+            if not problems:
+                conventions = processor.conventions(_first_events(source, file.origin))
+                file = replace(file, conventions=conventions)
+    return Finding(replace(file, chunks=len(edges) - 1), edges, problems=problems)
 
 
 def _starts_with_most(source: Source, columns: Collection[str]) -> bool:

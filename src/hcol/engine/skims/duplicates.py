@@ -108,7 +108,7 @@ def without_duplicates(
 
     Each dataset is judged by itself, or with those that it is `joined` to, in that order.
     """
-    place = {name: (own[0], rank) for own in joined for rank, name in enumerate(own)}
+    place = {name: (group[0], rank) for group in joined for rank, name in enumerate(group)}
     groups: dict[tuple[str, str], list[Part]] = defaultdict(list)
     for part in sorted(parts, key=lambda part: place.get(part.dataset, ("", 0))[1]):
         if part.numbered and part.rows:
@@ -130,8 +130,8 @@ def _repeats(out: Path, parts: Sequence[Part]) -> Iterator[tuple[Part, np.ndarra
             rows = _later_copies(np.fromfile(batch, np.uint64).reshape(-1, 4), parts, starts)
             np.bitwise_or.at(bits, rows // 8, (128 >> rows % 8).astype(np.uint8))
     for part, start in zip(parts, starts.tolist(), strict=False):
-        own = np.unpackbits(bits[start // 8 : (start + part.rows) // 8 + 1])
-        yield part, own[start % 8 :][: part.rows].view(bool)
+        marks = np.unpackbits(bits[start // 8 : (start + part.rows) // 8 + 1])
+        yield part, marks[start % 8 :][: part.rows].view(bool)
 
 
 @contextmanager
@@ -147,10 +147,10 @@ def _dealt(out: Path, parts: Sequence[Part], starts: np.ndarray) -> Iterator[lis
             order = np.argsort(batch, kind="stable")
             rows = np.stack([*numbers, start + np.arange(part.rows, dtype=np.uint64)], 1)[order]
             batches, edges = np.unique(batch[order], return_index=True)
-            for number, own in zip(batches.tolist(), np.split(rows, edges[1:]), strict=True):
+            for number, dealt in zip(batches.tolist(), np.split(rows, edges[1:]), strict=True):
                 files[number] = out / WORK_FOLDER / f"{stem}-{number}{PARTIAL_SUFFIX}"
                 with files[number].open("ab") as stream:
-                    stream.write(own.tobytes())
+                    stream.write(dealt.tobytes())
         yield list(files.values())
     finally:
         for file in files.values():

@@ -27,11 +27,11 @@ class Publisher:
     def __init__(self, out: Path) -> None:
         self._out = out
         self._refuse_other_summary()
-        self._own = _recorded_parts(out)
+        self._published = _recorded_parts(out)
 
     def withdraw_summary(self) -> None:
         """Mark the skim as incomplete."""
-        write_json(self._out / _LEDGER, sorted(self._own), indent=None)
+        write_json(self._out / _LEDGER, sorted(self._published), indent=None)
         (self._out / SUMMARY_NAME).unlink(missing_ok=True)
 
     def publish(self, parts: Sequence[Part], held: Sequence[Part], chunks: Collection[str]) -> None:
@@ -47,13 +47,13 @@ class Publisher:
         for path in _present(out, folders):
             if path in arriving or path not in wanted:
                 self._refuse_if_users(path, path in arriving)
-        self._own |= wanted
+        self._published |= wanted
         self.withdraw_summary()
 
         for part in held:
             if staged_path(out, part.path) not in staged:
                 (out / part.path).replace(staged_path(out, part.path))
-        for path in self._own - wanted:
+        for path in self._published - wanted:
             _remove(out, path)
         for folder in folders:
             (out / folder).mkdir(parents=True, exist_ok=True)
@@ -69,12 +69,12 @@ class Publisher:
         file, claimed = self._out / path, claimed_place(self._out / path)
         if is_replaced:
             is_damaged = claimed is not None or rows_in(file) is None
-            if claimed != path and not (path in self._own and is_damaged):
+            if claimed != path and not (path in self._published and is_damaged):
                 raise InputError(
                     f"{file} is not hcol's, and would be overwritten: move it, and run the same "
                     "command again"
                 )
-        elif claimed == path and path not in self._own:
+        elif claimed == path and path not in self._published:
             raise InputError(
                 f"{file} belongs to another skim, and would be read as events of this one: move "
                 "or delete such parts, and run the same command again"

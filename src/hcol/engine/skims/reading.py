@@ -17,8 +17,14 @@ FORMAT = {"format": "hcol skim", "format_version": 1}
 
 @dataclass(frozen=True)
 class Skim:
+    """A complete skim, as `open_skim` gives it.
+
+    Attributes:
+        folder: Where it lies.
+        summary: The content of its `summary.json`.
+    """
+
     folder: Path
-    #: The content of `summary.json`.
     summary: dict[str, Any]
 
     @property
@@ -58,7 +64,18 @@ class Skim:
 
 
 def open_skim(out: str | os.PathLike[str]) -> Skim:
-    """The skim in `out`. It is refused unless every part is there, with the rows it claims."""
+    """Open a skim. It is refused unless every part is there, with the rows that it claims.
+
+    Args:
+        out: The folder that `hcol.skim` wrote.
+
+    Returns:
+        The skim, whose `fileset()` is input for another `hcol.run`.
+
+    >>> open_skim("/nowhere")
+    Traceback (most recent call last):
+    hcol.errors.InputError: /nowhere holds no complete skim: run the skim, or run it again to resume
+    """
     folder = Path(out).absolute()
     summary = _read_summary(folder / SUMMARY_NAME)
     if summary is None:

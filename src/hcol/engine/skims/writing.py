@@ -55,16 +55,37 @@ def skim(
     distinct: bool = False,
     joined: Sequence[Sequence[str]] = (),
 ) -> RunResult:
-    """Run `processor` as `hcol.run` does, and write its tables to `out/TABLE/DATASET/*.parquet`.
+    """Run a processor as `hcol.run` does, and write its tables to `out/TABLE/DATASET/*.parquet`.
 
     `out/summary.json` is written last and marks the skim as complete; `open_skim` reads it. The
-    folder is its own checkpoint: finished chunks are reused as `hcol.run` reuses them, and a
-    changed call replaces only what hcol wrote there.
+    folder is its own checkpoint, and a changed call replaces only what hcol wrote there.
 
-    distinct: keep in each dataset of data only the first row of `events` for each `run`,
-        `luminosityBlock` and `event`. The processor's own output still counts every copy.
-    joined: as `distinct`, and each of these lists of datasets is judged as one, in its order.
-        Their data are refused if they lack those numbers.
+    Args:
+        processor: A `ColumnProcessor`, whose tables are what is written.
+        fileset, client, chunk_size, resume, tree, skip_bad_files, progress: As for `hcol.run`.
+        out: The folder of the skim.
+        distinct: Keep in each dataset of data only the first row of `events` for each `run`,
+            `luminosityBlock` and `event`. The processor's own output still counts every copy.
+        joined: As `distinct`, and each of these lists of datasets is judged as one, in its order.
+            Their data are refused if they lack those numbers.
+
+    Returns:
+        The sum of the processor's summaries for each dataset, and the account of the input.
+
+    >>> import tempfile, pyarrow as pa, pyarrow.parquet as pq
+    >>> from hcol.engine.processor import Processed
+    >>> class Hard(ColumnProcessor):
+    ...     def columns(self, available, origin):
+    ...         return ["pt"]
+    ...     def process_branches(self, branches, *, keep_rows=False):
+    ...         pt = branches.flat("pt")
+    ...         return Processed(len(pt), {"events": {"pt": pt[pt > 20]}})
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     pq.write_table(pa.table({"pt": [10.0, 30.0]}), f"{folder}/a.parquet")
+    ...     print(skim(Hard(), f"{folder}/a.parquet", f"{folder}/out").output)
+    ...     print(pq.read_table(f"{folder}/out/events")["pt"].to_pylist())
+    {'input': 2}
+    [30.0]
     """
     if not isinstance(processor, ColumnProcessor):
         raise InputError(f"only a ColumnProcessor gives tables to skim, not {processor!r}")
@@ -101,10 +122,10 @@ class _SkimJob(Job):
     #: The datasets whose events must be recognised in other files.
     joined: set[str]
 
-    def process(self, branches: FileBranches, name: str) -> dict[str, Any]:
-        processed = self.processed(branches, keep_rows=True)
+    def process(self, processor: Any, branches: FileBranches, name: str) -> dict[str, Any]:
+        processed = processor.process_branches(branches, keep_rows=True)
         dataset = branches.origin.dataset
-        is_data = is_surely_data(self._pristine.copy().processor, branches)
+        is_data = is_surely_data(processor, branches)
         lack = lacking_numbers(branches, processed.tables) if is_data else None
         if lack and dataset in self.joined:
             raise refusal_to_join(branches.origin.path, lack)
@@ -144,7 +165,7 @@ def _joined_names(joined: Sequence[Sequence[str]], fileset: Fileset) -> set[str]
 def _without_own_parts(fileset: Fileset, folder: Path) -> Fileset:
     """A skim inside its input's folder must not be read back. One that is the input is refused."""
     folder = folder.resolve()
-    places = {file: Path(file.path).resolve() for own in fileset.values() for file in own.files}
+    places = {file: Path(file.path).resolve() for each in fileset.values() for file in each.files}
     if not any(place.is_relative_to(folder) for place in places.values()):
         return fileset
     parts, kept = set(claimed_parts(folder)), {}
@@ -178,13 +199,13 @@ def _summary(
             weight_dropped[whole.dataset] += thin.weight_dropped
     datasets = {}
     for name, dataset in account.datasets.items():
-        own = output.get(name) if isinstance(output, Mapping) else None
-        own = own if isinstance(own, Mapping) else {}
+        stated = output.get(name) if isinstance(output, Mapping) else None
+        stated = stated if isinstance(stated, Mapping) else {}
         # Without weights of its own, each event weighs 1.
-        sum_weights = float(own.get("sum_weights", dataset.events_read))
+        sum_weights = float(stated.get("sum_weights", dataset.events_read))
         cutflow = {
             cut: {"events": int(counts["events"]), "weight": float(counts["weight"])}
-            for cut, counts in own.get("cutflow", {}).items()
+            for cut, counts in stated.get("cutflow", {}).items()
         }
         if not np.isfinite([sum_weights, *(cut["weight"] for cut in cutflow.values())]).all():
             raise InputError(f"dataset {name!r} has event weights that are not finite")
@@ -209,9 +230,9 @@ def _summary(
         "failed_files",
         "cutflow",
     )
-    overall = reduce(add_into, ({k: own[k] for k in added} for own in datasets.values()), None)
+    overall = reduce(add_into, ({k: row[k] for k in added} for row in datasets.values()), None)
     if _DISTINCT in overall["cutflow"]:
-        ends = (_last_row(own["cutflow"]) for own in datasets.values() if own["cutflow"])
+        ends = (_last_row(row["cutflow"]) for row in datasets.values() if row["cutflow"])
         del overall["cutflow"][_DISTINCT]
         overall["cutflow"][_DISTINCT] = reduce(add_into, ends, None)
     record = account.to_json()

@@ -13,7 +13,7 @@ from coffea import nanoevents, processor
 from coffea.nanoevents import BaseSchema, NanoAODSchema, NanoEventsFactory
 
 import hcol
-from hcol.engine import plain_processors
+from hcol.engine import coffea_events
 from hcol.errors import InputError
 from tests.engine.toys import toy_branches, toy_file, write_tree
 
@@ -100,9 +100,9 @@ def test_files_share_a_layout_until_a_type_differs_and_each_is_processed_once(
         branches = toy_branches(5, seed) | {"run": np.full(5, run)}
         paths.append(write_tree(tmp_path / f"{seed}.root", branches))
         reference += [run] * 5 + ak.flatten(branches["Muon"].pt).tolist()
-    parsed, parse = [], plain_processors._layout
+    parsed, parse = [], coffea_events._layout
     monkeypatch.setattr(
-        plain_processors,
+        coffea_events,
         "_layout",
         lambda file, *rest: parsed.append(file.path) or parse(file, *rest),
     )

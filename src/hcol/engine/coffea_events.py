@@ -1,4 +1,7 @@
-"""Running any coffea processor on real NanoEvents, whose layout is worked out once."""
+"""Real NanoEvents from hcol's reader, for any coffea processor.
+
+No other file uses coffea's private names.
+"""
 
 import copy
 from collections.abc import Hashable, Iterator, Mapping
@@ -13,7 +16,6 @@ from coffea.nanoevents.util import tuple_to_key
 
 from hcol.columns.io.locations import BranchError
 from hcol.columns.io.sources import FileBranches, Source
-from hcol.engine.processor_copies import WorkingCopy
 from hcol.errors import InputError
 
 
@@ -28,19 +30,19 @@ class _Layout(NamedTuple):
     metadata: Mapping[str, Any]
 
 
-class PlainProcessor:
-    """Feeds a processor the events that coffea's `Runner` would, and calls it once for each chunk.
+class CoffeaEvents:
+    """Makes of a chunk the events that coffea's `Runner` would.
 
     Working out a layout parses every branch, which takes a second for NanoAOD. So a dataset's
     files share one, for as long as their branches have the same names, types and titles.
     """
 
-    def __init__(self, processor: Any, schema: Any) -> None:
-        self._process, self._schema = WorkingCopy(processor), schema
+    def __init__(self, schema: Any) -> None:
+        self._schema = schema
         self._layout: _Layout | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PlainProcessor, (self._process.pristine, self._schema)
+        return CoffeaEvents, (self._schema,)
 
     def __call__(self, branches: FileBranches) -> Any:
         source, origin = branches.source, branches.origin
@@ -51,13 +53,13 @@ class PlainProcessor:
             "entrystart": branches.start,
             "entrystop": branches.stop,
             "fileuuid": origin.file_id,
-            **copy.deepcopy(origin.metadata),
+            **origin.metadata,
         }
         schema = self._schema or _usual_schema(source)
         kind = (origin.dataset, source.tree, schema, source.structure)
         if self._layout is None or self._layout.kind != kind:
             self._layout = _layout(source, schema, metadata, kind)
-        return self._process(_events(self._layout, branches, metadata))
+        return _events(self._layout, branches, metadata)
 
 
 def _events(layout: _Layout, branches: FileBranches, metadata: dict[str, Any]) -> Any:
