@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from hcol.errors import InputError
 from hcol.study import Stage, Study
 from hcol_hmumu.settings import HmumuSettings
 
@@ -23,6 +24,21 @@ def _cells(row: dict[str, Any]) -> list[str]:
         *("sculpted" if z is None else f"{z:.2f}σ" for z in significances),
         "{signal:+.0f} ± {noise:.0f}σ".format(**row["spurious_signal"]),
     ]
+
+
+def refuse_wider_selection(settings: HmumuSettings) -> None:
+    """Events would be missing from a selection that reaches past a generator's filter."""
+    cuts = settings.selection
+    low, high = cuts.mass_window
+    for name, sample in settings.samples.items():
+        if sample.files or not (kept := sample.generator and sample.generator.lepton_filter):
+            continue
+        least, most = kept.pair_mass or (low, high)
+        if kept.min_pt > cuts.muon_pt or kept.max_eta < cuts.muon_eta or least > low or most < high:
+            raise InputError(
+                f"the selection is looser than samples.{name}.generator.lepton_filter, so events "
+                "would be missing: widen that filter, and the generator's PhaseSpace:mHat range"
+            )
 
 
 STUDY = Study(

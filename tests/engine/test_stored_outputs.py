@@ -117,6 +117,8 @@ def test_the_first_releases_histograms_open_with_their_variances(storage):
 def test_records_keep_coffeas_methods_and_others_are_refused(restored):
     fields = {"pt": [3.0], "eta": [0.0], "phi": [0.0], "mass": [4.0]}
     momenta = ak.zip(fields, with_name="PtEtaPhiMLorentzVector", behavior=vector.behavior)
+    momenta.attrs["unit"] = "GeV"
+    assert restored(momenta).attrs == {"unit": "GeV"}
     assert restored(momenta).energy.tolist() == [5.0]
     own = {"Mine": type("Mine", (ak.Record,), {})}
     with pytest.raises(InputError, match=r"Mine would come back .* without its methods"):

@@ -1,4 +1,4 @@
-"""A third study, on `hcol.study` alone: given files, the plain `Sample`, and no generating stage."""
+"""A third study, on `hcol.study` alone: given files, the plain `Sample`, and no generator."""
 
 import json
 import sys

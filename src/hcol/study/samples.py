@@ -22,6 +22,12 @@ def generated_in(out: Path) -> dict[str, Any]:
     return read_json(out / MANIFEST)["samples"] if (out / MANIFEST).exists() else {}
 
 
+def _refuse_ignored(commands: tuple[str, ...]) -> None:
+    for line in commands:
+        if reason := why_ignored(line):
+            raise ValueError(f"cannot use the Pythia command {line!r}: {reason}")
+
+
 def _folder_name(name: str) -> str:
     if not re.fullmatch(r"(?!\.)[^/\\\x00-\x1f]{1,100}", name):
         raise ValueError("it names a folder: use up to 100 characters, no slash and no first dot")
@@ -159,9 +165,3 @@ class SampleSettings(StudySettings):
             if problem := sample.cross_section_problem(self.simulation.pythia):
                 raise ValueError(f"samples.{name}: {problem}")
         return self
-
-
-def _refuse_ignored(commands: tuple[str, ...]) -> None:
-    for line in commands:
-        if reason := why_ignored(line):
-            raise ValueError(f"cannot use the Pythia command {line!r}: {reason}")

@@ -20,7 +20,7 @@ from distributed import LocalCluster
 
 import hcol
 from hcol.engine import executors
-from hcol.engine.cluster import connecting as cluster, waiting
+from hcol.engine.cluster import connecting as cluster, shipping, waiting
 from hcol.engine.cluster.connecting import connect
 from hcol.engine.skims import open_skim
 from hcol.engine.tasks import map_tasks
@@ -200,6 +200,8 @@ def test_workers_with_missing_or_older_code_are_named(client, tmp_path, monkeypa
     ("before", "after", "named"),
     [
         ("def cut(): return 20", "def cut(): return 50", "cut"),
+        ("class D: pt = 20\ncut = lambda: D.pt", "class D: pt = 50\ncut = lambda: D.pt", "D"),
+        ("if 1: J = int('20')\ncut = lambda: J", "if 1: J = int('50')\ncut = lambda: J", "J"),
         ("PT = 20\ndef cut(): return PT", "PT = 50\ndef cut(): return PT", "PT"),
         (
             "C = dict(pt=20)\ndef cut(): return C['pt']",
@@ -212,6 +214,8 @@ def test_a_helper_that_a_worker_imported_before_an_edit_is_named(
     client, tmp_path, monkeypatch, before, after, named
 ):
     name = f"helper_{named}"
+    # As if this process had started after the workers.
+    monkeypatch.setattr(shipping, "process_start", time.time)
     (tmp_path / f"{name}.py").write_text(before)
     client.run(lambda: sys.path.append(str(tmp_path)) or bool(importlib.import_module(name)))
     (tmp_path / f"{name}.py").write_text(after + "\n")
@@ -344,6 +348,9 @@ def test_a_local_cluster_stays_on_loopback_and_gives_each_gpu_one_owner(monkeypa
     monkeypatch.setattr(cluster, "_visible_gpus", lambda: ["3"])
     before = dict(os.environ)
     with connect(2, None, "cuda") as client:
+        assert dict(os.environ) == before
+        monkeypatch.setenv("SET_INSIDE", "1")
+        before |= {"SET_INSIDE": "1"}
         visible = client.run(lambda: os.environ["CUDA_VISIBLE_DEVICES"])
         workers = client.scheduler_info(n_workers=-1)["workers"]
         owned = {(visible[key], str(w["resources"]), w["nthreads"]) for key, w in workers.items()}
