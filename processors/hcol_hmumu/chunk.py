@@ -1,6 +1,9 @@
-"""One chunk of events, read once and then selected as it is and under each object shift."""
+"""One chunk of `processor`'s events, read once and then selected as it is and under each shift.
 
-from collections.abc import Iterator
+The substructure of its jets is measured once, however many shifts select them.
+"""
+
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,15 +11,57 @@ import numpy as np
 
 from hcol.columns import Branches, beside, gather_rows, row_of_each, to_gpu, to_host
 from hcol.columns.corrections import Chosen, Corrections
-from hcol.columns.layouts import Events, Jets, Layout
+from hcol.columns.layouts import EventColumns, JetColumns, Layout
 from hcol.kernels import Buffer, array_module, cutflow
-from hcol.kernels.jets import Constituents
+from hcol.kernels.jets.shapes import Constituents, JetAxes, substructure
 from hcol.kernels.rows import map_leaves
-from hcol_hmumu.features import JET1_SUBSTRUCTURE, JET2_SUBSTRUCTURE, KINEMATIC
-from hcol_hmumu.jet_shapes import JetShapes
+from hcol_hmumu.features import JET1_SUBSTRUCTURE, JET2_SUBSTRUCTURE, KINEMATIC, SUBSTRUCTURE
 from hcol_hmumu.kinematic_features import kinematic_features
 from hcol_hmumu.selection import CUTS, Picks, apply_cuts
 from hcol_hmumu.selection_settings import SelectionSettings
+
+#: The variables that are inversely proportional to the jet's pT. The rest do not depend on it.
+_OVER_JET_PT = ("girth", "rms_pt", "pull_eta", "pull_phi")
+
+
+class JetShapes:
+    """A shift changes neither a jet's axis nor its constituents, so jets are kept at pT = 1."""
+
+    def __init__(
+        self, jets: JetColumns, constituents: Callable[[Buffer], Constituents], beta: float
+    ) -> None:
+        xp = array_module(jets.pt)
+        self._constituents, self._beta = constituents, beta
+        self._measured = xp.empty((len(SUBSTRUCTURE), 0))
+        #: Each jet's column of `_measured`, or -1.
+        self._slots = xp.full(len(jets.pt), -1)
+
+    def of(self, jets: JetColumns, picks: Picks) -> Buffer:
+        """One float32 row for each variable of the first jet, and then of the second."""
+        xp, count = array_module(jets.pt), len(picks.n_jets)
+        shapes = xp.zeros((2, len(SUBSTRUCTURE), count), np.float32)
+        with_one, with_two = (xp.flatnonzero(picks.n_jets > rank) for rank in range(2))
+        if len(with_one):
+            chosen = xp.concatenate([picks.jet1[with_one], picks.jet2[with_two]]).astype(np.int64)
+            self._measure_new(jets, chosen)
+            slots, per_pt = self._slots[chosen], 1 / jets.pt[chosen].astype(np.float64)
+            for first, second, name, row in zip(*shapes, SUBSTRUCTURE, self._measured, strict=True):
+                values = row[slots] * per_pt if name in _OVER_JET_PT else row[slots]
+                values = values.astype(np.float32)
+                first[with_one], second[with_two] = values[: len(with_one)], values[len(with_one) :]
+        return shapes.reshape(2 * len(SUBSTRUCTURE), count)
+
+    def _measure_new(self, jets: JetColumns, chosen: Buffer) -> None:
+        xp = array_module(chosen)
+        # In stored order, their constituents are read in one sweep.
+        new = xp.sort(chosen[self._slots[chosen] < 0])
+        if len(new) == 0:
+            return
+        axes = JetAxes(xp.ones(len(new)), jets.eta[new], jets.phi[new])
+        result = substructure(axes, self._constituents(new), self._beta)
+        self._slots[new] = self._measured.shape[1] + xp.arange(len(new))
+        rows = xp.stack([getattr(result, name).astype(np.float64) for name in SUBSTRUCTURE])
+        self._measured = xp.concatenate([self._measured, rows], axis=1)
 
 
 @dataclass(frozen=True)
@@ -31,7 +76,7 @@ class Selected:
     weights: dict[str, np.ndarray]
 
 
-class Chunk:
+class ChunkSelection:
     def __init__(
         self,
         branches: Branches,
@@ -48,7 +93,7 @@ class Chunk:
         self._events = map_leaves(to_gpu, stored) if device == "cuda" else stored
         self._shapes = None
         if with_substructure:
-            constituents = partial(_constituents, branches, layout, stored.jets)
+            constituents = partial(_constituents, branches, layout, stored.jets.pt)
             self._shapes = JetShapes(self._events.jets, constituents, settings.c1_beta)
         self._weights = layout.weights(branches)
         self._filters = corrections.filters(branches, layout)
@@ -76,7 +121,7 @@ class Chunk:
         }
         return self.layout.identity(self._branches, selected.rows) | weights | selected.columns
 
-    def _select(self, events: Events, *, vary_weights: bool) -> Selected:
+    def _select(self, events: EventColumns, *, vary_weights: bool) -> Selected:
         passed, rows, picks, mass, counted_jets = apply_cuts(events, self._settings)
         xp, passed, rows = array_module(mass), to_host(passed), to_host(rows)
         if self._filters:
@@ -105,9 +150,9 @@ class Chunk:
         return Selected(passed, rows, columns, weights)
 
 
-def _constituents(branches: Branches, layout: Layout, stored: Jets, chosen: Buffer) -> Constituents:
-    """Found on the device that holds the `stored` jets, and moved to that of `chosen`."""
-    found = layout.constituents(branches, beside(stored.pt, chosen))
+def _constituents(branches: Branches, layout: Layout, pt: Buffer, chosen: Buffer) -> Constituents:
+    """Found on the device that holds the jets' stored `pt`, and moved to that of `chosen`."""
+    found = layout.constituents(branches, beside(pt, chosen))
     return map_leaves(partial(beside, chosen), found)
 
 
@@ -116,7 +161,7 @@ def _only(keep: Buffer, columns: tuple) -> tuple:
 
 
 def _chosen(
-    events: Events, rows: np.ndarray, picks: Picks, counted_jets: Buffer, kind: str
+    events: EventColumns, rows: np.ndarray, picks: Picks, counted_jets: Buffer, kind: str
 ) -> Chosen:
     """The two muons, or all the counted jets, of the events at `rows`."""
     if kind == "muon":

@@ -3,6 +3,8 @@
 from collections import namedtuple
 from typing import Literal
 
+__all__ = ["FEATURES"]
+
 FeatureSet = Literal["S", "J"]
 
 DIMUON = (

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hcol.columns.layouts import Events, Jets, Muons
+from hcol.columns.layouts import EventColumns, JetColumns, MuonColumns
 from hcol.kernels import Buffer, array_module
 from hcol.kernels.kinematics import (
     added,
@@ -42,13 +42,15 @@ class _Picked(NamedTuple):
     jet2: _Momenta
 
 
-def kinematic_features(events: Events, picks: Picks) -> tuple[Buffer, Buffer]:
+def kinematic_features(events: EventColumns, picks: Picks) -> tuple[Buffer, Buffer]:
     """A float32 row for each of `KINEMATIC`, with 0 for an absent jet; and where all are finite."""
     xp, count, (muons, _, jets) = array_module(picks.n_jets), len(picks.n_jets), events
     if len(jets.pt) == 0:
         # Every row reads a jet, whether it has one or not.
-        jets = Jets(*(xp.zeros(1, column.dtype) for column in jets))
-    momenta = (_Momenta(*xp.empty((4, count), own.pt.dtype)) for own in (muons, muons, jets, jets))
+        jets = JetColumns(*(xp.zeros(1, column.dtype) for column in jets))
+    momenta = (
+        _Momenta(*xp.empty((4, count), kind.pt.dtype)) for kind in (muons, muons, jets, jets)
+    )
     picked = _Picked(xp.empty(count, np.bool_), *momenta)
     _gather(count, (muons, jets, picks), picked)
     features, finite = xp.empty((len(KINEMATIC), count), np.float32), xp.empty(count, np.bool_)
@@ -57,7 +59,7 @@ def kinematic_features(events: Events, picks: Picks) -> tuple[Buffer, Buffer]:
 
 
 @RowKernel
-def _gather(row: int, inputs: tuple[Muons, Jets, Picks], out: Any) -> None:
+def _gather(row: int, inputs: tuple[MuonColumns, JetColumns, Picks], out: Any) -> None:
     """Apart from `_describe`, whose long body would wait for each scattered read in turn."""
     muons, jets, picks = inputs
     for muon, into in ((picks.muon1[row], out.muon1), (picks.muon2[row], out.muon2)):

@@ -14,7 +14,7 @@ from hcol.columns.layouts import BranchSettings, Layout, layout_of
 from hcol.engine.processor import ColumnProcessor, Processed
 from hcol.errors import InputError
 from hcol.kernels import require_device
-from hcol_hmumu.chunk import Chunk, Selected
+from hcol_hmumu.chunk import ChunkSelection, Selected
 from hcol_hmumu.selection_settings import ProcessorSettings, SelectionSettings
 
 _IN_MASKED_RUNS = "events_in_certified_runs"
@@ -23,10 +23,17 @@ _IN_MASKED_RUNS = "events_in_certified_runs"
 class HmumuProcessor(ColumnProcessor):
     """Selects H → μμ candidates from NanoAOD, PFNano or Delphes events, data or simulation.
 
-    Each block of settings is given as its class or as a dict. `features` is "S" (kinematics), "J"
-    (with jet substructure), or "auto" for J wherever the file has the jets' constituents. The
-    output for each dataset holds `sum_weights` before cuts, the `cutflow`, and the `mass`
-    histogram in GeV, by `variation`. docs/selection.md defines the cuts and features.
+    The output for each dataset holds `sum_weights` before cuts, the `cutflow`, and the `mass`
+    histogram in GeV, by `variation`. docs/selection.md defines the cuts and features. Each block of
+    settings is given as its class or as a dict.
+
+    Args:
+        selection: The cuts and working points.
+        branches: The branches to read, where they are not the usual ones.
+        corrections: The luminosity mask, triggers, scale factors and systematic variations.
+        features: "S" for kinematics, "J" to add jet substructure, or "auto" for J wherever the
+            file has the jets' constituents.
+        device: "cpu" or "cuda".
 
     >>> processor = HmumuProcessor(selection={"mass_window": (50, 200)})
     >>> processor.settings.selection.mass_bins
@@ -133,7 +140,7 @@ class HmumuProcessor(ColumnProcessor):
         names = [*layout.columns(), *constituents, *self._corrections.columns(layout)]
         return list(dict.fromkeys(names))
 
-    def _chunk(self, branches: Branches) -> Chunk:
+    def _chunk(self, branches: Branches) -> ChunkSelection:
         require_device(self.device)
         layout = self._layout(branches.names, branches.origin)
         if missing := [name for name in self._columns(layout) if name not in branches.names]:
@@ -141,7 +148,7 @@ class HmumuProcessor(ColumnProcessor):
                 f"there is no branch {', '.join(missing)}: check the settings under branches "
                 "and corrections"
             )
-        return Chunk(
+        return ChunkSelection(
             branches,
             layout,
             self.settings.selection,

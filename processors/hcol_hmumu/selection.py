@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hcol.columns.layouts import Electrons, Events, Jets, Muons
+from hcol.columns.layouts import ElectronColumns, EventColumns, JetColumns, MuonColumns
 from hcol.errors import InputError
 from hcol.kernels import Buffer, array_module
 from hcol.kernels.kinematics import MUON_MASS, added, delta_r_squared, invariant_mass, pair_momenta
@@ -42,7 +42,7 @@ class Picks(NamedTuple):
     n_jets: Buffer
 
 
-class Candidates(NamedTuple):
+class CutResults(NamedTuple):
     #: How many of `CUTS` each event passed before it failed one.
     passed: Buffer
     #: The events that passed all, of which `picks` and `mass` speak.
@@ -53,7 +53,7 @@ class Candidates(NamedTuple):
     counted_jets: Buffer
 
 
-def apply_cuts(events: Events, settings: SelectionSettings) -> Candidates:
+def apply_cuts(events: EventColumns, settings: SelectionSettings) -> CutResults:
     xp, count = array_module(events.muons.pt), len(events.muons.offsets) - 1
     if max(len(events.muons.pt), len(events.jets.pt)) >= 2**32:
         raise InputError("a chunk holds 2³² muons or jets, or more: use smaller chunks")
@@ -64,7 +64,7 @@ def apply_cuts(events: Events, settings: SelectionSettings) -> Candidates:
     counted_jets = xp.zeros(len(events.jets.pt), np.bool_)
     thresholds = Thresholds(*(getattr(settings, name) for name in Thresholds._fields))
     _cut(len(rows), (events, thresholds, rows), (steps, Picks(*picks), counted_jets))
-    _weigh(len(rows), (events.muons, Picks(*picks)), (mass,))
+    _dimuon_mass(len(rows), (events.muons, Picks(*picks)), (mass,))
 
     low, high = settings.mass_window
     # A NaN passes here and in `_overlap`, to be counted later with all else that is not finite.
@@ -72,20 +72,20 @@ def apply_cuts(events: Events, settings: SelectionSettings) -> Candidates:
     passed = xp.zeros(count, np.uint8)
     passed[rows] = steps + inside
     kept = xp.flatnonzero(inside)
-    return Candidates(
+    return CutResults(
         passed, rows[kept], Picks(*picks.take(kept, axis=1)), mass[kept], counted_jets
     )
 
 
 @RowKernel
-def _cut(row: int, inputs: tuple[Events, Thresholds, Buffer], outputs: tuple) -> None:
+def _cut(row: int, inputs: tuple[EventColumns, Thresholds, Buffer], outputs: tuple) -> None:
     events, _, rows = inputs
     _ask_for(events, np.uint64(rows[min(row + _AHEAD, len(rows) - 1)]))
     outputs[0][row] = _cuts_passed(row, inputs, outputs[1], outputs[2])
 
 
 @formula
-def _ask_for(events: Events, event: Any) -> None:
+def _ask_for(events: EventColumns, event: Any) -> None:
     muons, electrons, jets = events
     for column in (muons.pt, muons.eta, muons.phi):
         prefetch(column, muons.offsets[event])
@@ -100,7 +100,7 @@ def _ask_for(events: Events, event: Any) -> None:
 
 @formula
 def _cuts_passed(
-    row: int, inputs: tuple[Events, Thresholds, Buffer], picks: Picks, counted_jets: Buffer
+    row: int, inputs: tuple[EventColumns, Thresholds, Buffer], picks: Picks, counted_jets: Buffer
 ) -> int:
     """All but the mass window. An event that passes them gets its `picks`."""
     (muons, electrons, jets), cuts, rows = inputs
@@ -148,28 +148,30 @@ def _cuts_passed(
 
 
 @RowKernel
-def _weigh(row: int, inputs: tuple[Muons, Picks], outputs: tuple) -> None:
+def _dimuon_mass(row: int, inputs: tuple[MuonColumns, Picks], outputs: tuple) -> None:
     muons, picks = inputs
     one, other = pair_momenta(muon_at(muons, picks.muon1[row]), muon_at(muons, picks.muon2[row]))
     outputs[0][row] = invariant_mass(added(one, other))
 
 
 @formula
-def _accepted(objects: Muons | Electrons | Jets, index: int, pt: float, eta: float) -> bool:
+def _accepted(
+    objects: MuonColumns | ElectronColumns | JetColumns, index: int, pt: float, eta: float
+) -> bool:
     return (objects.pt[index] > pt) & (abs(objects.eta[index]) < eta)
 
 
 @formula
-def _overlap(jets: Jets, jet: int, muons: Muons, muon: int, cuts: Thresholds) -> bool:
+def _overlap(jets: JetColumns, jet: int, muons: MuonColumns, muon: int, cuts: Thresholds) -> bool:
     squared = delta_r_squared(jets.eta[jet], jets.phi[jet], muons.eta[muon], muons.phi[muon])
     return squared <= cuts.jet_muon_distance * cuts.jet_muon_distance
 
 
 @formula
-def muon_at(muons: Muons, muon: int) -> tuple[float, float, float, float]:
+def muon_at(muons: MuonColumns, muon: int) -> tuple[float, float, float, float]:
     return muons.pt[muon], muons.eta[muon], muons.phi[muon], MUON_MASS
 
 
 @formula
-def jet_at(jets: Jets, jet: int) -> tuple[float, float, float, float]:
+def jet_at(jets: JetColumns, jet: int) -> tuple[float, float, float, float]:
     return jets.pt[jet], jets.eta[jet], jets.phi[jet], jets.mass[jet]

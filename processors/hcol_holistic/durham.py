@@ -10,14 +10,14 @@ from hcol.kernels import compiled
 MAX_JETS = 6
 
 
-class Clustering(NamedTuple):
+class DurhamJets(NamedTuple):
     #: [n - 1, particle]: which of n jets it is in. Jets are in order of falling energy.
     jet: np.ndarray
     #: [n - 1, event]: the 2 min(E₁, E₂)² (1 - cos θ), in GeV², at which n + 1 jets become n.
     distance: np.ndarray
 
 
-def durham(momenta: np.ndarray, offsets: np.ndarray) -> Clustering:
+def durham(momenta: np.ndarray, offsets: np.ndarray) -> DurhamJets:
     """Cluster each event's (px, py, pz, E) × particles into 1 to `MAX_JETS` jets.
 
     >>> momenta = np.array([[0, 0, 5, 5], [0, 0, -9, 9], [3, 0, 4, 5]], float).T
@@ -28,7 +28,7 @@ def durham(momenta: np.ndarray, offsets: np.ndarray) -> Clustering:
     jet = np.zeros((MAX_JETS, momenta.shape[1]), np.int8)
     distance = np.zeros((MAX_JETS, len(offsets) - 1))
     _cluster(np.array(momenta, np.float64, order="C"), offsets.astype(np.int64), jet, distance)
-    return Clustering(jet, distance)
+    return DurhamJets(jet, distance)
 
 
 @compiled

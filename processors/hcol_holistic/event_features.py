@@ -8,7 +8,7 @@ import numpy as np
 from hcol.kernels import compiled
 from hcol_holistic import vectors
 from hcol_holistic.durham import MAX_JETS
-from hcol_holistic.events import SPECIES, Candidates, Events, Jets
+from hcol_holistic.events import SPECIES, Candidates, Events, ExclusiveJets
 from hcol_holistic.selection import Z_MASS
 from hcol_holistic.vectors import TINY
 
@@ -70,9 +70,9 @@ def _kinematics(events: Events, collision_energy: float) -> Columns:
 def _content(candidates: Candidates) -> Columns:
     columns = {}
     for name, code in SPECIES.items():
-        own = candidates["species"] == code
-        columns[f"n_{name}s"] = candidates.sum(own)
-        leading = _largest(candidates.event, len(candidates), own * candidates.momenta[3], 1)
+        is_species = candidates["species"] == code
+        columns[f"n_{name}s"] = candidates.sum(is_species)
+        leading = _largest(candidates.event, len(candidates), is_species * candidates.momenta[3], 1)
         columns[f"log_leading_{name}_energy"] = np.log1p(leading[0])
     charged = candidates.sum((candidates["charge"] != 0) * candidates.momenta[3])
     columns["n_strange_tracks"] = candidates.sum(candidates.vertices.is_strange)
@@ -118,7 +118,9 @@ def _hemispheres(candidates: Candidates) -> Columns:
         "width": jets.sum(momenta[3] * np.sqrt(angle)) / energy,
         "dispersion": np.sqrt(jets.sum(momenta[3] ** 2)) / energy,
     }
-    for rank, values in enumerate(_largest(jets.group, groups, significance, 5), start=1):
+    for rank, values in enumerate(
+        _largest(jets.group, groups, significance.astype(float), 5), start=1
+    ):
         columns[f"log_significance{rank}"] = np.log1p(values)
     order = np.argsort(-jets.by_event(columns["flavour"]), axis=1, kind="stable")
     ordered: Columns = {}
@@ -160,7 +162,7 @@ def _four_jets(candidates: Candidates) -> Columns:
     return columns
 
 
-def pair_masses(jets: Jets) -> np.ndarray:
+def pair_masses(jets: ExclusiveJets) -> np.ndarray:
     """Events × `PAIRS`, scaled so that the four jets together have the Higgs's mass."""
     momenta = jets.by_event(jets.momenta)
     total = momenta[3].sum(axis=1, keepdims=True)
@@ -172,7 +174,7 @@ def _heavy_flavour_significance(candidates: Candidates) -> np.ndarray:
     return candidates.significance * (near & ~candidates.vertices.is_strange)
 
 
-def _shares(jets: Jets) -> np.ndarray:
+def _shares(jets: ExclusiveJets) -> np.ndarray:
     energies = jets.by_event(jets.momenta[3])
     return energies / (energies.sum(axis=1, keepdims=True) + TINY)
 
@@ -181,16 +183,12 @@ def _numbered(name: str, rows: np.ndarray) -> Columns:
     return {f"jet{number}_{name}": values for number, values in enumerate(rows, start=1)}
 
 
+@compiled
 def _largest(group: np.ndarray, groups: int, values: np.ndarray, count: int) -> np.ndarray:
     """count × groups: each group's largest values in falling order, or 0 where it runs out."""
     largest = np.zeros((count, groups))
-    _insert_all(group, values.astype(np.float64, copy=False), largest)
-    return largest
-
-
-@compiled
-def _insert_all(group: np.ndarray, values: np.ndarray, largest: np.ndarray) -> None:
     for index, value in enumerate(values):
-        for rank in range(len(largest)):
+        for rank in range(count):
             held = largest[rank, group[index]]
             largest[rank, group[index]], value = max(held, value), min(held, value)
+    return largest

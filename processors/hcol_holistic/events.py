@@ -14,7 +14,7 @@ from hcol.columns.pdg import Species
 from hcol.kernels import offsets_of
 from hcol.learn.inputs import runs_within
 from hcol_holistic import vectors
-from hcol_holistic.durham import Clustering, durham
+from hcol_holistic.durham import DurhamJets, durham
 from hcol_holistic.vertices import Vertices, find_vertices
 
 SPECIES = {name.lower(): code for name, code in vars(Species).items() if name.isupper()}
@@ -30,7 +30,7 @@ _LEAST_SIGNIFICANCE = 2.5
 _BLOCK_PARTICLES = 50_000
 
 
-class Jets(NamedTuple):
+class ExclusiveJets(NamedTuple):
     """So many exclusive jets `per_event`. Jet j of event i is group i * per_event + j."""
 
     per_event: int
@@ -91,12 +91,12 @@ class Candidates(ParticleGroups):
         return vectors.in_rest_frame(self.momenta, frame[:, self.event], mass[self.event])
 
     @cached_property
-    def clustering(self) -> Clustering:
+    def clustering(self) -> DurhamJets:
         return durham(self.at_rest, self.offsets)
 
-    def jets(self, count: int) -> Jets:
+    def jets(self, count: int) -> ExclusiveJets:
         group = self.event * count + self.clustering.jet[count - 1]
-        return Jets(count, group, vectors.sum_by(group, len(self) * count, self.at_rest))
+        return ExclusiveJets(count, group, vectors.sum_by(group, len(self) * count, self.at_rest))
 
     @cached_property
     def impact(self) -> np.ndarray:
@@ -118,7 +118,9 @@ class Candidates(ParticleGroups):
     def vertices(self) -> Vertices:
         at = np.flatnonzero(self.significance > _LEAST_SIGNIFICANCE)
         tracks = (self.momenta, self.impact, self["impact_error"], self["charge"])
-        found = find_vertices(offsets_after(self.offsets, at), *(own[..., at] for own in tracks))
+        found = find_vertices(
+            offsets_after(self.offsets, at), *(column[..., at] for column in tracks)
+        )
         spread = Vertices(*(np.zeros(len(self.event), column.dtype) for column in found))
         for everywhere, column in zip(spread, found, strict=True):
             everywhere[at] = column
@@ -130,14 +132,16 @@ class Events(ParticleGroups):
     def of_skim(cls, rows: Any) -> Self:
         """From a pyarrow record batch of a skim's rows."""
         lists = {field: rows[PARTICLE_PREFIX + field] for field in PARTICLE_FIELDS}
-        columns = {field: own.flatten().to_numpy(False) for field, own in lists.items()}
+        columns = {field: column.flatten().to_numpy(False) for field, column in lists.items()}
         return cls(offsets_of(lists["px"].value_lengths().to_numpy()), columns)
 
     def blocks(self) -> Iterator[Self]:
         """One run of these events or more, each few enough to work on in little memory."""
         for run in runs_within(np.diff(self.offsets), _BLOCK_PARTICLES) or [slice(0, 0)]:
             offsets = self.offsets[run.start : run.stop + 1]
-            columns = {name: own[offsets[0] : offsets[-1]] for name, own in self.columns.items()}
+            columns = {
+                name: column[offsets[0] : offsets[-1]] for name, column in self.columns.items()
+            }
             yield type(self)(offsets - offsets[0], columns)
 
     def skim_columns(self) -> dict[str, ak.Array]:

@@ -96,7 +96,7 @@ PROCESSES = {
 }
 
 
-class Herwig:
+class HerwigInstallation:
     """An installation, set up in the scratch folder `work`."""
 
     def __init__(self, prefix: Path, work: Path) -> None:
@@ -172,7 +172,7 @@ def main() -> None:
         parser.error("--events and --seed must be at least 1")
     try:
         with tempfile.TemporaryDirectory() as work:
-            herwig = Herwig(options.herwig.resolve(), Path(work))
+            herwig = HerwigInstallation(options.herwig.resolve(), Path(work))
             for number, (name, process) in enumerate(PROCESSES.items()):
                 needed = options.events
                 if process.mixed_z:

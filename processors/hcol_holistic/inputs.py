@@ -7,7 +7,7 @@ import numpy as np
 from hcol.learn.inputs import Clouds
 from hcol_holistic import vectors
 from hcol_holistic.event_features import HIGGS_MASS, PAIRS, W_MASS, pair_masses
-from hcol_holistic.events import PARTICLE_PREFIX, SPECIES, Candidates, Events, Jets
+from hcol_holistic.events import PARTICLE_PREFIX, SPECIES, Candidates, Events, ExclusiveJets
 from hcol_holistic.selection import Z_MASS
 
 #: Every other column of a skim that is not a list describes the event to the network.
@@ -87,7 +87,7 @@ def _identity(events: Events) -> list[np.ndarray]:
     return [events["charge"], *(events["species"] == code for code in SPECIES.values())]
 
 
-def _in_jet_axes(candidates: Candidates, jets: Jets) -> list[np.ndarray]:
+def _in_jet_axes(candidates: Candidates, jets: ExclusiveJets) -> list[np.ndarray]:
     """Directions, with jet 1 along z, jet 2 at positive x and jet 3 at positive y."""
     first, second, third, _ = np.moveaxis(jets.by_event(jets.momenta), -1, 0)
     z = vectors.direction(first)
@@ -98,7 +98,7 @@ def _in_jet_axes(candidates: Candidates, jets: Jets) -> list[np.ndarray]:
     return [vectors.dot(direction, axis[:, candidates.event]) for axis in (x, y, z)]
 
 
-def _in_jet(candidates: Candidates, jets: Jets) -> list[np.ndarray]:
+def _in_jet(candidates: Candidates, jets: ExclusiveJets) -> list[np.ndarray]:
     """The logarithms of each particle's angle to its jet and of its share of the jet's energy."""
     axis = vectors.direction(jets.momenta)[:, jets.group]
     angle = vectors.length(vectors.direction(candidates.at_rest) - axis)
@@ -106,14 +106,14 @@ def _in_jet(candidates: Candidates, jets: Jets) -> list[np.ndarray]:
     return [np.log(angle + 10 * _FLOOR), np.log(share)]
 
 
-def _in_boson(candidates: Candidates, jets: Jets) -> list[np.ndarray]:
+def _in_boson(candidates: Candidates, jets: ExclusiveJets) -> list[np.ndarray]:
     """Whether each particle is in the pair of jets most like a W, and that most like a Z."""
     masses = pair_masses(jets)
     chosen = (PAIRS[abs(masses - nominal).argmin(axis=1)] for nominal in (W_MASS, Z_MASS))
     return [members.ravel()[jets.group] for members in chosen]
 
 
-def _displacement(candidates: Candidates, jets: Jets) -> list[np.ndarray]:
+def _displacement(candidates: Candidates, jets: ExclusiveJets) -> list[np.ndarray]:
     """A track born L along its jet's axis misses the collision by L sin θ, towards the jet."""
     track, impact, error = (
         vectors.direction(candidates.momenta),

@@ -34,9 +34,13 @@ class HolisticProcessor(ColumnProcessor):
     """Selects ZH candidates from Delphes, EDM4hep or `hcol simulate` events, and keeps them whole.
 
     The μμ channel asks for two muons of opposite charge, and the νν channel for its preselection.
-    A dataset's `channel` metadata takes the place of `selection.channel`. The output for each
-    dataset holds `sum_weights` before cuts, the `cutflow`, and the histogram of `mass`: that of
-    all particles but the Z's muons, in GeV. docs/holistic-method.md lists a skim's columns.
+    The output for each dataset holds `sum_weights` before cuts, the `cutflow`, and the histogram of
+    `mass`: that of all particles but the Z's muons, in GeV. docs/holistic-method.md lists a skim's
+    columns.
+
+    Args:
+        selection: The channel, its cuts and how particles are read, as their class or as a dict.
+            A dataset's `channel` metadata takes the place of `selection.channel`.
 
     >>> HolisticProcessor(selection={"channel": "nunu"}).selection.preselection.min_pt
     10.0

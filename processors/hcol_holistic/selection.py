@@ -19,22 +19,16 @@ Z_MASS = 91.1876
 def total_momentum(particles: Particles, without: np.ndarray | None = None) -> np.ndarray:
     """(px, py, pz, E) × events: the sum of each one's particles, but those marked `without`."""
     marks = np.zeros(len(particles.px), bool) if without is None else without
-    return _sum_momenta(particles.offsets, *_momenta(particles), marks)
+    return _sum_momenta(particles.offsets, _momenta(particles), marks)
 
 
-def _momenta(particles: Particles) -> list[np.ndarray]:
-    return [particles.px, particles.py, particles.pz, particles.energy]
+def _momenta(particles: Particles) -> tuple[np.ndarray, ...]:
+    return particles.px, particles.py, particles.pz, particles.energy
 
 
 @compiled
-def _sum_momenta(
-    offsets: np.ndarray,
-    px: np.ndarray,
-    py: np.ndarray,
-    pz: np.ndarray,
-    energy: np.ndarray,
-    without: np.ndarray,
-) -> np.ndarray:
+def _sum_momenta(offsets: np.ndarray, momenta: tuple, without: np.ndarray) -> np.ndarray:
+    px, py, pz, energy = momenta
     totals = np.empty((4, len(offsets) - 1))
     for event in range(len(offsets) - 1):
         x = y = z = e = 0.0
@@ -75,7 +69,7 @@ def z_muons(particles: Particles) -> np.ndarray:
     muons = np.flatnonzero(particles.species == Species.MUON)
     marked = np.zeros(len(particles.species), bool)
     offsets = np.searchsorted(muons, particles.offsets)
-    momenta = np.stack([own[muons] for own in _momenta(particles)], axis=1, dtype=np.float64)
+    momenta = np.stack([column[muons] for column in _momenta(particles)], axis=1, dtype=np.float64)
     marked[muons] = _best_pairs(offsets, momenta, particles.charge[muons])
     return marked
 

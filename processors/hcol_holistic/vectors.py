@@ -2,10 +2,13 @@
 
 import numpy as np
 
+from hcol.kernels.rows import formula
+
 #: Keeps ratios and logarithms finite for the degenerate events that any large sample has.
 TINY = 1e-9
 
 
+@formula
 def dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Of the spatial parts."""
     return first[0] * second[0] + first[1] * second[1] + first[2] * second[2]

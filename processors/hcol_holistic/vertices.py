@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hcol.kernels import compiled
+from hcol_holistic.vectors import dot
 
 #: The masses of K0S and Λ, and how near to one a pair must be, in GeV.
 _STRANGE_MASSES = (0.497611, 1.115683)
@@ -74,8 +75,8 @@ def _pair_tracks(
 @compiled
 def _approach(p: np.ndarray, q: np.ndarray, a: np.ndarray, b: np.ndarray) -> tuple[float, float]:
     """How near the lines a + s p and b + t q come, and how far along them; a ⊥ p and b ⊥ q."""
-    pp, pq, qq = _dot(p, p), _dot(p, q), _dot(q, q)
-    bp, aq, area = _dot(b, p), _dot(a, q), pp * qq - pq**2
+    pp, pq, qq = dot(p, p), dot(p, q), dot(q, q)
+    bp, aq, area = dot(b, p), dot(a, q), pp * qq - pq**2
     s, t = (bp * qq + aq * pq) / area, (aq * pp + bp * pq) / area
     square = 0.0
     for axis in range(3):
@@ -85,10 +86,5 @@ def _approach(p: np.ndarray, q: np.ndarray, a: np.ndarray, b: np.ndarray) -> tup
 
 @compiled
 def _is_strange(p: np.ndarray, q: np.ndarray) -> bool:
-    mass = math.sqrt(max((p[3] + q[3]) ** 2 - _dot(p, p) - 2 * _dot(p, q) - _dot(q, q), 0.0))
+    mass = math.sqrt(max((p[3] + q[3]) ** 2 - dot(p, p) - 2 * dot(p, q) - dot(q, q), 0.0))
     return min(abs(mass - _STRANGE_MASSES[0]), abs(mass - _STRANGE_MASSES[1])) < _STRANGE_WINDOW
-
-
-@compiled
-def _dot(first: np.ndarray, second: np.ndarray) -> float:
-    return first[0] * second[0] + first[1] * second[1] + first[2] * second[2]

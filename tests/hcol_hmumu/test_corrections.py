@@ -10,7 +10,7 @@ import uproot
 
 import hcol
 from hcol.columns.branches import Origin
-from hcol.columns.corrections import applying as corrections, lookups
+from hcol.columns.corrections import applying as corrections
 from hcol.columns.corrections.weight_vectors import ListEntry
 from hcol.columns.io.sources import FileBranches, open_source
 from hcol.columns.nanoevents import branches_of
@@ -326,8 +326,7 @@ def test_bad_corrections_are_named(tmp_path, lookup):
 
 
 def test_files_past_the_size_limit_are_refused(tmp_path, lookup, monkeypatch):
-    for module in (corrections, lookups):
-        monkeypatch.setattr(module, "MAX_JSON_BYTES", 2000)
+    monkeypatch.setattr(corrections, "MAX_JSON_BYTES", 2000)
     (tmp_path / "large.json").write_bytes(b" " * 2001)
     (tmp_path / "large.json.gz").write_bytes(gzip.compress(b" " * 2001))
     for name in ("large.json", "large.json.gz"):

@@ -3,7 +3,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import hcol
-from hcol.columns.layouts.recognising import layout_of
+from hcol.columns.layouts.readers import layout_of
 from hcol.columns.nanoevents import branches_of
 from hcol.errors import InputError
 from hcol_hmumu import HmumuProcessor

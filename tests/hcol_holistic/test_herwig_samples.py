@@ -1,7 +1,7 @@
 import pytest
 
 from hcol.errors import InputError
-from hcol_holistic.herwig_samples import PROCESSES, Herwig, copy_events
+from hcol_holistic.herwig_samples import PROCESSES, HerwigInstallation, copy_events
 
 pyhepmc = pytest.importorskip("pyhepmc", reason="needs the `sim` extra")
 
@@ -32,4 +32,4 @@ def test_only_mixed_z_decays_are_copied_and_without_a_cross_section(tmp_path):
 
 def test_a_folder_without_herwig_is_named(tmp_path):
     with pytest.raises(InputError, match="--herwig"):
-        Herwig(tmp_path, tmp_path)
+        HerwigInstallation(tmp_path, tmp_path)

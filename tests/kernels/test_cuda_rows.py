@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from hcol.kernels.jets import energy_correlation, links, shapes as substructure
+from hcol.kernels.jets import links, shapes as substructure
 from hcol.kernels.rows import RowKernel
 from tests.kernels.driverless import launch_without_driver
 
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(not find_spec("numba_cuda"), reason="needs the `
 ROOT = Path(__file__).parents[2]
 SIMULATED = [
     "tests/kernels/test_rows.py",
-    "tests/kernels/test_substructure_kernel.py",
+    "tests/kernels/jets/test_substructure_kernel.py",
     "tests/hcol_hmumu/test_gpu_selection.py",
 ]
 
@@ -51,7 +51,7 @@ def test_every_row_kernel_compiles_and_is_given_the_arguments_it_declares(monkey
         # The last has no electrons and no jets, whose buffers are then empty.
         for events in (*both_layouts(20), nanoaod({})):
             HmumuProcessor().process(events)
-    modules = (energy_correlation, links, substructure, selection, kinematic_features)
+    modules = (links, substructure, selection, kinematic_features)
     members = [value for module in modules for value in vars(module).values()]
     assert set(dict(calls)) == {value for value in members if isinstance(value, RowKernel)}
 

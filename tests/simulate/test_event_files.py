@@ -8,7 +8,7 @@ import uproot
 
 import hcol
 from hcol.errors import InputError
-from hcol.simulate.hepmc import HepMCSource
+from hcol.simulate.event_files import HepMCSource
 from hcol.simulate.settings import Generator, HiggsFactoryDetector
 from hcol.simulate.shards import simulate_shard
 from tests.simulate.processes import total_mass

@@ -9,8 +9,7 @@ from coffea.nanoevents import NanoAODSchema, NanoEventsFactory, PFNanoAODSchema
 from hypothesis import given, strategies as st
 
 from hcol.columns.particles.model import Particles
-from hcol.simulate.geometry import Directions, near_pairs
-from hcol.simulate.jets import btag_score, cluster
+from hcol.simulate.pfnano import Directions, btag_score, cluster, near_pairs
 from hcol.simulate.settings import Detector, Generator, Jets
 from hcol.simulate.shards import simulate_shard
 from tests.simulate.processes import HIGGS_TO_MUONS, TOP_PAIRS, half_width

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from hcol.columns.pdg import charge_of
 from hcol.columns.records import Records
 from hcol.errors import InputError
-from hcol.simulate import vetoes
+from hcol.simulate import pythia as pythia_module
 from hcol.simulate.pythia import PythiaSource, give_command, start_pythia
 from hcol.simulate.settings import Generator, HiggsFactoryDetector
 from tests.simulate.processes import (
@@ -133,7 +133,7 @@ def test_lepton_filter_keeps_the_selected_cross_section():
 
 
 def test_a_demand_that_nothing_meets_is_an_error(monkeypatch):
-    monkeypatch.setattr(vetoes, "_MAX_VETOES", 100)
+    monkeypatch.setattr(pythia_module, "_MAX_VETOES", 100)
     with pytest.raises(InputError, match="`require`"):
         generate(1, pythia=Z_PAIRS, require=[{"of": 25, "to": [5]}])
 

@@ -10,7 +10,7 @@ import uproot
 
 import hcol
 from hcol.errors import InputError
-from hcol.simulate import shards, tree_writer
+from hcol.simulate import shards
 from hcol.simulate.settings import Detector, Generator, HiggsFactoryDetector
 from hcol.simulate.shards import simulate_shard
 from tests.simulate.processes import HIGGS_TO_MUONS, higgs_strahlung, total_mass
@@ -32,7 +32,7 @@ def test_the_seed_alone_decides_the_events(tmp_path, monkeypatch):
     first, other = shard("first.root", 7), shard("other.root", 900_000_000)
     monkeypatch.setattr(shards, "_FIRST_BATCH", 1)
     monkeypatch.setattr(shards, "_BATCH_ENTRIES", 5000)
-    monkeypatch.setattr(tree_writer, "_FLUSH_BYTES", 15_000)
+    monkeypatch.setattr(shards, "_FLUSH_BYTES", 15_000)
     assert shard("again é.root", 7).tolist() == first.tolist()
     assert other.Muon_pt.tolist() != first.Muon_pt.tolist()
     identities = {(e.run, e.luminosityBlock, e.event) for e in ak.concatenate([first, other])}

@@ -1,4 +1,8 @@
-"""One chunk of events as flat buffers, under the file's own branch names."""
+"""One chunk of events as flat buffers, under the file's own branch names.
+
+`Branches` is what a `ColumnProcessor` is given. `io.sources` provides it for an open file, and
+`nanoevents` for events that are already awkward arrays.
+"""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -12,7 +16,17 @@ from hcol.kernels.device import Buffer
 
 
 class Jagged(NamedTuple):
-    """Row `i` is `values[offsets[i]:offsets[i + 1]]`; offsets are int64 and start at 0."""
+    """A list of numbers for each event, laid end to end.
+
+    Attributes:
+        offsets: Event `i` has `values[offsets[i]:offsets[i + 1]]`. They are int64 and start at 0.
+        values: The numbers of all the lists.
+
+    >>> import numpy as np
+    >>> offsets, values = Jagged(np.array([0, 2, 3]), np.array([30.0, 25.0, 7.0]))
+    >>> values[offsets[1] : offsets[2]]
+    array([7.])
+    """
 
     offsets: Buffer
     values: Buffer
@@ -20,14 +34,22 @@ class Jagged(NamedTuple):
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a chunk comes from."""
+    """Where a chunk of events comes from.
+
+    Attributes:
+        dataset: The name of its dataset in the fileset.
+        path: The path or URL of its file.
+        file_id: The same for every path to a file and every copy of it: a ROOT file's UUID, as
+            text. Different files may share it, so it must not be a cache's whole key.
+        metadata: The dataset's `metadata` in the fileset.
+
+    >>> Origin("ttbar", "events.root", "an identifier", {"year": 2018}).metadata["year"]
+    2018
+    """
 
     dataset: str
     path: str
-    #: The same for every path to a file and every copy of it: a ROOT file's UUID, as text.
-    #: Different files may share it, so it must not be a cache's whole key.
     file_id: str
-    #: The dataset's `metadata` in the fileset.
     metadata: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -36,6 +58,16 @@ class Branches(ABC):
 
     A nested branch answers to its whole path (`Muon/Muon.PT`), and to its own name if no other
     has that name. The buffers may be shared with the caller, so they are never written to.
+    `hcol.run` makes these from files, and `branches_of` makes one from an awkward array.
+
+    Attributes:
+        origin: The dataset and the file that the events come from.
+        names: Every branch that can be read.
+
+    >>> from hcol.columns import branches_of
+    >>> branches = branches_of(ak.Array({"MET_pt": [12.0, 40.0], "Muon_pt": [[30.0], []]}))
+    >>> len(branches), branches.flat("MET_pt"), branches.jagged("Muon_pt").offsets
+    (2, array([12., 40.]), array([0, 1, 1]))
     """
 
     origin: Origin

@@ -53,13 +53,43 @@ def as_floats(*buffers: Buffer) -> list[Buffer]:
 
 
 def to_host(buffer: Buffer) -> np.ndarray:
+    """Bring an array to the CPU.
+
+    Args:
+        buffer: A NumPy or CuPy array.
+
+    Returns:
+        A NumPy array, which is `buffer` itself if that was one.
+
+    >>> to_host(np.arange(3))
+    array([0, 1, 2])
+    """
     return buffer.get() if on_gpu(buffer) else buffer
 
 
 def to_gpu(buffer: Buffer) -> Buffer:
+    """Bring an array to the GPU. This needs the `cuda` extra.
+
+    Args:
+        buffer: A NumPy or CuPy array.
+
+    Returns:
+        A CuPy array, which is `buffer` itself if that was one.
+    """
     return import_extra("cupy", "cuda").asarray(buffer)
 
 
 def beside(other: Buffer, buffer: Buffer) -> Buffer:
-    """`buffer` on the device that holds `other`."""
+    """Bring an array to the device that holds another.
+
+    Args:
+        other: The NumPy or CuPy array that says which device is wanted.
+        buffer: The array to bring there.
+
+    Returns:
+        `buffer`, or its copy on that device.
+
+    >>> beside(np.zeros(1), np.arange(3))
+    array([0, 1, 2])
+    """
     return to_gpu(buffer) if on_gpu(other) else to_host(buffer)

@@ -1,7 +1,6 @@
 """Events that are already awkward records, such as coffea's, seen as a file's branches."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
 
 import awkward as ak
 import numpy as np
@@ -16,11 +15,17 @@ from hcol.kernels.device import Buffer, on_gpu
 _DELPHES_ALIASES = {"PT": "pt", "ET": "pt", "Eta": "eta", "Phi": "phi", "Mass": "mass"}
 
 
-def branches_of(events: Any) -> Branches:
-    """The branches of NanoEvents of any schema, or of plain records, on the CPU or a GPU.
+def branches_of(events: ak.Array) -> Branches:
+    """See awkward events as a file's branches, on the CPU or a GPU.
 
     `events.Muon.pt` is the branch `Muon_pt`, and Delphes's `events.Muon.PT` is `Muon.PT`. Each is
     read on first use, as it now stands: after any slice, mask or replaced field.
+
+    Args:
+        events: One record for each event: NanoEvents of any schema, or plain records.
+
+    Returns:
+        The events as a `ColumnProcessor` takes them.
 
     >>> events = ak.Array([{"Muon": [{"pt": 30.0}, {"pt": 25.0}]}, {"Muon": [{"pt": 7.0}]}])
     >>> branches_of(events[::-1]).jagged("Muon_pt")

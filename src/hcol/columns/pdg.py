@@ -6,7 +6,20 @@ __all__ = ["Species"]
 
 
 class Species:
-    """What a particle-flow detector can tell apart. Charge is given separately."""
+    """The kinds of particle that a particle-flow detector can tell apart, whatever their charge.
+
+    Attributes:
+        MUON: 0.
+        ELECTRON: 1, for an electron that leaves a track.
+        PHOTON: 2, which includes electrons that leave none.
+        PION: 3, which includes every track of no other species.
+        KAON: 4, for a charged kaon.
+        PROTON: 5.
+        NEUTRAL_HADRON: 6, for any hadron that leaves no track.
+
+    >>> np.array([0, 2, 2, 6]) == Species.PHOTON
+    array([False,  True,  True, False])
+    """
 
     # Plain integers, since awkward cannot compare an array with an enumeration.
     MUON = 0

@@ -1,4 +1,4 @@
-"""Jet substructure on awkward arrays."""
+"""Jet substructure on awkward arrays, which are unpacked here for `hcol.kernels.jets`."""
 
 from typing import Any
 
@@ -18,12 +18,11 @@ _JET_FIELDS = ("pt", "eta", "phi")
 _CONSTITUENT_FIELDS = ("pt", "eta", "phi", "charge")
 
 
-def jet_substructure(jets: Any, constituents: Any, *, beta: float = 0.2) -> ak.Array:
-    """Quark-gluon variables of each jet, as records shaped like `jets`, on the same back end.
+def jet_substructure(jets: ak.Array, constituents: ak.Array, *, beta: float = 0.2) -> ak.Array:
+    """Measure the variables that tell quark jets from gluon jets.
 
-    `jets` have `pt eta phi`, flat or in lists; `constituents` lie one level deeper and have
-    `pt eta phi charge`. With Δr = (Δη, Δφ) from the jet's axis, Δφ wrapped to [−π, π), and PT the
-    jet's own, these dimensionless values are:
+    With Δr = (Δη, Δφ) from the jet's axis, Δφ wrapped to [−π, π), and PT the jet's own, these
+    dimensionless values are:
 
     - `n_track`: the number of charged constituents
     - `girth`: Σ pT |Δr| / PT
@@ -32,7 +31,17 @@ def jet_substructure(jets: Any, constituents: Any, *, beta: float = 0.2) -> ak.A
     - `rms_pt`: sqrt(mean of pT² over charged constituents) / PT
     - `pull_eta`, `pull_phi`: Σ pT |Δr| Δr / PT
 
-    A jet with no constituents has zeros, and a missing jet stays missing.
+    C1 is that of Larkoski, Salam and Thaler (arXiv:1305.0007), and the pull is that of Gallicchio
+    and Schwartz (arXiv:1001.5027).
+
+    Args:
+        jets: Records with `pt` (GeV), `eta` and `phi`, flat or in lists.
+        constituents: A list for each jet, of records with `pt` (GeV), `eta`, `phi` and `charge`.
+        beta: The angular exponent of C1, above 0 and at most 10.
+
+    Returns:
+        Records shaped like `jets`, on the same back end. A jet with no constituents has zeros,
+        and a missing jet stays missing.
 
     >>> jets = ak.Array([{"pt": 50.0, "eta": 0.0, "phi": 3.1}])
     >>> constituents = ak.Array([[{"pt": 50.0, "eta": 0.0, "phi": -3.1, "charge": 1}]])

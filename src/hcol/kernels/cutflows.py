@@ -14,7 +14,15 @@ _TALLIES = 4
 def cutflow(
     cuts: Sequence[str], passed: np.ndarray, weights: np.ndarray
 ) -> dict[str, dict[str, float]]:
-    """The events and their weight at `all` and after each cut; event i passed the first passed[i].
+    """Count the events, and add up their weights, after each of a series of cuts.
+
+    Args:
+        cuts: The names of the cuts, in the order in which they are applied.
+        passed: For each event, how many of the cuts it passed before it failed one.
+        weights: Each event's weight.
+
+    Returns:
+        The `events` and their `weight`, under `all` and under the name of each cut.
 
     >>> cutflow(["loose", "tight"], np.array([0, 2, 1]), np.array([1.0, -1.0, 3.0]))["loose"]
     {'events': 2, 'weight': 2.0}

@@ -17,12 +17,28 @@ def on_gpu(array: Any) -> bool:
 
 
 def array_module(array: Buffer) -> ModuleType:
-    """NumPy or CuPy, whichever owns `array`."""
+    """Find the library that an array belongs to, so that one function serves both devices.
+
+    Args:
+        array: A NumPy or CuPy array.
+
+    Returns:
+        The module `numpy` or `cupy`.
+
+    >>> array_module(np.ones(2)).zeros(3)
+    array([0., 0., 0.])
+    """
     return import_extra("cupy", "cuda") if on_gpu(array) else np
 
 
 def require_device(device: str) -> None:
-    """Refuse a device that this process cannot use, so that nothing falls back silently."""
+    """Refuse a device that this process cannot use, so that nothing falls back silently.
+
+    Args:
+        device: "cpu" or "cuda".
+
+    >>> require_device("cpu")
+    """
     if device == "cpu":
         return
     if device != "cuda":

@@ -61,7 +61,17 @@ def nearest_whole(x: float) -> float:
 
 @formula
 def sin_cos(x: float) -> tuple[float, float]:
-    """For |x| ≤ π, to 1e-9, and to rounding for |x| ≤ 0.5."""
+    """Work out a sine and a cosine, to 1e-9, and to rounding for |x| ≤ 0.5.
+
+    Args:
+        x: An angle from −π to π, in radians.
+
+    Returns:
+        sin x and cos x.
+
+    >>> [round(value, 6) for value in sin_cos(math.pi / 6)]
+    [0.5, 0.866025]
+    """
     quarter = 0.25 * x
     squared = -quarter * quarter
     sin, cos = quarter * _polynomial(_ODD, squared), _polynomial(_EVEN, squared)
@@ -72,7 +82,17 @@ def sin_cos(x: float) -> tuple[float, float]:
 
 @formula
 def sinh_cosh(x: float) -> tuple[float, float]:
-    """To 1e-13 of cosh x; NaN beyond |x| = 700."""
+    """Work out a hyperbolic sine and cosine, to 1e-13 of the cosine.
+
+    Args:
+        x: A number such as a pseudorapidity.
+
+    Returns:
+        sinh x and cosh x, which are NaN beyond |x| = 700.
+
+    >>> [round(float(value), 6) for value in sinh_cosh(math.log(2))]
+    [0.75, 1.25]
+    """
     rounded = np.float64(x * (1 / _LN2) + _ROUNDER64)
     rest = x - (rounded - _ROUNDER64) * _LN2
     odd, even = rest * _polynomial(_ODD, rest * rest), _polynomial(_EVEN, rest * rest)
@@ -85,7 +105,17 @@ def sinh_cosh(x: float) -> tuple[float, float]:
 
 @formula
 def log(x: float) -> float:
-    """To 1e-12; NaN unless x is positive and finite."""
+    """Work out a natural logarithm, to 1e-12.
+
+    Args:
+        x: The number.
+
+    Returns:
+        ln x, or NaN unless x is positive and finite.
+
+    >>> round(float(log(10.0)), 6)
+    2.302585
+    """
     bits = np.float64(x).view(np.int64)
     octave = (bits - _SQRT_HALF_BITS64) >> 52
     near_one = np.int64(bits - (octave << 52)).view(np.float64)
@@ -96,7 +126,18 @@ def log(x: float) -> float:
 
 @formula
 def atan2(y: float, x: float) -> float:
-    """The angle of (x, y) in [−π, π], to 1e-9."""
+    """Work out the angle of the point (x, y) from the x axis, to 1e-9.
+
+    Args:
+        y: The second coordinate.
+        x: The first coordinate.
+
+    Returns:
+        The angle from −π to π, in radians.
+
+    >>> round(math.degrees(atan2(1.0, -1.0)), 6)
+    135.0
+    """
     across, along = abs(y), abs(x)
     steep = across > along
     low, high = (along, across) if steep else (across, along)

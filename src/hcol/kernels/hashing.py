@@ -12,9 +12,16 @@ _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
 def mix(*integer_arrays: ArrayLike) -> np.ndarray:
-    """One uint64 hash per row of integer arrays, which broadcast. Their order matters.
+    """Hash integers, such as those that identify an event.
 
-    Each array in turn is added to the state, which then takes one step of SplitMix64.
+    Each array in turn is added to the state, which then takes one step of SplitMix64 (Steele, Lea
+    and Flood, OOPSLA 2014).
+
+    Args:
+        *integer_arrays: Integers or arrays of them, which broadcast. Their order matters.
+
+    Returns:
+        One uint64 hash for each row.
 
     >>> run, event = 1, np.array([7, 8, 7])
     >>> first, second, third = mix(run, event)
@@ -38,7 +45,14 @@ def mix(*integer_arrays: ArrayLike) -> np.ndarray:
 
 
 def uniform(hashes: ArrayLike, salt: int) -> np.ndarray:
-    """A float64 in [0, 1) per hash. Each salt gives an independent draw.
+    """Draw random numbers that depend on the hashes alone.
+
+    Args:
+        hashes: Hashes from `mix`, such as a skim's `event_hash`.
+        salt: Any integer. Each gives an independent draw.
+
+    Returns:
+        A float64 in [0, 1) for each hash.
 
     >>> draws = uniform(mix(np.arange(100_000)), salt=1)
     >>> round(float(draws.mean()), 2)

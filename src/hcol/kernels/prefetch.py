@@ -15,7 +15,21 @@ __all__ = ["prefetch"]
 
 @formula
 def prefetch(array: Buffer, index: int) -> None:
-    """Start loading `array[index]`, which need not exist. On a GPU this does nothing."""
+    """Ask the CPU to start loading an entry that a later row will read. A GPU does nothing.
+
+    Args:
+        array: A one-dimensional array.
+        index: The position of the entry, which need not exist.
+
+    >>> def body(row, inputs, outputs):
+    ...     values, positions = inputs
+    ...     prefetch(values, positions[min(row + 8, len(positions) - 1)])
+    ...     outputs[0][row] = values[positions[row]]
+    >>> picked = [0.0]
+    >>> body(0, ([5.0, 7.0], [1]), (picked,))
+    >>> picked
+    [7.0]
+    """
 
 
 @intrinsic

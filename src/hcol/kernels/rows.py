@@ -1,4 +1,4 @@
-"""One kernel body for both devices."""
+"""One kernel body for both devices: `compiler` makes its loop on the CPU, and `cuda` its launch."""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -15,10 +15,26 @@ from hcol.kernels.outside_values import OutsideValues
 
 __all__ = ["RowKernel", "formula", "map_leaves", "span"]
 
-#: Marks a plain function as callable from the bodies of row kernels, on either device.
-formula = register_jitable
-
 Body = Callable[[int, Any, Any], None]
+
+
+def formula(function: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """Mark a plain function as callable from the bodies of row kernels, on either device.
+
+    Args:
+        function: The function, when this is used as a bare decorator.
+        **options: Options of `numba.njit` for this function alone, such as `fastmath`.
+
+    Returns:
+        The function itself, which Python can still call, or a decorator if given only options.
+
+    >>> @formula
+    ... def squared(x):
+    ...     return x * x
+    >>> squared(3.0)
+    9.0
+    """
+    return register_jitable(function) if function else register_jitable(**options)
 
 
 class RowKernel:
@@ -28,7 +44,12 @@ class RowKernel:
     all NumPy's or all CuPy's. Rows run in any order, so each writes only its own part of
     `outputs`, whose arrays overlap no others. A body calls `math` and other `formula`s, allocates
     nothing, and checks no bounds. On the CPU, one without loops or calls to C runs in SIMD.
-    `cpu_loop(rows, inputs, outputs)` replaces the loop where the CPU has a faster form.
+    The kernel is called as `kernel(rows, inputs, outputs)`, where `rows` is their number.
+
+    Args:
+        body: The work for one row.
+        cpu_loop: A function of `(rows, inputs, outputs)` to replace the loop, where the CPU has a
+            faster form.
 
     >>> @RowKernel
     ... def sum_lists(row, inputs, outputs):
@@ -96,12 +117,34 @@ class RowKernel:
 
 @formula
 def span(offsets: Buffer, row: int) -> range:
-    """The positions of list `row`: unsigned, which spares a test for negative ones on each use."""
+    """Loop over one list among many that are laid end to end.
+
+    Args:
+        offsets: Where each list begins, and then their total length.
+        row: The number of the list.
+
+    Returns:
+        The positions of its entries. They are unsigned, which spares a test for negative ones.
+
+    >>> list(span(np.array([0, 2, 5]), 1))
+    [2, 3, 4]
+    """
     return range(np.uint64(offsets[row]), np.uint64(offsets[row + 1]))
 
 
 def map_leaves(convert: Callable[[Any], Any], tree: Any) -> Any:
-    """Nested tuples of the same types, with `convert` applied to all that they hold."""
+    """Convert all that a kernel's inputs hold, as when moving them to another device.
+
+    Args:
+        convert: The function to apply to each item that is not a tuple.
+        tree: Tuples, named and nested at will.
+
+    Returns:
+        Tuples of the same types and shape, which hold what `convert` gave.
+
+    >>> map_leaves(abs, (-1, (2, -3)))
+    (1, (2, 3))
+    """
     if not isinstance(tree, tuple):
         return convert(tree)
     return getattr(tree, "_make", tuple)(map_leaves(convert, item) for item in tree)

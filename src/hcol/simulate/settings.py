@@ -37,7 +37,10 @@ class Decay(Settings):
 class LeptonFilter(Settings):
     """Cuts on the hard process's leptons once they have radiated, to spare hadronising the rest.
 
-    Keep them looser than the analysis's by several resolutions.
+    Keep them looser than the analysis's by several resolutions. Momenta and masses are in GeV.
+
+    >>> LeptonFilter(pdg=13, min_pt=15, pair_mass=(100, 160)).count
+    2
     """
 
     pdg: Literal[11, 13] = Field(description="11 for electrons, 13 for muons")
@@ -161,6 +164,14 @@ class Jets(Settings):
 class Detector(Settings):
     """A particle-flow detector. The defaults resemble CMS without pile-up.
 
+    Attributes:
+        layout: Whether leptons, jets and constituents are written, or every particle.
+        tracker: The acceptance, efficiency and momentum resolution for charged particles.
+        impact: The resolution of their impact parameters.
+        calorimeter: The acceptance and resolution for particles that leave no track.
+        leptons: The muons and electrons of the PFNano layout.
+        jets: The jets of the PFNano layout, and their b tag.
+
     >>> Detector(jets={"radius": 0.8}).tracker.max_eta
     2.5
     """
@@ -199,6 +210,14 @@ _HIGGS_FACTORY: dict[str, dict[str, float]] = {
 
 class HiggsFactoryDetector(Detector):
     """A `Detector` whose defaults resemble one for e⁺e⁻ at 240 GeV, and write every particle.
+
+    Attributes:
+        layout: "particles", unless another is given.
+        tracker: It reaches |cos θ| = 0.99, with a tenth of the usual momentum resolution.
+        impact: 5 μm at high momentum.
+        calorimeter: It reaches as far as the tracker, with 60% / √E for hadrons.
+        leptons: As for `Detector`.
+        jets: As for `Detector`.
 
     >>> HiggsFactoryDetector(tracker={"min_pt": 0.2}).tracker.max_eta
     2.65

@@ -1,22 +1,31 @@
-"""One seed's events, from the generator through the detector into one ROOT file."""
+"""One seed's events, from the generator through the detector into one ROOT file.
 
+`pythia` or `event_files` gives the events, `response` measures them, and `pfnano` finds leptons and
+jets. They are written as they come, in baskets large enough to read quickly.
+"""
+
+import uuid
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import uproot
 
 from hcol.columns.particles.model import FORMAT_VERSION, VERSION_BRANCH, Particles
+from hcol.columns.records import Records, concatenate
 from hcol.errors import InputError
+from hcol.files import atomic_path
 from hcol.kernels.hashing import mix
-from hcol.simulate.hepmc import HepMCSource
+from hcol.simulate.event_files import HepMCSource
 from hcol.simulate.pfnano import pfnano_collections
 from hcol.simulate.pythia import PythiaSource
 from hcol.simulate.response import reconstruct
 from hcol.simulate.settings import MAX_SEED, Detector, Generator
-from hcol.simulate.tree_writer import write_trees
-from hcol.simulate.truth import Source, Truth
+from hcol.simulate.truth import Truth
 
 __all__ = ["Preselection", "ShardSummary", "simulate_shard"]
 
@@ -32,18 +41,25 @@ _BATCH_ENTRIES = 200_000
 
 @dataclass
 class ShardSummary:
-    """What a shard holds. `dataclasses.asdict` makes it JSON."""
+    """What a shard holds. `dataclasses.asdict` makes it JSON.
+
+    Attributes:
+        events_generated: How many events were tried.
+        events_written: How many of them passed the preselection.
+        sum_weights: The sum of the weights of all generated events, written or not.
+        sum_weights_squared: The sum of their squares.
+        cross_section_pb: The generator's, in pb, before any preselection. It is None if a HepMC
+            file states none, or if it would lack the branching ratio of a forced decay.
+        cross_section_error_pb: Its statistical error, in pb.
+        cutflow: For each cut of the preselection, the `events` and `sum_weights` left after it.
+    """
 
     events_generated: int = 0
     events_written: int = 0
-    #: Over all generated events, written or not.
     sum_weights: float = 0.0
     sum_weights_squared: float = 0.0
-    #: The generator's, before any preselection; None if a HepMC file states none, or if it
-    #: would lack the branching ratio of a forced decay.
     cross_section_pb: float | None = None
     cross_section_error_pb: float | None = None
-    #: For each cut of the preselection, the `events` and `sum_weights` left after it.
     cutflow: dict[str, dict[str, float]] = field(default_factory=dict)
 
 
@@ -57,12 +73,33 @@ def simulate_shard(
     preselection: Preselection | None = None,
     max_generated: int | None = None,
 ) -> ShardSummary:
-    """Write `events` events to `path`. The same arguments always give the same events.
+    """Generate events, pass them through a detector, and write them to one ROOT file.
 
-    An event's identity is (run 1, luminosityBlock `seed`, event 1, 2, ...). With a `preselection`
-    only events that pass are written, until there are `events` of them or `max_generated` (by
-    default `events`) have been tried. An LHE or HepMC file is read from its start, and may
-    end sooner.
+    The same arguments always give the same events. An event's identity is (run 1,
+    luminosityBlock `seed`, event 1, 2, ...).
+
+    Args:
+        generator: The source of events. An LHE or HepMC file is read from its start, and may end
+            before there are enough.
+        detector: The detector, and the layout of the file.
+        seed: From 1 to 900,000,000. Another seed gives independent events.
+        events: How many events to write.
+        path: The file to write, which appears only once it is complete.
+        preselection: A function from a batch of `Particles` to which events pass each cut, by
+            name. Only the events that pass every cut are written.
+        max_generated: The most events to try, which is `events` by default.
+
+    Returns:
+        The numbers of events, their weights and the cross section.
+
+    >>> import tempfile
+    >>> beams = ("Beams:idA = 11", "Beams:idB = -11", "Beams:eCM = 240")
+    >>> generator = Generator(pythia=(*beams, "HiggsSM:ffbar2HZ = on"))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = Path(folder, "zh.root")
+    ...     summary = simulate_shard(generator, Detector(), seed=1, events=3, path=path)
+    >>> summary.events_written
+    3
     """
     max_generated = events if max_generated is None else max_generated
     if not 1 <= seed <= MAX_SEED:
@@ -71,12 +108,16 @@ def simulate_shard(
         raise InputError(f"a shard needs at least one event, not {min(events, max_generated)}")
     summary = ShardSummary()
     with ExitStack() as cleanup:
-        source: Source
+        source: HepMCSource | PythiaSource
         if generator.hepmc:
             source = HepMCSource(generator.hepmc, cleanup)
         else:
             source = PythiaSource(generator, seed, cleanup)
-        writer = cleanup.enter_context(write_trees(Path(path)))
+        # The file appears at `path` only if all goes well.
+        stream = cleanup.enter_context(cleanup.enter_context(atomic_path(Path(path))).open("w+b"))
+        # uproot's default UUID holds the machine's network address.
+        file = uproot.recreate(stream, compression=uproot.ZSTD(1), uuid_function=uuid.uuid4)
+        writer = TreeWriter(cleanup.enter_context(file))
         for truth in _batches(source, summary, events, max_generated):
             _require_hadrons(truth, generator)
             size = len(truth.weight)
@@ -96,7 +137,7 @@ def simulate_shard(
                 writer.add_events(flat, {"Particle": particles.records()}, kept)
         if not summary.events_generated:
             raise InputError(f"{generator.file} has no event that the generator's settings accept")
-        writer.add_run(
+        writer.finish(
             run=np.uint32(_RUN),
             genEventCount=np.int64(summary.events_generated),
             genEventSumw=np.float64(summary.sum_weights),
@@ -108,7 +149,7 @@ def simulate_shard(
 
 
 def _batches(
-    source: Source, summary: ShardSummary, events: int, max_generated: int
+    source: HepMCSource | PythiaSource, summary: ShardSummary, events: int, max_generated: int
 ) -> Iterator[Truth]:
     """Batches of bounded memory, until `summary` shows that there are enough events."""
     most = _FIRST_BATCH
@@ -149,3 +190,50 @@ def _select(
         left["events"] += int(passed.sum())
         left["sum_weights"] += float(weight[passed].sum())
     return kept
+
+
+_FLUSH_BYTES = 16 << 20
+
+
+class TreeWriter:
+    """A list of records named `Muon` becomes the branches `nMuon`, `Muon_pt` and so on."""
+
+    def __init__(self, file: uproot.WritableDirectory) -> None:
+        self._file = file
+        self._events: Any = None
+        self._flat: defaultdict[str, list[np.ndarray]] = defaultdict(list)
+        self._lists: defaultdict[str, list[Records]] = defaultdict(list)
+        self._held_bytes = 0
+
+    def add_events(
+        self, flat: Mapping[str, np.ndarray], lists: Mapping[str, Records], rows: np.ndarray
+    ) -> None:
+        """Add these rows of the columns."""
+        for name, column in flat.items():
+            self._flat[name].append(column[rows])
+            self._held_bytes += len(rows) * column.itemsize
+        for name, records in lists.items():
+            kept = records.rows(rows)
+            self._lists[name].append(kept)
+            self._held_bytes += sum(part.nbytes for part in (kept.offsets, *kept.columns.values()))
+        if self._held_bytes > _FLUSH_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        flat = {name: np.concatenate(parts) for name, parts in self._flat.items()}
+        lists = {name: concatenate(parts).to_awkward() for name, parts in self._lists.items()}
+        if self._events is None:
+            types = {name: column.dtype for name, column in flat.items()}
+            types |= {name: records.type.content for name, records in lists.items()}
+            self._events = self._file.mktree("Events", types)
+        if self._held_bytes and len(flat["event"]):
+            self._events.extend(flat | lists)
+        self._flat.clear()
+        self._lists.clear()
+        self._held_bytes = 0
+
+    def finish(self, **run: np.generic) -> None:
+        """Write the events that are still held, and the tree `Runs` with this one row."""
+        tree = self._file.mktree("Runs", {name: value.dtype for name, value in run.items()})
+        tree.extend({name: np.array([value]) for name, value in run.items()})
+        self.flush()

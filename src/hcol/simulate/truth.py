@@ -1,6 +1,5 @@
 """Generated events, before the detector, in one form for every source."""
 
-from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
@@ -24,15 +23,3 @@ class Truth(NamedTuple):
     x: np.ndarray
     y: np.ndarray
     z: np.ndarray
-
-
-class Source(ABC):
-    """A stream of generated events."""
-
-    @abstractmethod
-    def take(self, events: int) -> Truth | None:
-        """The next events, at most so many; None once a file has ended."""
-
-    @abstractmethod
-    def cross_section(self) -> tuple[float, float] | None:
-        """The cross section and its error in pb, as known so far; None if it cannot be known."""

@@ -4,7 +4,7 @@ import pytest
 
 from hcol.columns.branches import Origin
 from hcol.columns.io.sources import FileBranches, open_source
-from hcol.columns.layouts.recognising import layout_of
+from hcol.columns.layouts.readers import layout_of
 from hcol.columns.layouts.settings import BranchSettings, WorkingPoints
 from hcol.columns.nanoevents import branches_of
 from hcol.errors import InputError

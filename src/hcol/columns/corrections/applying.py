@@ -1,9 +1,16 @@
-"""Applying a study's luminosity mask, triggers, scale factors and systematic variations."""
+"""Applying a study's luminosity mask, triggers, scale factors and systematic variations.
 
+`settings` declares them, and a processor calls `Corrections` on each chunk. Scale factors and the
+sizes of shifts are looked up in correctionlib files.
+"""
+
+import gzip
 import hashlib
+import io
+import zlib
 from collections import ChainMap
-from collections.abc import Callable, Iterator
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, lru_cache, partial
 from itertools import accumulate
 from operator import mul
 from pathlib import Path
@@ -13,28 +20,108 @@ import numpy as np
 
 from hcol.columns.branches import Branches
 from hcol.columns.buffers import beside, to_host
-from hcol.columns.corrections.lookups import BoundLookup
 from hcol.columns.corrections.lumi_mask import LumiMask
-from hcol.columns.corrections.settings import DIRECTIONS, CorrectionSettings
+from hcol.columns.corrections.settings import DIRECTIONS, CorrectionSettings, Inputs, Lookup
 from hcol.columns.corrections.weight_vectors import ListEntry
-from hcol.columns.layouts.event_model import Events, Layout
+from hcol.columns.layouts.event_model import EventColumns, JetColumns, Layout, MuonColumns
 from hcol.errors import InputError
 from hcol.files import MAX_JSON_BYTES
 
+
+class BoundLookup:
+    """A `Lookup` with its file's bytes, so that a worker need not be able to reach the file."""
+
+    def __init__(self, lookup: Lookup, stored: bytes, variations: Iterable[Inputs] = ()) -> None:
+        self._lookup, self._stored = lookup, stored
+        self._label = f"{lookup.file}: {lookup.correction}"
+        types = {variable.name: variable.type for variable in self._correction().inputs}
+        #: The branches and object variables that its inputs name.
+        self.variables: list[str] = []
+        for inputs in (lookup.inputs, *(lookup.inputs | changes for changes in variations)):
+            if inputs.keys() != types.keys():
+                raise InputError(
+                    f"{self._label} takes the inputs {', '.join(types)}, but the settings give "
+                    f"{', '.join(inputs) or 'none'}"
+                )
+            self.variables += [
+                value
+                for name, value in inputs.items()
+                if isinstance(value, str) and types[name] != "string"
+            ]
+
+    def evaluate(self, read: Callable[[str], np.ndarray], changes: Inputs | None = None) -> Any:
+        """The correction at the values that `read` gives for each of `variables`."""
+        correction, inputs = self._correction(), self._lookup.inputs | (changes or {})
+        arguments: list[Any] = []
+        for variable in correction.inputs:
+            value = inputs[variable.name]
+            if variable.type == "string":
+                arguments.append(str(value))
+            elif isinstance(value, str):
+                arguments.append(read(value).astype(float if variable.type == "real" else int))
+            else:
+                arguments.append(float(value) if variable.type == "real" else value)
+        if any(np.size(argument) == 0 for argument in arguments):
+            return np.empty(0)
+        try:
+            values = correction.evaluate(*arguments)
+        except (RuntimeError, IndexError, ValueError) as error:
+            raise InputError(f"{self._label} does not cover these events: {error}") from None
+        if not np.isfinite(values).all():
+            raise InputError(f"{self._label} is not finite for some of these events")
+        return values
+
+    def _correction(self) -> Any:
+        path, name = self._lookup.file, self._lookup.correction
+        try:
+            corrections = _parse(self._stored, path.suffix == ".gz")
+        except (RuntimeError, ValueError, OSError, EOFError, zlib.error) as error:
+            raise InputError(f"{path} is not a correctionlib file: {error}") from None
+        if name not in corrections:
+            raise InputError(f"{path} has no correction {name!r}, only {', '.join(corrections)}")
+        return corrections[name]
+
+
+@lru_cache(maxsize=32)
+def _parse(stored: bytes, compressed: bool) -> dict[str, Any]:
+    from correctionlib import CorrectionSet
+
+    stream = gzip.GzipFile(fileobj=io.BytesIO(stored)) if compressed else io.BytesIO(stored)
+    content = stream.read(MAX_JSON_BYTES + 1)
+    if len(content) > MAX_JSON_BYTES:
+        raise ValueError(f"it unpacks to more than the limit of {MAX_JSON_BYTES >> 20} MiB")
+    corrections = CorrectionSet.from_string(content.decode("utf-8-sig"))
+    return {**corrections, **corrections.compound}
+
+
+_Objects = MuonColumns | JetColumns
 _OBJECT_VARIABLES = ("pt", "eta", "abs_eta", "phi")
 
 
 class Chosen(NamedTuple):
-    """Objects that a selection kept: their collection, and their positions in its buffers."""
+    """The muons or jets that a selection kept, over which a scale factor is multiplied.
 
-    objects: Any
+    Attributes:
+        objects: All the chunk's muons, or all its jets.
+        positions: The positions, in the buffers of `objects`, of those that were kept.
+        owners: For each of them, the number of its event among the selected events.
+    """
+
+    objects: _Objects
     positions: np.ndarray
-    #: Which of the selected events each belongs to.
     owners: np.ndarray
 
 
 class Corrections:
-    """`CorrectionSettings` made ready to apply. Its files are read once, here."""
+    """`CorrectionSettings` made ready for a processor to apply to each chunk.
+
+    Args:
+        settings: What to apply. Its files are read once, here, so workers need not reach them.
+
+    >>> corrections = Corrections(CorrectionSettings(triggers="HLT_IsoMu24"))
+    >>> corrections.settings.triggers, corrections.reweights
+    (('HLT_IsoMu24',), False)
+    """
 
     def __init__(self, settings: CorrectionSettings) -> None:
         self.settings = settings
@@ -95,7 +182,9 @@ class Corrections:
             passing["trigger"] = np.any(fired, axis=0)
         return passing
 
-    def shifted(self, branches: Branches, events: Events) -> Iterator[tuple[str, Events]]:
+    def shifted(
+        self, branches: Branches, events: EventColumns
+    ) -> Iterator[tuple[str, EventColumns]]:
         """`<name>_up` and `<name>_down` for each shift, with the events as they then are."""
         for name, shift in self.settings.shifts.items():
             collection = f"{shift.objects}s"
@@ -106,7 +195,7 @@ class Corrections:
                 moved = objects._replace(**{key: getattr(objects, key) * scale for key in scaled})
                 yield f"{name}_{direction}", events._replace(**{collection: moved})
 
-    def _shift_size(self, name: str, branches: Branches, objects: Any) -> np.ndarray:
+    def _shift_size(self, name: str, branches: Branches, objects: _Objects) -> np.ndarray:
         shift = self.settings.shifts[name]
         if shift.lookup is None:
             return np.asarray(shift.size, objects.pt.dtype)
@@ -192,7 +281,7 @@ def _per_event(branches: Branches, rows: np.ndarray, name: str) -> np.ndarray:
 
 
 def _per_object(
-    branches: Branches, objects: Any, positions: np.ndarray | slice, name: str
+    branches: Branches, objects: _Objects, positions: np.ndarray | slice, name: str
 ) -> np.ndarray:
     if name in _OBJECT_VARIABLES:
         values = to_host(getattr(objects, name.removeprefix("abs_")))[positions]
@@ -201,6 +290,6 @@ def _per_object(
     if not np.array_equal(offsets, to_host(objects.offsets)):
         raise InputError(
             f"{branches.origin.path}: {name} is not a branch of the "
-            f"{type(objects).__name__.lower()} that it should correct"
+            f"{'jets' if isinstance(objects, JetColumns) else 'muons'} that it should correct"
         )
     return values[positions]

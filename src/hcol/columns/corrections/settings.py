@@ -67,7 +67,14 @@ class ObjectShift(Settings):
 
 
 class CorrectionSettings(Settings):
-    """The mask acts on data, triggers on every event, and all the rest on simulation."""
+    """A study's luminosity mask, triggers, scale factors and systematic variations.
+
+    The mask acts on data, triggers on every event, and all the rest on simulation.
+
+    >>> settings = CorrectionSettings(weight_variations={"luminosity": {"up": 1.02, "down": 0.98}})
+    >>> settings.weight_variation_names
+    ('luminosity',)
+    """
 
     lumi_mask: Path | None = Field(
         default=None, description="Certified luminosity sections, as JSON"

@@ -1,4 +1,4 @@
-"""Parquet files with one column per branch."""
+"""Parquet files with one column per branch, as the `Source` that `sources.open_source` gives."""
 
 import hashlib
 import io

@@ -1,4 +1,8 @@
-"""An open event file, whatever its format, and its chunks as `Branches`."""
+"""An open event file, whatever its format, and its chunks as `Branches`.
+
+The engine calls `open_source`, and hands a `FileBranches` to the processor. `root` and `parquet`
+give a branch block by block, and here the blocks are cut to the chunk and joined.
+"""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -226,10 +230,10 @@ def _offsets(blocks: Sequence[Lists]) -> np.ndarray:
     for (start, stop), (marks, _, unit) in zip(pairwise(edges), blocks, strict=True):
         shift = offsets[start] - marks[0] // unit
         # Widened as it is copied, which is faster than in the same step as the arithmetic.
-        own = offsets[start + 1 : stop + 1]
-        own[:] = marks[1:] if unit == 1 else marks[1:] // unit
+        ends = offsets[start + 1 : stop + 1]
+        ends[:] = marks[1:] if unit == 1 else marks[1:] // unit
         if shift:
-            own += shift
+            ends += shift
     if (offsets[1:] < offsets[:-1]).any():
         raise ValueError("it has lists of negative length")
     return offsets

@@ -18,7 +18,6 @@ import imagecodecs
 import numpy as np
 import uproot
 from uproot.compression import decompress
-from uproot.deserialization import numbytes_version
 from uproot.models.TBasket import Model_TBasket
 from uproot.source.chunk import Chunk
 
@@ -182,14 +181,13 @@ class _Skipped:
 
     @classmethod
     def read(cls, chunk: Any, cursor: Any, context: Any, *owners: Any) -> "_Skipped":
-        start = cursor.copy()
-        size = numbytes_version(chunk, cursor, context)[0]
-        numbytes_version(chunk, cursor, context)
-        cursor.skip(_TOBJECT_BYTES)
-        name = cursor.string(chunk, context)
-        if size is None or not name:
+        start, data, at = cursor.copy(), chunk.raw_data, cursor.index
+        if not _word(data, at) & _word(data, at + _HEADER_BYTES) & _COUNTED:
             raise _NotFlat
-        cursor.move_to(start.index + size)
+        cursor.skip(2 * _HEADER_BYTES + _TOBJECT_BYTES)
+        if not (name := cursor.string(chunk, context)):
+            raise _NotFlat
+        cursor.move_to(_after(data, at))
         return cls(name, start)
 
     def member(self, name: str) -> str:

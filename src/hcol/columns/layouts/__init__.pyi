@@ -1,11 +1,11 @@
 from hcol.columns.layouts.event_model import (
-    Electrons as Electrons,
-    Events as Events,
-    Jets as Jets,
+    ElectronColumns as ElectronColumns,
+    EventColumns as EventColumns,
+    JetColumns as JetColumns,
     Layout as Layout,
-    Muons as Muons,
+    MuonColumns as MuonColumns,
 )
-from hcol.columns.layouts.recognising import layout_of as layout_of
+from hcol.columns.layouts.readers import layout_of as layout_of
 from hcol.columns.layouts.settings import (
     BranchSettings as BranchSettings,
     WorkingPoints as WorkingPoints,

@@ -1,4 +1,7 @@
-"""Hadron-collider events as flat buffers, the same whatever layout they were read from."""
+"""Hadron-collider events as flat buffers, the same whatever layout they were read from.
+
+`readers` fills them from a chunk's branches, and a processor's kernels loop over them.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
@@ -14,26 +17,54 @@ from hcol.kernels.hashing import mix
 from hcol.kernels.jets.shapes import Constituents
 
 
-class Muons(NamedTuple):
-    """Those of event `i` are at `offsets[i]:offsets[i + 1]`, in any order. So too for the rest."""
+class MuonColumns(NamedTuple):
+    """The muons of a chunk, with one entry for each muon.
+
+    Attributes:
+        offsets: Those of event `i` are at `offsets[i]:offsets[i + 1]`, in any order.
+        pt: The transverse momentum, in GeV.
+        eta: The pseudorapidity.
+        phi: The azimuth, in radians.
+        negative: Whether the charge is negative.
+        identified: Whether it passes the working points of identification and isolation.
+    """
 
     offsets: Buffer
     pt: Buffer
     eta: Buffer
     phi: Buffer
     negative: Buffer
-    #: Passes the identification and isolation working points.
     identified: Buffer
 
 
-class Electrons(NamedTuple):
+class ElectronColumns(NamedTuple):
+    """The electrons of a chunk, with one entry for each electron.
+
+    Attributes:
+        offsets: Those of event `i` are at `offsets[i]:offsets[i + 1]`, in any order.
+        pt: The transverse momentum, in GeV.
+        eta: The pseudorapidity.
+        identified: Whether it passes the working point of identification.
+    """
+
     offsets: Buffer
     pt: Buffer
     eta: Buffer
     identified: Buffer
 
 
-class Jets(NamedTuple):
+class JetColumns(NamedTuple):
+    """The jets of a chunk, with one entry for each jet.
+
+    Attributes:
+        offsets: Those of event `i` are at `offsets[i]:offsets[i + 1]`, in any order.
+        pt: The transverse momentum, in GeV.
+        eta: The pseudorapidity.
+        phi: The azimuth, in radians.
+        mass: The mass, in GeV.
+        b_tagged: Whether it passes the working point of the b tagger.
+    """
+
     offsets: Buffer
     pt: Buffer
     eta: Buffer
@@ -42,16 +73,28 @@ class Jets(NamedTuple):
     b_tagged: Buffer
 
 
-class Events(NamedTuple):
-    muons: Muons
-    electrons: Electrons
-    jets: Jets
+class EventColumns(NamedTuple):
+    """The objects of a chunk, in a form that a `RowKernel` takes as an input.
+
+    Attributes:
+        muons: Every muon, before any cut.
+        electrons: Every electron, before any cut.
+        jets: Every jet, before any cut.
+    """
+
+    muons: MuonColumns
+    electrons: ElectronColumns
+    jets: JetColumns
 
 
 class Layout(ABC):
-    """Reads the event model from the branches of one kind of file. Momenta are in GeV.
+    """Reads muons, electrons and jets from the branches of one kind of file. `layout_of` makes it.
 
     Objects stay on the device that holds the branches; weights and identities are NumPy's.
+
+    Args:
+        available: The names of the file's branches.
+        origin: The file and its dataset, which errors name.
     """
 
     #: Whether the file has no generator weight.
@@ -72,13 +115,13 @@ class Layout(ABC):
     def constituent_columns(self) -> list[str]: ...
 
     @abstractmethod
-    def muons(self, branches: Branches) -> Muons: ...
+    def muons(self, branches: Branches) -> MuonColumns: ...
 
     @abstractmethod
-    def electrons(self, branches: Branches) -> Electrons: ...
+    def electrons(self, branches: Branches) -> ElectronColumns: ...
 
     @abstractmethod
-    def jets(self, branches: Branches) -> Jets: ...
+    def jets(self, branches: Branches) -> JetColumns: ...
 
     @abstractmethod
     def constituents(self, branches: Branches, chosen: Buffer) -> Constituents:
@@ -87,8 +130,8 @@ class Layout(ABC):
     @abstractmethod
     def _generator_weights(self, branches: Branches) -> Buffer: ...
 
-    def events(self, branches: Branches) -> Events:
-        return Events(self.muons(branches), self.electrons(branches), self.jets(branches))
+    def events(self, branches: Branches) -> EventColumns:
+        return EventColumns(self.muons(branches), self.electrons(branches), self.jets(branches))
 
     def weights(self, branches: Branches) -> np.ndarray:
         """Each event's signed generator weight, or 1 for data."""

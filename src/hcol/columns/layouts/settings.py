@@ -22,7 +22,11 @@ class DelphesBranches(Settings):
 
 
 class BranchSettings(Settings):
-    """The branches of a NanoAOD or PFNano file, and under `delphes` those of a Delphes file."""
+    """The branches of a NanoAOD or PFNano file, and under `delphes` those of a Delphes file.
+
+    >>> BranchSettings(jet_pt="Jet_pt_nom").jet_eta
+    'Jet_eta'
+    """
 
     weight: str = Field(
         default="genWeight", description="Generator weight; a file without it is data"
@@ -64,7 +68,11 @@ class BranchSettings(Settings):
 
 
 class WorkingPoints(Settings):
-    """Thresholds on NanoAOD's identification branches. A Delphes card has applied its own."""
+    """Thresholds on NanoAOD's identification branches. A Delphes card has applied its own.
+
+    >>> WorkingPoints(muon_isolation=0.15).muon_id
+    1
+    """
 
     muon_id: int = Field(default=1, ge=0, le=127, description="Least value of branches.muon_id")
     muon_isolation: float = Field(

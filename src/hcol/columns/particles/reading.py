@@ -1,4 +1,7 @@
-"""Every reconstructed particle of an event, from Delphes, EDM4hep or `hcol simulate` files."""
+"""Every reconstructed particle of an event, from Delphes, EDM4hep or `hcol simulate` files.
+
+`formats` gives the particles as each format stores them, and here they are made alike.
+"""
 
 import os
 from collections.abc import Collection
@@ -9,9 +12,12 @@ import numpy as np
 
 from hcol.columns.branches import Branches, Origin
 from hcol.columns.io.sources import FileBranches, open_source
-from hcol.columns.particles.delphes import DelphesParticles
-from hcol.columns.particles.edm4hep import Edm4hepParticles
-from hcol.columns.particles.formats import HcolParticles, ParticleFormat
+from hcol.columns.particles.formats import (
+    DelphesParticles,
+    Edm4hepParticles,
+    HcolParticles,
+    ParticleFormat,
+)
 from hcol.columns.particles.model import FIELDS, Particles
 from hcol.columns.particles.settings import ParticleReading
 from hcol.columns.particles.smearing import hash_entries, impact_noise
@@ -29,11 +35,17 @@ _PROMPT_MM = 0.01
 
 
 def read_particles(path: str | os.PathLike[str], **reading: Any) -> ak.Array:
-    """Events × particles with `px py pz energy` (GeV), `charge`, `d0 dz` (mm) and `species`.
+    """Read every reconstructed particle of a file.
 
-    `path` is a Delphes, EDM4hep or `hcol simulate` file. `species` is 0 to 6 for μ, e, γ, π, K, p
-    and neutral hadrons, and d0 = (x p_y - y p_x) / pT. Impact parameters are 0 for neutral
-    particles, and below a nanometre. The keywords are those of `ParticleReading`.
+    Args:
+        path: The path or URL of a Delphes, EDM4hep or `hcol simulate` file.
+        **reading: The fields of `ParticleReading`, which make files from different simulations
+            alike: `ideal_identity`, `impact` and `from_primary_vertex`.
+
+    Returns:
+        Events × particles with `px py pz energy` (GeV), `charge`, `d0 dz` (mm) and `species`.
+        `species` is 0 to 6 for μ, e, γ, π, K, p and neutral hadrons, and d0 = (x p_y - y p_x) / pT.
+        Impact parameters are 0 for neutral particles, and below a nanometre.
 
     >>> import hcol, tempfile, pathlib
     >>> from hcol.simulate.settings import Generator, HiggsFactoryDetector
@@ -70,12 +82,38 @@ def particle_format(
 def particle_columns(
     available: Collection[str], reading: ParticleReading = _AS_STORED, path: str = "the file"
 ) -> list[str]:
-    """The branches that `particles_of`, `weights_of` and `identity_of` read."""
+    """Name the branches that `particles_of`, `weights_of` and `identity_of` read.
+
+    Args:
+        available: The names of the file's branches, which tell its format.
+        reading: The steps that `particles_of` will be asked to take.
+        path: What an error calls the file.
+
+    Returns:
+        The names, for a `ColumnProcessor` to give as its `columns`.
+
+    >>> particle_columns(["Event.Weight"])[:3]
+    ['EFlowTrack.PT', 'EFlowTrack.Eta', 'EFlowTrack.Phi']
+    """
     return particle_format(available, reading, path).columns()
 
 
 def particles_of(branches: Branches, reading: ParticleReading = _AS_STORED) -> Particles:
-    """A chunk's particles, as `read_particles` defines them, in NumPy buffers."""
+    """Read a chunk's particles, as `read_particles` defines them.
+
+    Args:
+        branches: A chunk of a Delphes, EDM4hep or `hcol simulate` file.
+        reading: The steps that make files from different simulations alike.
+
+    Returns:
+        The particles in flat NumPy buffers, with a hash for each event.
+
+    >>> from hcol.columns import branches_of
+    >>> muon = dict(px=3.0, py=4.0, pz=0.0, energy=5.0, charge=-1, d0=0.0, dz=0.0, species=0)
+    >>> event = dict(run=1, luminosityBlock=1, event=7, genWeight=1.0, hcolFormatVersion=1)
+    >>> particles_of(branches_of(ak.Array([{**event, "Particle": [muon]}]))).energy
+    array([5.], dtype=float32)
+    """
     path = branches.origin.path
     reader = particle_format(branches.names, reading, path)
     if missing := [name for name in reader.columns() if name not in branches.names]:
@@ -104,7 +142,18 @@ def particles_of(branches: Branches, reading: ParticleReading = _AS_STORED) -> P
 
 
 def weights_of(branches: Branches) -> np.ndarray:
-    """Each event's signed generator weight; 1 where the file records none."""
+    """Read the generator's weights.
+
+    Args:
+        branches: A chunk of a Delphes, EDM4hep or `hcol simulate` file.
+
+    Returns:
+        Each event's signed weight, or 1 where the file records none.
+
+    >>> from hcol.columns import branches_of
+    >>> weights_of(branches_of(ak.Array({"Event.Weight": [[0.5], [-0.5]]})))
+    array([ 0.5, -0.5])
+    """
     weights = particle_format(branches.names, path=branches.origin.path).weights(branches)
     if len(weights) != len(branches) or not np.isfinite(weights).all():
         raise InputError(f"{branches.origin.path} should hold one finite weight for each event")
@@ -112,7 +161,21 @@ def weights_of(branches: Branches) -> np.ndarray:
 
 
 def identity_of(branches: Branches) -> dict[str, np.ndarray]:
-    """`run`, `luminosityBlock` and `event`, from which `Particles.event_hash` derives."""
+    """Read the numbers that identify each event, from which `Particles.event_hash` derives.
+
+    Delphes and EDM4hep number every file's events from 0. So for those formats the first two
+    numbers identify the file, and the third is the event's entry in it.
+
+    Args:
+        branches: A chunk of a Delphes, EDM4hep or `hcol simulate` file.
+
+    Returns:
+        The columns `run`, `luminosityBlock` and `event`.
+
+    >>> from hcol.columns import branches_of
+    >>> identity_of(branches_of(ak.Array({"Event.Weight": [[1.0], [1.0]]})))["event"].tolist()
+    [0, 1]
+    """
     numbers = particle_format(branches.names, path=branches.origin.path).numbers(branches)
     return dict(zip(("run", "luminosityBlock", "event"), numbers, strict=True))
 

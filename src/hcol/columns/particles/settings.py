@@ -6,14 +6,24 @@ from hcol.settings import Settings
 
 
 class ImpactResolution(Settings):
-    """σ(d0) = σ(dz) = constant ⊕ scattering / (p sin^1.5 θ)."""
+    """How well a track's impact parameters are measured.
+
+    σ(d0) = σ(dz) = constant ⊕ scattering / (p sin^1.5 θ), where ⊕ adds in quadrature.
+
+    >>> ImpactResolution(constant=0.005).scattering
+    0.08
+    """
 
     constant: float = Field(default=0.02, ge=1e-4, description="At high momentum, in mm")
     scattering: float = Field(default=0.08, ge=0, description="From multiple scattering, in mm GeV")
 
 
 class ParticleReading(Settings):
-    """Steps that make files from different simulations alike. By default none is taken."""
+    """Steps that make files from different simulations alike. By default none is taken.
+
+    >>> ParticleReading(impact={"constant": 0.005}).from_primary_vertex
+    False
+    """
 
     ideal_identity: bool = Field(
         default=False,

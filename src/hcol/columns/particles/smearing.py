@@ -34,7 +34,20 @@ def normal_pair(hashes: np.ndarray, draw: Draw) -> tuple[np.ndarray, np.ndarray]
 
 
 def impact_width(resolution: ImpactResolution, pt: np.ndarray, pz: np.ndarray) -> np.ndarray:
-    """The resolution of d0 and dz in mm: constant ⊕ scattering / (p sin^1.5 θ)."""
+    """Work out the resolution of d0 and of dz, which is constant ⊕ scattering / (p sin^1.5 θ).
+
+    Args:
+        resolution: The two terms.
+        pt: Each track's transverse momentum, in GeV.
+        pz: Each track's momentum along the beam, in GeV.
+
+    Returns:
+        Each track's standard deviation, in mm.
+
+    >>> terms = ImpactResolution(constant=0.03, scattering=0.08)
+    >>> impact_width(terms, pt=np.array([2.0]), pz=np.array([0.0]))
+    array([0.05])
+    """
     sin_theta = pt / np.sqrt(pt**2 + pz**2)
     return np.sqrt(resolution.constant**2 + resolution.scattering**2 / (pt**2 * sin_theta))
 

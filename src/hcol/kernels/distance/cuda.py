@@ -4,17 +4,16 @@ Nothing here copies to the host or waits for the device.
 """
 
 from collections.abc import Callable
-from copy import copy
 from functools import cache
 from importlib.resources import files
 from math import ceil
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hcol.errors import InputError, import_extra
 from hcol.kernels.device import Buffer, array_module
-from hcol.kernels.distance.sums import pair_dtype
+from hcol.kernels.distance.sums import PairSums, pair_dtype
 
 SOURCE = files(__package__) / "pairwise.cu"
 #: The most dimensions that x and y may have between them: a thread keeps its rows in registers.
@@ -58,7 +57,7 @@ def load(constants: Variant, name: str) -> Callable[..., None]:
     return import_extra("cupy", "cuda").RawKernel(source, name, tuple(constants.options()))
 
 
-class CudaSums:
+class CudaSums(PairSums):
     """`PairSums` for rows sorted by group, in their given order.
 
     `bounds`, of shape (2, n) and type int64, holds the first row of each row's group and one past
@@ -94,15 +93,10 @@ class CudaSums:
     def moments(self, u: Buffer) -> list[Buffer]:
         return self._over_groups("moments", 6, u, *self.rows)
 
-    def reweighted(self, weights: Buffer) -> Self:
-        other = copy(self)
-        other._sum(weights)
-        return other
-
-    def gradient(self, side: int, scale: Buffer, own: Buffer, p: Buffer) -> Buffer:
+    def gradient(self, side: int, scale: Buffer, self_factor: Buffer, p: Buffer) -> Buffer:
         steps = self._steps[side]
         gradient = self._over_pairs("row_pulls", len(steps), side, self.weights, p)
-        gradient += own * steps
+        gradient += self_factor * steps
         gradient *= scale * self.weights
         return gradient
 

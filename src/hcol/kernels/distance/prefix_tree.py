@@ -1,7 +1,11 @@
-"""Running sums of two quantities over ranks: a Fenwick tree made eight wide, with no branches.
+"""Running sums of two quantities over ranks, with which `sorted` sweeps along x.
 
-A node holds, for each of its eight children, the sums over the children before it. A query reads
-one entry on each level, and an insertion is one vector addition on each.
+They are kept in a Fenwick tree made eight wide, with no branches. A node holds, for each of its
+eight children, the sums over the children before it. A query reads one entry on each level, and an
+insertion is one vector addition on each.
+
+More ranks than a tree in the cache can hold are cut into buckets. One small tree sums over the
+pairs in different buckets, and another for each bucket sums over the pairs within it.
 """
 
 from typing import Any
@@ -11,6 +15,7 @@ from llvmlite import ir
 from numba import types
 
 from hcol.kernels.compiler import compiled
+from hcol.kernels.distance.ordering import gather
 from hcol.kernels.numba_internals import address_of, intrinsic
 
 _BITS = 3
@@ -43,7 +48,7 @@ def sums_below(
 
     for i in range(len(rank)):
         place = _U(rank[i]) // _U(width) if width > 1 else _U(rank[i])
-        own_weight, own_moment = w[i], w[i] * y[i]
+        row_weight, row_moment = w[i], w[i] * y[i]
         weight = moment = 0.0
         for level in range(levels):
             entry = starts[level] + place + place
@@ -52,7 +57,7 @@ def sums_below(
             child = place & _U(_WIDTH - 1)
             place >>= _U(_BITS)
             node = starts[level] + place * _U(2 * _WIDTH)
-            _add_masked(entries, node, _LATER, child * _U(2 * _WIDTH), own_weight, own_moment)
+            _add_masked(entries, node, _LATER, child * _U(2 * _WIDTH), row_weight, row_moment)
         sums[i] = y[i] * weight - moment
 
 
@@ -77,3 +82,58 @@ def _add_masked(_: Any, entries: Any, node: Any, masks: Any, row: Any, a: Any, b
         builder.store(updated, target, align=8)
 
     return types.none(entries, node, masks, row, a, b), generate
+
+
+#: A tree over this many ranks fits in the second-level cache. With a power of two, the places at
+#: which the buckets are read would compete for the same few of its lines.
+BUCKET = 30_000
+
+
+def fill_sums_below(
+    rising: np.ndarray,
+    centre: float,
+    w_by_rank: np.ndarray,
+    rank: np.ndarray,
+    y: np.ndarray,
+    w: np.ndarray,
+    room: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Fill in Σ w_j (y_i - y_j), over the rows j before i whose rank is lower.
+
+    `rank` is a permutation, w is `w_by_rank[rank]`, and y is `rising[rank]` less `centre`.
+    """
+    if len(rank) <= BUCKET:
+        sums_below(y, w, rank, 1, len(rank), sums)
+        return
+    starts = np.arange(0, len(rank), BUCKET)
+    sums_below(y, w, rank, BUCKET, len(starts), sums)
+    _deal(rank, starts.copy(), room)
+    for rows in map(slice, starts, starts + BUCKET):
+        _sums_within(rising[rows], centre, w_by_rank[rows], room[rows])
+    _collect(rank, starts, room, sums)
+
+
+@compiled
+def _deal(rank: np.ndarray, places: np.ndarray, dealt: np.ndarray) -> None:
+    """List each bucket's rows in their order, by their rank within it."""
+    for each in rank:
+        bucket = each // np.uint32(BUCKET)
+        dealt[places[bucket]] = each - bucket * BUCKET
+        places[bucket] += 1
+
+
+def _sums_within(rising: np.ndarray, centre: float, w: np.ndarray, dealt: np.ndarray) -> None:
+    """Replace the ranks that were dealt to one bucket by their rows' sums."""
+    rank, (bucket_y, bucket_w) = dealt.astype(np.uint32), np.empty((2, len(dealt)))
+    gather(rising - centre, rank, bucket_y)
+    gather(w, rank, bucket_w)
+    sums_below(bucket_y, bucket_w, rank, 1, len(rank), dealt)
+
+
+@compiled
+def _collect(rank: np.ndarray, places: np.ndarray, within: np.ndarray, sums: np.ndarray) -> None:
+    for i in range(len(rank)):
+        bucket = rank[i] // np.uint32(BUCKET)
+        sums[i] += within[places[bucket]]
+        places[bucket] += 1

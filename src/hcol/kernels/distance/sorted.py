@@ -12,12 +12,13 @@ import numpy as np
 
 from hcol.errors import InputError
 from hcol.kernels.compiler import compiled
-from hcol.kernels.distance.buckets import fill_sums_below
-from hcol.kernels.distance.host import centred_sums, rescale, row_moments, scale_weights
+from hcol.kernels.device import Buffer
 from hcol.kernels.distance.ordering import MAX_ROWS, gather, sort_into
+from hcol.kernels.distance.prefix_tree import fill_sums_below
+from hcol.kernels.distance.sums import PairSums, centred_sums, rescale, scale_weights
 
 
-class SortedSums:
+class SortedSums(PairSums):
     """`PairSums` with its rows in the order of x.
 
     `_x` and `_y` each rise. Row i has `_x[i]` and `_y[_rank[i]]`, and is the input's row
@@ -49,55 +50,46 @@ class SortedSums:
             gather(w_by_y, self._rank, w)
         self._sum(w, w_by_y, rows)
 
-    def _sum(self, w: np.ndarray, w_by_y: np.ndarray, room: np.ndarray) -> None:
+    def _sum(
+        self, w: np.ndarray, w_by_y: np.ndarray | None = None, room: np.ndarray | None = None
+    ) -> None:
+        if w_by_y is None or room is None:
+            room = np.empty((4, len(w)))
+            w_by_y, room[3][self._rank] = room[3], w
         self.weights, self.rows, self._pull = w, (room[0], room[1]), room[2]
-        self.products = _sweep(self._x, w, self._y, w_by_y, self._rank, *self.rows, self._pull)
-
-    def moments(self, u: np.ndarray) -> tuple[float, ...]:
-        return row_moments(u, *self.rows)
-
-    def reweighted(self, weights: np.ndarray) -> Self:
-        return self._variation(weights, self._rank)
+        self.products = _sweep(self._x, w, self._y, w_by_y, self._rank, room)
 
     def rematched(self, rank: np.ndarray) -> Self:
         """The sums, good for values only, if row i had `_y[rank[i]]`. This needs no sort."""
-        return self._variation(self.weights, rank.astype(np.uint32))
-
-    def _variation(self, w: np.ndarray, rank: np.ndarray) -> Self:
-        other, rows = copy(self), np.empty((4, len(w)))
-        other._rank, rows[3][rank] = rank, w
-        other._sum(w, rows[3], rows)
+        other = copy(self)
+        other._rank = rank.astype(np.uint32)
+        other._sum(self.weights)
         return other
 
-    def gradient(self, side: int, scale: float, own: float, p: np.ndarray) -> np.ndarray:
+    def gradient(self, side: int, scale: float, self_factor: float, p: np.ndarray) -> np.ndarray:
         x, w, pull, order, rank = self._x, self.weights, self._pull, self._y_order, self._rank
         if side == 1:
             # Sorted afresh, so that rows of equal y come in the order of x.
-            x, a, b, pull = np.empty((4, len(p)))
+            room = np.empty((4, len(p)))
+            pull, x = room[2:]
             order, rank = order.take(rank), np.empty_like(rank)
             sort_into(self._y.take(self._rank), x, rank)
             w, p = w.take(rank), p.take(rank)
-            _sweep(x, w, self._x, self.weights, rank, a, b, pull)
+            _sweep(x, w, self._x, self.weights, rank, room)
         gradient = np.empty((1, len(p)))
-        _gradient(x, w, pull, scale, own, p, order, rank, gradient[0])
+        _gradient(x, w, pull, scale, self_factor, p, order, rank, gradient[0])
         return gradient
 
 
 def _sweep(
-    x: np.ndarray,
-    w: np.ndarray,
-    y: np.ndarray,
-    w_by_y: np.ndarray,
-    rank: np.ndarray,
-    a: np.ndarray,
-    b: np.ndarray,
-    pull: np.ndarray,
+    x: np.ndarray, w: np.ndarray, y: np.ndarray, w_by_y: np.ndarray, rank: np.ndarray, room: Buffer
 ) -> tuple[float, float, float]:
-    """Fill in the row sums and the pulls, and return the three sums of products."""
+    """Fill `room` with the row sums a and b and the pulls. Return the three sums of products."""
+    a, b, pull = room[:3]
     # Until the end, `a` is spare room and `b` holds each row's y, centred.
     centre = _centred_by_row(y, w_by_y, rank, b)
     fill_sums_below(y, centre, w_by_y, rank, b, w, a, pull)
-    return _complete(x, w, y, w_by_y, rank, a, b, pull)
+    return _complete(x, w, y, w_by_y, rank, room)
 
 
 @compiled
@@ -124,16 +116,10 @@ def _row_sums(x: np.ndarray, w: np.ndarray, sums: np.ndarray) -> tuple[float, fl
 
 @compiled
 def _complete(
-    x: np.ndarray,
-    w: np.ndarray,
-    y: np.ndarray,
-    w_by_y: np.ndarray,
-    rank: np.ndarray,
-    a: np.ndarray,
-    b: np.ndarray,
-    pull: np.ndarray,
+    x: np.ndarray, w: np.ndarray, y: np.ndarray, w_by_y: np.ndarray, rank: np.ndarray, room: Buffer
 ) -> tuple[float, float, float]:
     """From sums over the earlier rows of lower rank in `pull`, and centred y in `b`."""
+    a, b, pull = room[0], room[1], room[2]
     weight = moment = tied_weight = tied_moment = 0.0
     start = 0
     for i in range(len(x)):
@@ -165,7 +151,7 @@ def _gradient(
     w: np.ndarray,
     pull: np.ndarray,
     scale: float,
-    own: float,
+    self_factor: float,
     p: np.ndarray,
     order: np.ndarray,
     rank: np.ndarray,
@@ -183,7 +169,7 @@ def _gradient(
             tied_weight += w[stop]
             tied_moment += w[stop] * p[stop]
             stop += 1
-        shared = own * ((x[start] - centre) * total - first) + moment + tied_moment
+        shared = self_factor * ((x[start] - centre) * total - first) + moment + tied_moment
         for i in range(start, stop):
             slope = shared + pull[i] + p[i] * (weight + tied_weight)
             gradient[order[rank[i]]] = scale * w[i] * slope

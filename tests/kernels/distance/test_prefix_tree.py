@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hcol.kernels.distance.buckets import BUCKET, fill_sums_below
+from hcol.kernels.distance.prefix_tree import BUCKET, fill_sums_below
 
 
 @pytest.mark.parametrize("n", [BUCKET, BUCKET + 1, 2 * BUCKET, 9 * BUCKET + 7])
