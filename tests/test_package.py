@@ -1,16 +1,17 @@
 import ast
+import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 import hcol
-import hcol_hmumu
-import hcol_holistic
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["kernels", "columns", "stats", "learn", "simulate", "engine", "report", "cli"]
+LAYERS = ["kernels", "columns", "jets", "stats", "learn", "simulate", "engine", "study"]
+LAYERS += ["report", "cli"]
 
 
 def imports(path):
@@ -37,7 +38,7 @@ def test_imports_point_up_the_layers(layer):
 
 def test_heavy_libraries_stay_in_their_layer():
     outside = {path for path in importers("torch") if not path.startswith("hcol/learn/")}
-    assert outside == {"hcol/stats/distance_torch.py"}
+    assert outside == {"hcol/stats/dependence/tensors.py"}
     assert all(path.startswith("hcol/stats/") for path in importers("pyhf"))
     assert not any(
         path.startswith("hcol/kernels/") for path in importers("awkward") | importers("coffea")
@@ -74,8 +75,28 @@ def test_the_public_names():
     assert all(callable(getattr(hcol, name)) for name in hcol.__all__)
 
 
-@pytest.mark.parametrize("package", [hcol, hcol_hmumu, hcol_holistic])
-def test_type_checkers_are_shown_every_lazy_name(package):
-    public = {name: getattr(package, name) for name in package.__all__}
-    homes = {f"{value.__module__}.{name}" for name, value in public.items()}
-    assert set(imports(Path(package.__file__).with_suffix(".pyi"))) == homes
+@pytest.mark.parametrize("folder", ["src", "processors", "tests"])
+def test_no_folder_is_a_heap(folder):
+    sizes = Counter(path.parent for path in (ROOT / folder).rglob("*.py"))
+    assert max(sizes.values()) <= 21, sizes.most_common(1)
+
+
+@pytest.mark.parametrize(
+    ("private", "home"),
+    [
+        (r"coffea\.nanoevents\.(mapping|util)|factory\.__getstate__", "engine/coffea_events.py"),
+        (
+            r"dask_scheduler|client\.sync|scheduler\.(workers|loop)",
+            "engine/cluster/dask_internals.py",
+        ),
+        (r"cloudpickle\.cloudpickle|reducer_override", "engine/processor_copies.py"),
+    ],
+)
+def test_a_librarys_private_names_are_used_in_one_file(private, home):
+    paths = [*(ROOT / "src").rglob("*.py"), *(ROOT / "processors").rglob("*.py")]
+    users = [path for path in paths if re.search(private, path.read_text(encoding="utf-8"))]
+    assert users == [ROOT / "src/hcol" / home]
+
+
+def test_only_hcols_own_processes_tune_their_memory():
+    assert importers("hcol.allocator") == {"hcol/cli/main.py", "hcol/engine/cluster/connecting.py"}

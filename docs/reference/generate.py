@@ -4,6 +4,9 @@ import argparse
 import inspect
 import json
 import re
+from enum import Enum
+from importlib import import_module
+from itertools import groupby
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Literal, get_args, get_origin
@@ -34,32 +37,80 @@ def table(header, rows):
     return "\n".join(f"| {' | '.join(c.replace('|', BAR) for c in line)} |" for line in lines)
 
 
+def declared():
+    """Every public name, by its dotted path: those in an `__all__` of hcol or of a module in it."""
+    paths = sorted(Path(hcol.__file__).parent.rglob("*.py"), key=lambda p: (p.parent, p.name))
+    root, names = Path(hcol.__file__).parents[1], {}
+    for path in (path for path in paths if re.search(r"\b__all__ =", path.read_text("utf-8"))):
+        parts = path.relative_to(root).with_suffix("").parts
+        module = import_module(".".join(parts).removesuffix(".__init__"))
+        names |= {f"{module.__name__}.{name}": getattr(module, name) for name in module.__all__}
+    return names
+
+
 def api():
     yield "# API"
-    yield "Every name loads on first use. `help(NAME)` adds its types, and for most an example."
-    for name in [*(f"hcol.{name}" for name in hcol.__all__), *PROCESSORS]:
-        public = resolve_name(name)
-        yield f"## {name}"
-        if not (inspect.isclass(public) and issubclass(public, Exception)):
-            yield f"`{call(public.__name__, public)}`"
+    yield (
+        "These are all of hcol's public names; anything else may change without notice. Each loads "
+        "on first use.\n`help(NAME)` adds its types, and for most an example."
+    )
+    described, names = {}, declared() | {name: resolve_name(name) for name in PROCESSORS}
+    for module, members in groupby(names, lambda name: name.rpartition(".")[0]):
+        yield f"## {module}"
+        yield summary(import_module(module))
+        for name in members:
+            public, short = names[name], name.rpartition(".")[2]
+            if not (callable(public) and getattr(public, "__module__", "").startswith("hcol")):
+                value = f" is {public!r}" if isinstance(public, int | float | str) else ""
+                yield f"`{short}`{value}: {remark(module, short)}".rstrip(": ")
+            elif described.setdefault(id(public), name) != name:
+                yield f"`{short}` is `{described[id(public)]}`."
+            else:
+                yield from entry(name, public)
+
+
+def entry(name, public):
+    yield f"### {name}"
+    is_class = inspect.isclass(public)
+    if is_class and issubclass(public, BaseModel):
+        rows = [[f"`{key}`", field.description or ""] for key, field in public.model_fields.items()]
+        yield from [*paragraphs(public), *[table(["Setting", "Meaning"], rows)] * bool(rows)]
+    else:
+        if not (is_class and issubclass(public, Exception | Enum)):
+            yield f"`{call(name.rpartition('.')[2], public)}`"
         yield from paragraphs(public)
-        if inspect.isclass(public) and (rows := list(methods(public))):
-            yield table(["Method", "Summary"], rows)
-    yield "## Other names that the manual uses"
-    yield table(["Name", "Summary"], [[f"`{n}`", summary(resolve_name(n))] for n in used_names()])
+    if is_class and (rows := list(methods(public))):
+        yield table(["Method", "Summary"], rows)
+
+
+def remark(module, name):
+    """The `#:` comment above a constant or a type's alias."""
+    file = Path(import_module(module).__file__)
+    stub = file.with_suffix(".pyi")
+    homes = (
+        re.findall(rf"from ([\w.]+) import \(?[\w\s,]*?\b{name} as", stub.read_text())
+        if stub.exists()
+        else []
+    )
+    source = inspect.getsource(import_module(homes[0])) if homes else file.read_text("utf-8")
+    found = re.search(rf"((?:^#: .*\n)+){name}\b", source, re.M)
+    return " ".join(found[1].replace("#:", "").split()) if found else ""
 
 
 def call(name, function):
-    own = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
-    return f"{name}{inspect.Signature([p.replace(annotation=p.empty) for p in own])}"
+    shown = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    return f"{name}{inspect.Signature([p.replace(annotation=p.empty) for p in shown])}"
 
 
 def paragraphs(public):
     """The docstring as Markdown, without its example."""
     for paragraph in inspect.getdoc(public).partition(">>>")[0].strip().split("\n\n"):
-        if re.match(r"\w+:\s", paragraph):  # a list of arguments, or `Returns:`
-            paragraph = re.sub(r"^ {0,4}(\w+(?:, \w+)*): ", r"- `\1`: ", paragraph, flags=re.M)
-            paragraph = re.sub(r"\n +", " ", paragraph)
+        title, *lines = re.split(r"\n {4}(?=\S)", paragraph)
+        if title in ("Args:", "Attributes:"):
+            items = (" ".join(line.split()).split(": ", 1) for line in lines)
+            paragraph = "\n".join(f"- `{name}`: {meaning}" for name, meaning in items)
+        elif title in ("Returns:", "Raises:", "Yields:"):
+            paragraph = " ".join([f"**{title}**", *" ".join(lines).split()])
         yield paragraph
 
 
@@ -72,21 +123,6 @@ def methods(cls):
         member = getattr(cls, name)
         if inspect.isroutine(member) and member.__doc__ and not re.match("_(?!_call)", name):
             yield [f"`{call(name, member)}`", summary(member)]
-
-
-def used_names():
-    """The functions and classes below the top level that the manual imports or names."""
-    text = "".join(page.read_text(encoding="utf-8") for page in HERE.parent.glob("*.md"))
-    names = set(re.findall(r"`(hcol\w*(?:\.\w+){2,})[`(]", text))
-    for module, imported in re.findall(r"^from (hcol\w*\.[\w.]+) import (.+)", text, re.M):
-        names |= {f"{module}.{name}" for name in imported.split(", ")}
-    top = {getattr(hcol, name) for name in hcol.__all__}
-    found = {name: resolve_name(name) for name in sorted(names)}
-    return [
-        name
-        for name, public in found.items()
-        if callable(public) and public not in top and public.__module__.startswith("hcol")
-    ]
 
 
 def commands():

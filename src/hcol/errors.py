@@ -7,7 +7,11 @@ __all__ = ["HcolError", "InputError", "UnavailableError", "import_extra"]
 
 
 class HcolError(Exception):
-    """A failure whose message names the cause and the way out."""
+    """A failure whose message names the cause and the way out.
+
+    >>> issubclass(InputError, HcolError) and issubclass(UnavailableError, HcolError)
+    True
+    """
 
 
 class InputError(HcolError, ValueError):
@@ -19,7 +23,15 @@ class UnavailableError(HcolError, RuntimeError):
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
-    """Import `module`, or say which of hcol's extras provides it."""
+    """Import a module, or say which of hcol's extras provides it.
+
+    Args:
+        module: Its name.
+        extra: The extra that installs it, such as "sim".
+
+    Returns:
+        The module.
+    """
     try:
         return import_module(module)
     except ImportError as error:

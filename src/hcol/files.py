@@ -20,7 +20,14 @@ _URL = re.compile(r'://(?:[^/\s"\\]*@)?([^\s"\\<?]*)(?:\?[^\s"\\<]*)?')
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """Give a temporary name to write to, which becomes `path` only if the block succeeds."""
+    """Give a temporary name to write to, which becomes `path` only if the block succeeds.
+
+    Args:
+        path: The file that is to appear whole, or not at all. Its folder is made if need be.
+
+    Yields:
+        The temporary name, in the same folder.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
@@ -31,18 +38,43 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
-    """URLs lose their user and their query, which may hold tokens: results get passed around."""
+    """Write UTF-8 text, whole or not at all.
+
+    Args:
+        path: The file.
+        text: URLs in it lose their user and their query, since those may hold tokens.
+    """
     with atomic_path(path) as partial:
         # A path that is not UTF-8 becomes escapes, which JSON reads back as that path.
         partial.write_text(_URL.sub(r"://\1", text), encoding="utf-8", errors="backslashreplace")
 
 
 def write_json(path: Path, content: Any, *, indent: int | None = 2) -> None:
+    """Write JSON, as `write_text` writes text.
+
+    Args:
+        path: The file.
+        content: Dicts, lists, text and finite numbers.
+        indent: The spaces for each level; None writes one line.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_json(Path(folder, "a.json"), {"file": "https://host/a.root?token=secret"})
+    ...     read_json(Path(folder, "a.json"))
+    {'file': 'https://host/a.root'}
+    """
     write_text(path, json.dumps(content, indent=indent, ensure_ascii=False, allow_nan=False) + "\n")
 
 
 def read_json(path: Path) -> Any:
-    """A file that hcol wrote."""
+    """Read JSON that a program wrote.
+
+    Args:
+        path: The file.
+
+    Returns:
+        Its content.
+    """
     return json.loads(path.read_bytes())
 
 
@@ -68,6 +100,13 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def sha256_of(path: Path) -> str:
-    """The SHA-256 of a file's content, as `sha256sum` prints it."""
+    """The SHA-256 of a file's content.
+
+    Args:
+        path: The file.
+
+    Returns:
+        Hexadecimal text, as `sha256sum` prints it.
+    """
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -23,13 +23,21 @@ class RelativeLocation(str):
     """Marks a path, glob or URL, so that a study file's loader can anchor it to that file."""
 
 
+#: A path, glob, folder, URL or fileset, which a study file gives relative to itself.
 Location = Annotated[str, AfterValidator(RelativeLocation)]
 #: Lets a list of text be given as its one item.
 OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 
 
 class Settings(BaseModel):
-    """Immutable, finite values under known keys; an unknown key is told its nearest valid one."""
+    """Immutable, finite values under known keys; an unknown key is told its nearest valid one.
+
+    >>> class Cuts(Settings):
+    ...     muon_pt: float = 20.0
+    >>> Cuts.checked({"muon_tp": 25}, "cuts")
+    Traceback (most recent call last):
+    hcol.errors.InputError: cuts: unknown key 'muon_tp'; the nearest valid key is 'muon_pt'
+    """
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True

@@ -26,7 +26,13 @@ _watch = _Watch()
 def phase(name: str, seconds: dict[str, float] | None = None) -> Iterator[None]:
     """Add the time of a block or decorated function, less that of phases inside it, to `name`.
 
-    It goes to `seconds`, or else to those of the phase around it, or else nowhere.
+    Args:
+        name: The phase, such as "score".
+        seconds: Where its wall-clock seconds are added. By default they go to those of the phase
+            around it, or else nowhere.
+
+    Yields:
+        Nothing.
 
     >>> with phase("compute", seconds := {}), phase("score"):
     ...     pass

@@ -44,6 +44,8 @@ class FailedFile:
 
 @dataclass(frozen=True)
 class DatasetAccount:
+    """The files of one dataset that were read, and those that were lost."""
+
     files: tuple[FileAccount, ...]
     failed_files: tuple[FailedFile, ...] = ()
     #: For data that lost a file, the sections of the files that were read.

@@ -23,8 +23,12 @@ _SCALARS = (type(None), bool, int, float, complex, str, bytes, range, type(...))
 def fingerprint(*values: Any) -> str:
     """A hash of JSON-like values, settings, arrays and other objects, the same in any process.
 
-    A `Path` counts by the content of its file or folder, and an object whose own class has a
-    `fingerprint()` method by what that returns.
+    Args:
+        *values: A `Path` counts by the content of its file or folder, and an object whose own
+            class has a `fingerprint()` method by what that returns.
+
+    Returns:
+        24 hexadecimal digits.
 
     >>> fingerprint({"pt": 20.0}) == fingerprint({"pt": 20.0}) != fingerprint({"pt": 45.0})
     True
@@ -33,7 +37,14 @@ def fingerprint(*values: Any) -> str:
 
 
 def input_fingerprint(fileset: Any) -> str:
-    """A hash of the datasets and of each file's name, size and time. No file is opened."""
+    """A hash of the datasets and of each file's name, size and time. No file is opened.
+
+    Args:
+        fileset: The input, in any form that `hcol.run` takes.
+
+    Returns:
+        24 hexadecimal digits.
+    """
     datasets = load_fileset(fileset)
     paths = [file.path for dataset in datasets.values() for file in dataset.files]
     # A remote file's stamp costs a round trip.

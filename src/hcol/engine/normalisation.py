@@ -8,6 +8,7 @@ from hcol.errors import InputError
 
 __all__ = ["FB_PER_PB", "scale_factor"]
 
+#: Femtobarns in a picobarn.
 FB_PER_PB = 1e3
 
 
@@ -19,11 +20,18 @@ def scale_factor(
     luminosity_fb: float,
     source: Literal["auto", "events", "runs"] = "auto",
 ) -> float:
-    """σ·L / Σw, which turns a raw event weight into a yield. σ is in pb, and L in fb⁻¹.
+    """σ·L / Σw, which turns a raw event weight into a yield. Σw is the sum of weights before cuts.
 
-    `dataset_summary` is one of the `datasets` in a skim's summary. Σw is the sum of weights before
-    cuts: over the `events` read, or as the files' `Runs` trees state it. `auto` takes the events,
-    and refuses if the `Runs` trees count others.
+    Args:
+        dataset_summary: One of the `datasets` in a skim's summary.
+        name: The sample's name, for the error messages.
+        cross_section_pb: σ times any branching ratios, in pb.
+        luminosity_fb: The integrated luminosity L, in fb⁻¹.
+        source: Whether Σw is over the `events` read, or as the files' `runs` trees state it. `auto`
+            takes the events, and refuses if the `Runs` trees count others.
+
+    Returns:
+        The expected events that a raw weight of 1 stands for.
 
     >>> summary = {"events_read": 5, "sum_weights": 7.0}
     >>> scale_factor(summary, name="signal", cross_section_pb=0.035, luminosity_fb=2.0)

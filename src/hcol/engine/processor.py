@@ -18,10 +18,18 @@ Table = Mapping[str, np.ndarray | Any]
 
 @dataclass(frozen=True)
 class Processed:
-    """What a chunk gives: a summary that adds, and the rows that a skim would keep."""
+    """What a `ColumnProcessor` makes of one chunk.
+
+    Attributes:
+        summary: Numbers, histograms and containers of them, which are added over the chunks.
+        tables: The rows that a skim would keep, as columns of equal length, by the folder of the
+            skim that they go to: `events`, or such as `shifts/jet_scale_up`.
+
+    >>> Processed({"sum_weights": 2.0}, {"events": {"pt": np.array([30.0])}}).summary
+    {'sum_weights': 2.0}
+    """
 
     summary: Any
-    #: By the folder of the skim that they go to: `events`, or such as `shifts/jet_scale_up`.
     tables: Mapping[str, Table] = field(default_factory=dict)
 
 
@@ -29,6 +37,15 @@ class ColumnProcessor(ProcessorABC):
     """A coffea processor that `hcol.run` can check beforehand and feed without building events.
 
     Its output is `{dataset: summary}`, under `hcol.run` and coffea's `Runner` alike.
+
+    >>> import awkward as ak
+    >>> class CountMuons(ColumnProcessor):
+    ...     def columns(self, available, origin):
+    ...         return ["Muon_pt"]
+    ...     def process_branches(self, branches, *, keep_rows=False):
+    ...         return Processed(len(branches.jagged("Muon_pt").values))
+    >>> CountMuons().process(ak.Array([{"Muon": [{"pt": 30.0}, {"pt": 25.0}]}]))
+    {'events': 2}
     """
 
     @abstractmethod

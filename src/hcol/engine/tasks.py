@@ -38,9 +38,16 @@ def map_tasks(
 ) -> list[T]:
     """`[function(item) for item in items]`, on the workers of `client` if there is one.
 
-    `function` goes to each worker once. The first error ends the work and is raised as itself.
-    With the device "cuda", tasks run only on workers that own a GPU. If they read or write files
-    in a `folder`, a worker that does not share it is refused.
+    Args:
+        function: It goes to each worker once. Its first error ends the work, and is raised.
+        items: Its arguments, one for each task.
+        client: A Dask client; None runs in this process.
+        progress: Called with the tasks done and the tasks in all.
+        device: With "cuda", tasks run only on workers that own a GPU.
+        folder: One that the tasks read or write. A worker that does not share it is refused.
+
+    Returns:
+        The results, in the order of the items.
 
     >>> map_tasks(abs, [-1, 2], client=None)
     [1, 2]
