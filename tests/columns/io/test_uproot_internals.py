@@ -48,7 +48,7 @@ def test_uproot_inflates_no_events(tmp_path, monkeypatch, kind, compression):
     with open_source(written(tmp_path / "a.root", kind, compression)) as source:
         source.edges("x")
         for codec in (uproot.compression._decompress_ZLIB, uproot.compression._decompress_LZMA):
-            monkeypatch.setattr(type(codec), "decompress", None)
+            monkeypatch.setitem(vars(codec), "decompress", None)
         assert ak.array_equal(as_awkward(source.read("x", 0, len(LISTS))), LISTS)
 
 
