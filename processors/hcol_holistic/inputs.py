@@ -1,8 +1,7 @@
 """From a skim's rows to what the network takes: the paper's inputs, or the extended ones."""
 
-from typing import Any
-
 import numpy as np
+import pyarrow as pa
 
 from hcol.learn.inputs import Clouds
 from hcol_holistic import vectors
@@ -27,15 +26,15 @@ _IMPACT_SCALE = 0.01
 _FLOOR = 1e-3
 
 
-def paper_inputs(rows: Any) -> Clouds:
+def paper_inputs(rows: pa.RecordBatch) -> Clouds:
     """Particles at (Δη, Δφ) from the momentum of all of them but the Z's muons."""
     events = Events.of_skim(rows)
-    own, axis = (
+    particles, axis = (
         _collider_coordinates(events.momenta),
         _collider_coordinates(events.candidates.total),
     )
-    log_pt, log_energy, _, _ = own
-    pt_share, energy_share, eta, phi = own - axis[:, events.event]
+    log_pt, log_energy, _, _ = particles
+    pt_share, energy_share, eta, phi = particles - axis[:, events.event]
     phi = (phi + np.pi) % (2 * np.pi) - np.pi
     features = [
         *(eta, phi, log_pt, log_energy, pt_share, energy_share, np.hypot(eta, phi)),
@@ -46,7 +45,7 @@ def paper_inputs(rows: Any) -> Clouds:
     return Clouds(_matrix([eta, phi]), _matrix(features), events.offsets, no_event_features)
 
 
-def extended_inputs(rows: Any) -> Clouds:
+def extended_inputs(rows: pa.RecordBatch) -> Clouds:
     """Particles relative to their jets in the Higgs candidate's rest frame, and event features."""
     events = Events.of_skim(rows)
     candidates, is_z_muon = events.candidates, events["is_z_muon"]
@@ -59,16 +58,16 @@ def extended_inputs(rows: Any) -> Clouds:
         *_in_boson(candidates, four),
         *_displacement(candidates, four),
     ]
-    own = [
+    absolute = [
         np.log(events["energy"] + _FLOOR),
         abs(vectors.direction(events.momenta)[2]),
         is_z_muon,
         *_identity(events),
     ]
     # The Z's muons are in no jet. Their zeros put them at the centre of the others' unit sphere.
-    features = np.zeros((len(is_z_muon), len(relative) + len(own)), np.float32)
+    features = np.zeros((len(is_z_muon), len(relative) + len(absolute)), np.float32)
     features[~is_z_muon, : len(relative)] = _matrix(relative)
-    features[:, len(relative) :] = _matrix(own)
+    features[:, len(relative) :] = _matrix(absolute)
     points = np.ascontiguousarray(features[:, : len(direction)])
     return Clouds(points, features, events.offsets, _event_inputs(rows))
 
@@ -139,7 +138,7 @@ def _displacement(candidates: Candidates, jets: ExclusiveJets) -> list[np.ndarra
     ]
 
 
-def _event_inputs(rows: Any) -> np.ndarray:
+def _event_inputs(rows: pa.RecordBatch) -> np.ndarray:
     columns = {
         name: rows[name].to_numpy()
         for name in rows.schema.names

@@ -66,10 +66,10 @@ def strength_scan(view: View) -> Figure:
 
     def draw(axes: Axes) -> None:
         for side, name in enumerate(dict.fromkeys(trial["name"] for trial in trials)):
-            own = [trial for trial in trials if trial["name"] == name]
-            points = [(max(t["dcor_signal"], t["dcor_background"]), t["auc"]) for t in own]
-            (line,) = axes.plot(*np.transpose(points), "o-", label=title(own[0]))
-            for trial, point in zip(own, points, strict=True):
+            tried = [trial for trial in trials if trial["name"] == name]
+            points = [(max(t["dcor_signal"], t["dcor_background"]), t["auc"]) for t in tried]
+            (line,) = axes.plot(*np.transpose(points), "o-", label=title(tried[0]))
+            for trial, point in zip(tried, points, strict=True):
                 style: Any = {"textcoords": "offset points", "color": line.get_color(), "size": 9}
                 place, align = [((5, -11), "left"), ((-5, 4), "right")][side % 2]
                 axes.annotate(f"{trial['strength']:g}", point, place, ha=align, **style)

@@ -140,10 +140,10 @@ def dependence(view: View) -> Table:
     rows = []
     for row in view.rows:
         cells = [title(row)]
-        for role, own in row["dependence"].items():
+        for role, test in row["dependence"].items():
             quoted = paper.DCOR.get(label(row), {}).get(role)
             forms = ("{dcor:.4f} ± {dcor_error:.4f}", "{noise_floor:.4f}", "{p_value:.3g}")
-            cells += [form.format(**own) for form in forms]
+            cells += [form.format(**test) for form in forms]
             cells.append("{:g} to {:g}".format(*quoted) if quoted else _ABSENT)
         rows.append(cells)
     each = ["Floor", "p", "Paper"]
@@ -159,8 +159,8 @@ def dependence(view: View) -> Table:
 def categories(view: View, row: Row) -> Table:
     signal = view.total(row, "signal")
     shares = {
-        name: 100 * own / np.where(signal > 0, signal, np.inf)
-        for name, own in view.yields(row, "signal").items()
+        name: 100 * events / np.where(signal > 0, signal, np.inf)
+        for name, events in view.yields(row, "signal").items()
     }
     return _categories(title(row), signal, shares, view.total(row, "background"))
 
@@ -181,11 +181,11 @@ def _categories(
         [
             category,
             f"{s:.1f}",
-            *(f"{share:.1f}" for share in own),
+            *(f"{share:.1f}" for share in percents),
             f"{b:,.0f}",
             *([f"{100 * s / (s + b):.2f}", f"{s / np.sqrt(b):.2f}"] if b > 0 else [_ABSENT] * 2),
         ]
-        for category, s, b, *own in zip(
+        for category, s, b, *percents in zip(
             category_names(efficiency_edges(signal)),
             signal,
             background,

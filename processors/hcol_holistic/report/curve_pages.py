@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from hcol.files import write_json
 from hcol.report.page import Figure, Section, Table, write_page
 from hcol.report.plots import figure
 from hcol.study import StageContext
-from hcol_holistic.report.drawing import draw_learning_curves
 from hcol_holistic.report.wording import CHANNELS, TOO_FEW, network_label, percent, process_label
 from hcol_holistic.stages.curves import TARGET_SIZE
 from hcol_holistic.training_settings import MODES
@@ -48,7 +48,7 @@ def _sections(text: str, curves: Curves) -> Iterator[Section]:
     else:
         (curve,) = curves.values()
         classes = [name.partition("/")[2] for name in names if name.startswith("efficiency/")]
-        efficiencies = {process_label(own): (curve, f"efficiency/{own}") for own in classes}
+        efficiencies = {process_label(c): (curve, f"efficiency/{c}") for c in classes}
         confusions = (
             plot(
                 f"Share taken for {process_label(mode)}",
@@ -69,18 +69,21 @@ def _sections(text: str, curves: Curves) -> Iterator[Section]:
 
 def plot(title: str, series: Mapping[str, tuple[Any, str]], is_precision: bool = False) -> Figure:
     """`series` gives, by label, a curve and the name of one of its figures."""
-    drawn = {}
-    for label, (curve, name) in series.items():
-        known = [(p["size"], p["figures"].get(name)) for p in curve["points"]]
-        points = [(size, 100 * own[0], 100 * own[1]) for size, own in known if own]
-        line = None
-        if law := curve["laws"].get(name):
-            sizes = np.geomspace(law["smallest_size"], max(TARGET_SIZE, known[-1][0]), 60)
-            line = sizes, 100 * (law["a"][0] * sizes ** -law["alpha"][0] + law["c"][0])
-        drawn[label] = points, line
 
-    def draw(axes: Any) -> None:
-        draw_learning_curves(axes, drawn)
+    def draw(axes: Axes) -> None:
+        for index, (label, (curve, name)) in enumerate(series.items()):
+            known = [
+                (p["size"], *p["figures"][name]) for p in curve["points"] if p["figures"].get(name)
+            ]
+            sizes, values, errors = np.reshape(known, (-1, 3)).T
+            style: Any = {"fmt": "os^Dv<>P"[index % 8], "ms": 4, "lw": 1, "color": f"C{index}"}
+            axes.errorbar(sizes, 100 * values, 100 * errors, label=label, **style)
+            if law := curve["laws"].get(name):
+                largest = max(TARGET_SIZE, curve["points"][-1]["size"])
+                sizes = np.geomspace(law["smallest_size"], largest, 60)
+                line = law["a"][0] * sizes ** -law["alpha"][0] + law["c"][0]
+                axes.plot(sizes, 100 * line, color=f"C{index}", lw=1.2)
+        axes.set_xscale("log")
         if is_precision and (limit := curve["points"][-1]["limits"].get(name.partition("/")[2])):
             axes.axhline(100 * limit, color="grey", ls=":", label="Statistical limit")
             axes.set_ylim(bottom=0)
@@ -103,7 +106,7 @@ def _values(curves: Curves, shown: Mapping[str, str]) -> Table:
 
 
 def _differences(curves: Curves, shown: Mapping[str, str]) -> Table:
-    (first, reference), *others = ((label, _by_size(own)) for label, own in curves.items())
+    (first, reference), *others = ((label, _by_size(curve)) for label, curve in curves.items())
     rows = [["Curve", "Events per class", *shown.values()]]
     for label, runs in others:
         for size in (size for size in runs if size in reference):

@@ -1,18 +1,18 @@
-"""The report's figures."""
+"""The figures of the main report, each from the content of results.json or from the scores."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from scipy.special import logit
 
 from hcol.report.page import Figure
 from hcol.report.plots import draw_shapes, draw_stack, figure
-from hcol.stats.precision_cuts import THRESHOLDS, precision_curve
+from hcol.stats.precision_cuts import precision_curve
 from hcol_holistic.report import paper
-from hcol_holistic.report.drawing import draw_matrix, draw_precision
 from hcol_holistic.report.wording import CHANNELS, process_label
 from hcol_holistic.stages.scored import Scored
 
@@ -25,23 +25,25 @@ def migration(name: str, channel: Any) -> Figure:
     matrix, names = channel["migration"]["matrix"], channel["migration"]["classes"]
     return figure(
         f"{CHANNELS[name]}: the class of the highest score. Each row sums to 100%.",
-        lambda axes: draw_matrix(axes, matrix, [process_label(own) for own in names]),
+        lambda axes: _draw_matrix(axes, matrix, [*map(process_label, names)]),
         xlabel="Taken for",
         ylabel="True",
     )
 
 
 def correlation(caption: str, measured: Any) -> Iterator[Figure]:
-    if own := measured["correlation"]:
-        names = [process_label(mode) for mode in own["modes"]]
-        yield figure(caption, lambda axes: draw_matrix(axes, own["matrix"], names, "{:.2f}", True))
+    if found := measured["correlation"]:
+        names = [process_label(mode) for mode in found["modes"]]
+        yield figure(
+            caption, lambda axes: _draw_matrix(axes, found["matrix"], names, "{:.2f}", True)
+        )
 
 
 def scores(name: str, scored: Scored, mode: str, channel: Any, min_effective: float) -> Figure:
     events, signal = scored.events, scored.signals[mode]
-    own, true_class = _logit(events.scores[:, signal]), events.true_class
+    logits, true_class = _logit(events.scores[:, signal]), events.true_class
     histograms = [
-        np.histogram(own, _EDGES, weights=events.weights * (true_class == index))[0]
+        np.histogram(logits, _EDGES, weights=events.weights * (true_class == index))[0]
         for index in range(len(scored.processes))
     ]
     labels = [process_label(process) for process in scored.processes]
@@ -54,10 +56,14 @@ def scores(name: str, scored: Scored, mode: str, channel: Any, min_effective: fl
         axes.stairs(histograms[signal], _EDGES, color="black", lw=2, zorder=3, label=labels[signal])
         stack = {labels[i]: histograms[i] for i in others}
         draw_stack(axes, _EDGES, stack, histtype="fill", color=[_colour(i) for i in others])
-        curve = precision_curve(events, signal, min_effective)
-        draw_precision(
-            axes, _logit(THRESHOLDS), curve, [*_logit([c for c in chosen if c is not None])]
-        )
+        cuts, precision = precision_curve(events, signal, min_effective)
+        right = axes.twinx()
+        right.plot(_logit(cuts), 100 * precision, color="crimson")
+        for cut in _logit([cut for cut in chosen if cut is not None]):
+            right.axvline(cut, color="crimson", ls="--", lw=1)
+        right.set_ylabel("√(S + B) / S above the cut [%]", color="crimson")
+        if np.isfinite(precision).any():
+            right.set_ylim(0, 400 * np.nanmin(precision))
 
     return figure(
         f"{CHANNELS[name]}: the {process_label(mode)} score of the signal (line) and the stacked "
@@ -77,12 +83,12 @@ def rivals(name: str, scored: Scored, mode: str, channel: Any) -> Iterator[Figur
     chosen = channel["cuts"][mode]["binned"]["halves"][0]
     if not chosen["rivals"]:
         return
-    own = scored.events.take(np.flatnonzero(scored.events.true_class == scored.signals[mode]))
-    x, y = (_logit(own.scores[:, scored.processes.index(rival)]) for rival in chosen["rivals"])
+    signal = scored.events.take(np.flatnonzero(scored.events.true_class == scored.signals[mode]))
+    x, y = (_logit(signal.scores[:, scored.processes.index(rival)]) for rival in chosen["rivals"])
 
     def draw(axes: Any) -> None:
         *_, image = axes.hist2d(
-            x, y, _EDGES, weights=own.weights, cmap="Blues", norm=PowerNorm(0.4)
+            x, y, _EDGES, weights=signal.weights, cmap="Blues", norm=PowerNorm(0.4)
         )
         axes.figure.colorbar(image, label="Events")
         for line, edge in zip(
@@ -114,8 +120,8 @@ def combined(measured: Any, papers: str) -> Figure:
         series["The paper, four regions"] = [[theirs[m] / 100 for m in modes], [0] * len(modes)]
 
     def draw(axes: Any) -> None:
-        for index, (label, own) in enumerate(series.items()):
-            values, errors = 100 * np.array(own, float)
+        for index, (label, estimates) in enumerate(series.items()):
+            values, errors = 100 * np.array(estimates, float)
             axes.bar(
                 np.arange(len(modes)) + 0.2 * index - 0.3, values, 0.2, yerr=errors, label=label
             )
@@ -150,3 +156,19 @@ def _logit(scores: Any) -> np.ndarray:
 def _colour(index: int) -> Any:
     """Pale, so that the lines stand out."""
     return colormaps["Set2"](index % 8)
+
+
+def _draw_matrix(
+    axes: Axes, matrix: Any, names: Sequence[str], form: str = "{:.1%}", signed: bool = False
+) -> None:
+    """A square matrix with each cell's value written in it; None or NaN is left blank."""
+    values = np.array(matrix, float)
+    colours = {"cmap": "RdBu_r", "vmin": -1} if signed else {"cmap": "Blues", "vmin": 0}
+    axes.imshow(values, vmax=1, aspect="auto", **colours)  # type: ignore[arg-type]
+    for (row, column), value in np.ndenumerate(values):
+        if not np.isnan(value):
+            colour = "white" if abs(value) > 0.55 else "black"
+            axes.text(column, row, form.format(value), ha="center", va="center", c=colour, size=9)
+    axes.set_xticks(range(len(names)), names, rotation=30, ha="right", rotation_mode="anchor")
+    axes.set_yticks(range(len(names)), names)
+    axes.tick_params(which="both", length=0)

@@ -59,13 +59,13 @@ def efficiencies(name: str, channel: Any) -> Table:
     matrix, errors = channel["migration"]["matrix"], channel["migration"]["errors"]
     network, is_papers = channel["network"], name == "mumu"
     rows = [["Class", "Training events", "Efficiency [%]", "The paper"]]
-    for index, own in enumerate(network["classes"]):
+    for index, process in enumerate(network["classes"]):
         rows.append(
             [
-                process_label(own),
+                process_label(process),
                 f"{network['training_events'][index]:,}",
                 percent((matrix[index][index], errors[index][index]), 1),
-                paper.EFFICIENCY.get(own, _NONE) if is_papers else _NONE,
+                paper.EFFICIENCY.get(process, _NONE) if is_papers else _NONE,
             ]
         )
     accuracy = percent((channel["accuracy"], channel["accuracy_error"]), 1)
@@ -80,13 +80,13 @@ def regions(channel: Any) -> Table:
         return ", ".join("unused" if value is None else f"{value:.3g}" for value in values)
 
     rows = [["Decay", "S", "B", "Optimal cut", "Boundaries", "Cuts in the four regions"]]
-    for mode, own in channel["cuts"].items():
+    for mode, chosen in channel["cuts"].items():
         lead = [
             process_label(mode),
-            f"{own['cut']['signal']:,.0f}",
-            f"{own['cut']['background']:,.0f}",
+            f"{chosen['cut']['signal']:,.0f}",
+            f"{chosen['cut']['background']:,.0f}",
         ]
-        for single, four in zip(own["cut"]["halves"], own["binned"]["halves"], strict=True):
+        for single, four in zip(chosen["cut"]["halves"], chosen["binned"]["halves"], strict=True):
             edges = zip(four["rivals"], four["boundaries"], strict=True)
             boundaries = ", ".join(f"{rival} at {edge:.2g}" for rival, edge in edges)
             rows.append([*lead, listed(single["cuts"]), boundaries, listed(four["cuts"])])
@@ -100,20 +100,22 @@ def regions(channel: Any) -> Table:
 
 def cutflow(results: Any, channel: str) -> Table:
     samples = {
-        n: own["cutflow"] for n, own in results["samples"].items() if own["channel"] == channel
+        n: sample["cutflow"]
+        for n, sample in results["samples"].items()
+        if sample["channel"] == channel
     }
-    cuts = [cut for cut in _CUTS if any(cut in own for own in samples.values())]
+    cuts = [cut for cut in _CUTS if any(cut in sample for sample in samples.values())]
     rows = [
         ["Sample", *(_CUTS[cut] for cut in cuts), "Efficiency [%]", "The paper", "Simulated, left"]
     ]
-    for name, own in samples.items():
-        first, last = own["all"], list(own.values())[-1]
+    for name, sample in samples.items():
+        first, last = sample["all"], list(sample.values())[-1]
         share = last["yield"] / first["yield"]
         error = math.sqrt(abs(share * (1 - share)) / first["events"])
         rows.append(
             [
                 name,
-                *(f"{own[cut]['yield']:,.0f}" if cut in own else _NONE for cut in cuts),
+                *(f"{sample[cut]['yield']:,.0f}" if cut in sample else _NONE for cut in cuts),
                 percent((share, error) if last["events"] else None),
                 f"{e:.2f}" if (e := paper.PRESELECTION_EFFICIENCY.get(name)) else _NONE,
                 f"{last['events']:,}",
@@ -124,11 +126,11 @@ def cutflow(results: Any, channel: str) -> Table:
 
 def cross_sections(results: Any) -> Table:
     rows = [["Sample", "Used", "The generator", "The paper", "Simulated events"]]
-    for name, own in results["samples"].items():
-        ours = (own["cross_section_pb"], own["generator_cross_section_pb"])
+    for name, sample in results["samples"].items():
+        ours = (sample["cross_section_pb"], sample["generator_cross_section_pb"])
         values = (*(pb and 1e3 * pb for pb in ours), paper.CROSS_SECTION.get(name))
         cells = (f"{float(f'{fb:.3g}'):,.10g}" if fb else _NONE for fb in values)
-        rows.append([name, *cells, f"{own['cutflow']['all']['events']:,}"])
+        rows.append([name, *cells, f"{sample['cutflow']['all']['events']:,}"])
     return Table(rows, "Cross sections times branching ratios, in fb.")
 
 

@@ -61,15 +61,14 @@ def measure_points(
         scored = Scored.load(context.out / name, events, context.settings, **options)
         sizes = dict(zip(scored.notes["classes"], scored.notes["training_events"], strict=True))
         point = {"size": signal_size(sizes.items()), "training_events": sizes, "scores": name}
-        point |= classification(scored)
-        point["figures"] = _classification_figures(point) | {
-            f"precision/{mode}": optimal_cut(scored.events, index, least).precision
-            for mode, index in scored.signals.items()
-        }
-        point["limits"] = {
-            mode: counting_precision(scored.produced[mode]) for mode in scored.signals
-        }
-        del point["migration"], point["accuracy"], point["accuracy_error"]
+        classified = classification(scored)
+        point |= {key: classified[key] for key in ("untrained", "test_events")}
+        point["figures"] = _classification_figures(classified)
+        point["limits"] = {}
+        for mode, index in scored.signals.items():
+            cut = optimal_cut(scored.events, index, least)
+            point["figures"][f"precision/{mode}"] = cut.precision
+            point["limits"][mode] = counting_precision(scored.produced[mode])
         points.append(point)
     return points
 
@@ -100,20 +99,17 @@ def fit_curve(points: list[dict[str, Any]], fit_from: int) -> dict[str, Any]:
         sizes, values, errors = zip(*known, strict=True) if known else ((), (), ())
         law = fit_scaling_law(sizes, values, errors, bounds)
         laws[name] = law and {
-            **{
-                key: getattr(law, key)
-                for key in ("a", "alpha", "c", "chi2", "degrees_of_freedom", "at_bound")
-            },
+            **{key: value for key, value in vars(law).items() if key != "covariance"},
             "smallest_size": min(sizes),
             "extrapolated": law(TARGET_SIZE),
         }
     return {"points": points, "laws": laws}
 
 
-def _classification_figures(point: dict[str, Any]) -> dict[str, Any]:
+def _classification_figures(result: dict[str, Any]) -> dict[str, Any]:
     """Each a value and its error, or None."""
-    figures = {"accuracy": (point["accuracy"], point["accuracy_error"])}
-    classes, matrix, errors = (point["migration"][key] for key in ("classes", "matrix", "errors"))
+    figures = {"accuracy": (result["accuracy"], result["accuracy_error"])}
+    classes, matrix, errors = (result["migration"][key] for key in ("classes", "matrix", "errors"))
     for row, true in enumerate(classes):
         for column, taken in enumerate(classes):
             name = f"efficiency/{true}" if row == column else f"confusion/{true}/{taken}"

@@ -7,8 +7,8 @@ import numpy as np
 
 from hcol.files import write_json
 from hcol.stats.precision import (
+    CategoryYields,
     Estimate,
-    Templates,
     combine_precisions,
     counting_precision,
     fit_strengths,
@@ -38,7 +38,7 @@ def measure(context: StageContext) -> None:
         scored = Scored.load(*source)
         precisions[name], cuts = _count(scored, rules[0])
         halves = score_categories(scored.events, scored.signals, *rules) or []
-        templates[name] = {f"{name}_{half}": own for half, own in enumerate(halves)}
+        templates[name] = {f"{name}_{half}": part for half, part in enumerate(halves)}
         fitted = _fit(context, name, templates[name], precisions[name])
         channels[name] = {
             **_as_json(precisions[name]),
@@ -52,7 +52,7 @@ def measure(context: StageContext) -> None:
         context.progress(len(channels), len(settings.channels))
 
     together = _combine(list(precisions.values()))
-    everything = {name: own for channel in templates.values() for name, own in channel.items()}
+    everything = {name: part for channel in templates.values() for name, part in channel.items()}
     fitted = _fit(context, "combined", everything, together)
     combined = {
         **_as_json(together),
@@ -99,17 +99,20 @@ def _count(scored: Scored, min_effective: float) -> tuple[Precisions, dict[str, 
 def _describe(result: CutResult, processes: list[str]) -> dict[str, Any]:
     halves = [
         {
-            "rivals": [processes[r] for r in own.rivals],
-            "boundaries": own.boundaries,
-            "cuts": own.cuts,
+            "rivals": [processes[r] for r in half.rivals],
+            "boundaries": half.boundaries,
+            "cuts": half.cuts,
         }
-        for own in result.regions
+        for half in result.regions
     ]
     return {"signal": result.signal, "background": result.background, "halves": halves}
 
 
 def _fit(
-    context: StageContext, name: str, templates: Mapping[str, Templates], precisions: Precisions
+    context: StageContext,
+    name: str,
+    templates: Mapping[str, CategoryYields],
+    precisions: Precisions,
 ) -> dict[str, Any]:
     """Write the workspace, and add the fit's errors to `precisions`."""
     if not templates:
@@ -122,7 +125,7 @@ def _fit(
         for mode, estimate in result.floating.items():
             precisions[mode] |= {"fit": estimate, "fit_alone": result.alone[mode]}
         correlation = {"modes": list(result.floating), "matrix": result.correlation.tolist()}
-    categories = sum(len(own.background) for own in templates.values())
+    categories = sum(len(part.background) for part in templates.values())
     return {"categories": categories, "correlation": correlation}
 
 
@@ -131,7 +134,7 @@ def _combine(channels: list[Precisions]) -> Precisions:
     combined: Precisions = {}
     for mode in MODES:
         for method in ("cut", "binned", "limit"):
-            if parts := [own[mode].get(method) for own in channels if mode in own]:
+            if parts := [channel[mode].get(method) for channel in channels if mode in channel]:
                 known = [part for part in parts if part]
                 value = combine_precisions(known) if len(known) == len(parts) else None
                 combined.setdefault(mode, {})[method] = value
@@ -148,16 +151,12 @@ def _extrapolate(channels: Mapping[str, Precisions], assumptions: Any) -> dict[s
         "tautau": ("mumu", electron * (1 + assumptions.tau_penalty)),
         "qq": ("nunu", 1),
     }
-    rows: dict[str, Precisions] = {
-        name: {
-            mode: {
-                "binned": (b := own.get("binned")) and Estimate(b.value * factor, b.error * factor)
-            }
-            for mode, own in channels[source].items()
-        }
-        for name, (source, factor) in sources.items()
-        if source in channels
-    }
+    rows: dict[str, Precisions] = {name: {} for name in sources if sources[name][0] in channels}
+    for name, row in rows.items():
+        source, factor = sources[name]
+        for mode, by_method in channels[source].items():
+            binned = by_method.get("binned")
+            row[mode] = {"binned": binned and Estimate(*(each * factor for each in binned))}
     rows["all"] = _combine(list(rows.values()))
     return {
         name: {"assumed": name not in channels, **_as_json(row, ("binned",))}
@@ -168,8 +167,8 @@ def _extrapolate(channels: Mapping[str, Precisions], assumptions: Any) -> dict[s
 def _as_json(precisions: Precisions, methods: tuple[str, ...] = METHODS) -> dict[str, Any]:
     return {
         key: {
-            mode: {method: (own.get(method) or (None, None))[index] for method in methods}
-            for mode, own in precisions.items()
+            mode: {method: (by_method.get(method) or (None, None))[index] for method in methods}
+            for mode, by_method in precisions.items()
         }
         for index, key in enumerate(("precision", "simulation_error"))
     }

@@ -21,9 +21,15 @@ class DisCoObjective:
     """Minimises mean cross entropy + `strength` × (R² for signal + R² for background).
 
     R is the distance correlation between the score and `protected`, over the whole sample. It is
-    no sum over events, but boosting needs only each event's gradient. The arrays are in the order
-    of the training events. Give the objective to `lightgbm.train` as `params["objective"]` or to
-    `xgboost.train` as `obj`; the model then predicts logits.
+    no sum over events, but boosting needs only each event's gradient. Give the objective to
+    `lightgbm.train` as `params["objective"]` or to `xgboost.train` as `obj`; the model then
+    predicts logits.
+
+    Args:
+        labels: 0 for background and 1 for signal, in the order of the training events.
+        protected: The variable that the score is to be independent of, such as a mass.
+        weights: Each event's weight, none negative. The default is 1.
+        strength: The weight λ of the squared correlations.
 
     >>> objective = DisCoObjective([0, 0, 1, 1], [110.0, 130.0, 124.0, 126.0])
     >>> gradient, curvature = objective(np.zeros(4))

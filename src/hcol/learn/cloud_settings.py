@@ -10,7 +10,11 @@ __all__ = ["CloudTraining"]
 
 
 class CloudTraining(Settings):
-    """How `hcol.train_particle_net` splits the events, and trains on them."""
+    """How `hcol.train_particle_net` splits the events, and trains on them.
+
+    >>> CloudTraining(epochs=3).network
+    'lite'
+    """
 
     network: Literal["lite", "full"] = Field(
         default="lite", description="ParticleNet-Lite, or the full one"

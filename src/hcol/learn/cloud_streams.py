@@ -29,7 +29,19 @@ _ROWS_PER_READ = 2048
 
 
 def is_test_event(event_hash: np.ndarray, settings: CloudTraining) -> np.ndarray:
-    """Which events training never sees, whatever its seed and its caps."""
+    """Which events a training never sees, whatever its seed and its caps.
+
+    Args:
+        event_hash: The `event_hash` column of a skim.
+        settings: Those of the training. Only `test_fraction` matters.
+
+    Returns:
+        Whether each event is a test event.
+
+    >>> hashes = np.arange(100_000, dtype=np.uint64)
+    >>> print(is_test_event(hashes, CloudTraining(test_fraction=0.4)).mean().round(1))
+    0.4
+    """
     return uniform(event_hash, _SPLIT_SALT) < settings.test_fraction
 
 
@@ -102,13 +114,6 @@ class ClassEvents:
                     draws, chosen = self._choose(hashes)
                     yield path, index, draws[chosen]
 
-    def _rows(self, group: _RowGroup) -> Iterator[pa.RecordBatch]:
-        with _opened(group.path) as file:
-            reads = file.iter_batches(_ROWS_PER_READ, [group.index], self._columns, False)
-            for batch in reads:
-                if (chosen := self._choose(batch[HASH_COLUMN])[1]).any():
-                    yield batch.filter(chosen)
-
     def _read(self, group: _RowGroup) -> Iterator[Clouds]:
         for rows in self._rows(group):
             made = self._make_inputs(rows)
@@ -119,6 +124,13 @@ class ClassEvents:
                     "of each row, and select events when skimming"
                 )
             yield clouds
+
+    def _rows(self, group: _RowGroup) -> Iterator[pa.RecordBatch]:
+        """Apart from `_read`, so that an error of `make_inputs` is not blamed on the file."""
+        with _opened(group.path) as file:
+            for batch in file.iter_batches(_ROWS_PER_READ, [group.index], self._columns, False):
+                if (chosen := self._choose(batch[HASH_COLUMN])[1]).any():
+                    yield batch.filter(chosen)
 
     def once(self) -> Iterator[Clouds]:
         for group in self._groups:

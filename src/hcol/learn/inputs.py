@@ -45,15 +45,22 @@ class Rows:
 
 @dataclass(frozen=True)
 class Clouds:
-    """Events without padding: event i owns particles `offsets[i]:offsets[i + 1]`."""
+    """Events of particles without padding, as a `ParticleNet` takes them. `Clouds.of` makes them.
 
-    #: float32, particles x coordinates.
+    Attributes:
+        points: The coordinates in which neighbours are found: float32, particles × coordinates.
+        features: The particles' inputs: float32, particles × features.
+        offsets: Event i owns the particles `offsets[i]:offsets[i + 1]`. They are int64, from 0.
+        event_features: The events' own inputs: float32, events × features. There may be no columns.
+
+    >>> clouds = Clouds.of([[[0.0, 0.1], [0.2, 0.3]], []], [[[1.0], [2.0]], []])
+    >>> len(clouds), clouds.offsets.tolist(), clouds.features.shape
+    (2, [0, 2, 2], (2, 1))
+    """
+
     points: np.ndarray
-    #: float32, particles x features.
     features: np.ndarray
-    #: int64, from 0.
     offsets: np.ndarray
-    #: float32, events x features; it may have no columns.
     event_features: np.ndarray
 
     def __post_init__(self) -> None:
@@ -125,7 +132,18 @@ class Clouds:
 
 
 def runs_within(costs: np.ndarray, budget: float) -> list[slice]:
-    """Cut a sequence into runs that each cost at most `budget`, or hold one item."""
+    """Cut a sequence into runs that each cost at most `budget`, or hold one item.
+
+    Args:
+        costs: The cost of each item, as an integer, such as an event's number of particles.
+        budget: The most that a run may cost.
+
+    Returns:
+        The slice of each run, in order.
+
+    >>> runs_within(np.array([3, 4, 9, 1]), budget=8)
+    [slice(0, 2, None), slice(2, 3, None), slice(3, 4, None)]
+    """
     spent = offsets_of(costs)
     runs, start = [], 0
     while start < len(costs):

@@ -2,7 +2,6 @@
 
 import os
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +10,31 @@ import torch
 
 from hcol.errors import InputError
 from hcol.files import atomic_path, read_json, write_json
+from hcol.learn.discriminators.dense import RoutedNetwork
+from hcol.learn.particle_net.network import ParticleNet
 
 __all__ = ["load_network", "save_network"]
 
 FORMAT_VERSION = 1
 
 # A file can name only these. Each class keeps its constructor's arguments in `config`.
-_ARCHITECTURES = {
-    "RoutedNetwork": "hcol.learn.discriminators.dense",
-    "ParticleNet": "hcol.learn.particle_net.network",
-}
+_ARCHITECTURES = {kind.__name__: kind for kind in (RoutedNetwork, ParticleNet)}
 
 
 def save_network(network: torch.nn.Module, path: str | os.PathLike[str], notes: Any = None) -> None:
-    """Write `path` (`*.safetensors`) and its `.json`, which also keeps `notes`."""
+    """Write one of hcol's networks, in a form that runs no code when it is loaded.
+
+    Args:
+        network: A `ParticleNet`, or the dense network of a discriminator.
+        path: A name that ends in `.safetensors`. A `.json` file beside it describes the network.
+        notes: Anything that JSON can hold, to be kept in that file.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save_network(ParticleNet.lite(3, 2), f"{folder}/tagger.safetensors")
+    ...     load_network(f"{folder}/tagger.safetensors").config["n_classes"]
+    2
+    """
     path, architecture = Path(path), type(network).__name__
     if path.suffix != ".safetensors":
         raise InputError(f"cannot save a network as {path}: its name must end in .safetensors")
@@ -52,8 +62,21 @@ def _describes_a_network(path: Path) -> bool:
     return False
 
 
-def load_network(path: str | os.PathLike[str]) -> Any:
-    """The network that `save_network` wrote, on the CPU and ready to score."""
+def load_network(path: str | os.PathLike[str]) -> torch.nn.Module:
+    """Read a network that `save_network` wrote.
+
+    Args:
+        path: Its `.safetensors` file.
+
+    Returns:
+        The network, on the CPU and ready to score.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save_network(ParticleNet.lite(3, 2), f"{folder}/tagger.safetensors")
+    ...     load_network(f"{folder}/tagger.safetensors").config["n_classes"]
+    2
+    """
     path = Path(path)
     try:
         description = read_json(path.with_suffix(".json"))
@@ -61,7 +84,8 @@ def load_network(path: str | os.PathLike[str]) -> Any:
             raise ValueError(f"its format is version {description['format_version']}")
         if (name := description["architecture"]) not in _ARCHITECTURES:
             raise ValueError(f"its architecture is {name!r}")
-        network = getattr(import_module(_ARCHITECTURES[name]), name)(**description["config"])
+        with torch.random.fork_rng(devices=[]):  # its first weights are random
+            network = _ARCHITECTURES[name](**description["config"])
         network.load_state_dict(safetensors.torch.load_file(path))
     except (
         OSError,

@@ -10,7 +10,7 @@ from hcol.errors import InputError, import_extra
 from hcol.files import atomic_path
 from hcol.learn.model_files import load_network
 from hcol.learn.particle_net.network import ParticleNet
-from hcol.learn.scoring.onnx_runner import EXPORT_NOTE
+from hcol.learn.scoring.runners import EXPORT_NOTE
 from hcol.learn.scoring.scorer import class_probabilities
 
 
@@ -30,10 +30,21 @@ def export_onnx(
     *,
     n_features: int | None = None,
 ) -> None:
-    """Write a dense network that gives logits, or the hcol model at a path, as one ONNX file.
+    """Write a dense network as one ONNX file, for an experiment's own software.
 
-    The graph takes `features`, float32 events x features, and gives `probabilities`, events x
-    classes, as `Scorer` does. hcol's own networks know their `n_features`.
+    The graph takes `features`, float32 events × features, and gives `probabilities`, events ×
+    classes, as `Scorer` does.
+
+    Args:
+        model: A torch module that gives logits, or the path of an hcol model.
+        path: The ONNX file to write.
+        n_features: The number of columns that the network takes. hcol's own networks know it.
+
+    >>> import hcol, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     export_onnx(torch.nn.Linear(3, 2), f"{folder}/dense.onnx", n_features=3)
+    ...     hcol.Scorer(f"{folder}/dense.onnx")([[1.0, 2.0, 3.0]]).shape
+    (1, 2)
     """
     import_extra("onnxscript", "onnx")
     network = model if isinstance(model, torch.nn.Module) else load_network(model)

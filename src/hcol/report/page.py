@@ -1,7 +1,7 @@
 """A self-contained HTML page of text, tables and figures. All text is escaped."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import jinja2
@@ -14,7 +14,12 @@ __all__ = ["Figure", "Listing", "Section", "Table", "write_page"]
 
 @dataclass(frozen=True)
 class Table:
-    """Cells are already formatted; the first row is the header."""
+    """A table on a page.
+
+    Attributes:
+        rows: The cells, already formatted. The first row is the header.
+        caption: The text that goes with it.
+    """
 
     rows: Sequence[Sequence[str]]
     caption: str = ""
@@ -22,13 +27,25 @@ class Table:
 
 @dataclass(frozen=True)
 class Figure:
-    png_base64: str
+    """An image on a page, as `hcol.report.plots.figure` makes it.
+
+    Attributes:
+        png_base64: The PNG file, encoded as text.
+        caption: The text that goes with it.
+    """
+
+    png_base64: str = field(repr=False)
     caption: str
 
 
 @dataclass(frozen=True)
 class Listing:
-    """Preformatted text, folded under a title."""
+    """Preformatted text, folded under a title.
+
+    Attributes:
+        title: What is seen while it is folded.
+        text: What unfolding shows.
+    """
 
     title: str
     text: str
@@ -36,12 +53,34 @@ class Listing:
 
 @dataclass(frozen=True)
 class Section:
+    """A part of a page.
+
+    Attributes:
+        title: Its heading.
+        blocks: Its content. A string is a paragraph, and figures that follow each other stand side
+            by side.
+    """
+
     title: str
-    #: A string is a paragraph. Figures that follow each other stand side by side.
     blocks: Sequence[str | Table | Figure | Listing]
 
 
 def write_page(path: Path, title: str, subtitle: str, sections: Sequence[Section]) -> None:
+    """Write one HTML file that needs no other. All text is escaped.
+
+    Args:
+        path: The file to write.
+        title: The page's heading.
+        subtitle: A line under it.
+        sections: The page's content.
+
+    >>> import tempfile
+    >>> yields = Section("Yields", [Table([["Sample", "Events"], ["Z → μμ", "1,024"]])])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_page(path := Path(folder, "report.html"), "Z peak", "A first look.", [yields])
+    ...     "1,024" in path.read_text("utf-8")
+    True
+    """
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("hcol.report", "."),
         autoescape=True,

@@ -10,6 +10,7 @@ import matplotlib.style
 import mplhep
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from hcol.report.page import Figure
 
@@ -37,7 +38,20 @@ def figure(
     legend: Mapping[str, Any] | None = None,
     **labels: Any,
 ) -> Figure:
-    """Draw on fresh axes, then apply `labels` (`xlabel=...`, `xlim=...`) and add the legend."""
+    """Draw a figure for a page, in hcol's style.
+
+    Args:
+        caption: The text that goes with it.
+        draw: Called with fresh matplotlib axes.
+        legend: Options for matplotlib's legend, which is added if anything has a label.
+        **labels: Properties to set on the axes afterwards, such as `xlabel` or `xlim`.
+
+    Returns:
+        The figure, with its image.
+
+    >>> figure("A line.", lambda axes: axes.plot([0, 1]), xlabel="Mass [GeV]")
+    Figure(caption='A line.')
+    """
     with matplotlib.style.context([mplhep.style.CMS, _STYLE]):
         canvas = matplotlib.figure.Figure(figsize=(6.4, 4.6), layout="constrained")
         axes = canvas.subplots()
@@ -55,8 +69,18 @@ def figure(
     return Figure(base64.b64encode(image.getvalue()).decode(), caption)
 
 
-def draw_curves(axes: Axes, curves: Mapping[str, tuple[Any, Any]], styles: int = 1) -> None:
-    """Lines by label. Each `styles` consecutive ones share a colour and differ in dashes."""
+def draw_curves(
+    axes: Axes, curves: Mapping[str, tuple[ArrayLike, ArrayLike]], styles: int = 1
+) -> None:
+    """Draw labelled lines.
+
+    Args:
+        axes: The axes to draw on.
+        curves: The (x, y) of each line, by its label.
+        styles: This many consecutive lines, up to three, share a colour and differ in dashes.
+
+    >>> _ = figure("ROC.", lambda axes: draw_curves(axes, {"Chance": ([0, 1], [0, 1])}))
+    """
     for index, (label, (x, y)) in enumerate(curves.items()):
         colour, dashes = divmod(index, styles)
         axes.plot(x, y, color=f"C{colour}", ls=["-", "--", ":"][styles - 1 - dashes], label=label)
@@ -65,7 +89,16 @@ def draw_curves(axes: Axes, curves: Mapping[str, tuple[Any, Any]], styles: int =
 def draw_shapes(
     axes: Axes, edges: np.ndarray, histograms: Mapping[str, tuple[np.ndarray, np.ndarray]]
 ) -> None:
-    """Histograms (values, variances) scaled to unit area, with their errors."""
+    """Draw histograms scaled to unit area, with their errors.
+
+    Args:
+        axes: The axes to draw on.
+        edges: The edges of the bins.
+        histograms: The (values, variances) of each histogram, by its label.
+
+    >>> shapes = {"Signal": (np.array([4.0, 9.0]), np.array([4.0, 9.0]))}
+    >>> _ = figure("Shapes.", lambda axes: draw_shapes(axes, np.arange(3), shapes))
+    """
     for label, (values, variances) in histograms.items():
         if (area := values @ np.diff(edges)) > 0:
             errors = np.sqrt(variances) / area
@@ -75,7 +108,17 @@ def draw_shapes(
 def draw_stack(
     axes: Axes, edges: np.ndarray, histograms: Mapping[str, np.ndarray], **style: Any
 ) -> None:
-    """Histograms stacked with the smallest at the bottom, where a log scale can show it."""
+    """Stack histograms with the smallest at the bottom, where a log scale can show it.
+
+    Args:
+        axes: The axes to draw on.
+        edges: The edges of the bins.
+        histograms: The values of each histogram, by its label.
+        **style: Options for `mplhep.histplot`.
+
+    >>> yields = {"Top": np.array([4.0, 9.0]), "Z": np.array([80.0, 20.0])}
+    >>> _ = figure("Yields.", lambda axes: draw_stack(axes, np.arange(3), yields))
+    """
     labels = sorted(histograms, key=lambda label: histograms[label].sum())
     values = [histograms[label] for label in labels]
     # A legend leaves out labels that begin with an underscore, unless something unseen comes first.

@@ -12,7 +12,18 @@ __all__ = ["lost_files", "settings_and_versions"]
 
 
 def lost_files(results: Mapping[str, Any], advice: str = "") -> Table:
-    """The files of `inputs` that were skipped."""
+    """The table of the input files that were skipped.
+
+    Args:
+        results: The content of a study's results.json.
+        advice: A sentence to end the caption with.
+
+    Returns:
+        A row for each file, with its sample, the reason and how much was lost.
+
+    >>> lost_files({"inputs": {"data": {"failed_files": []}}}).rows
+    [['Sample', 'File', 'Reason', 'Loss']]
+    """
     rows = [
         [sample, lost["path"], lost["reason"], extent_of_loss(lost, account)]
         for sample, account in results["inputs"].items()
@@ -23,6 +34,17 @@ def lost_files(results: Mapping[str, Any], advice: str = "") -> Table:
 
 
 def settings_and_versions(results: Mapping[str, Any]) -> list[Listing]:
+    """The settings of a study and the versions of its libraries, as YAML.
+
+    Args:
+        results: The content of a study's results.json.
+
+    Returns:
+        A listing of each.
+
+    >>> settings_and_versions({"settings": {"seed": 1}, "versions": {}})[0].text.strip()
+    'seed: 1'
+    """
     return [
         Listing(
             name.capitalize(), yaml.safe_dump(results[name], sort_keys=False, allow_unicode=True)

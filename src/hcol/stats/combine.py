@@ -16,7 +16,8 @@ from hcol.stats._histfactory.likelihood import Likelihood
 
 __all__ = ["write_datacard"]
 
-Sample = tuple[str, dict[str, Any]]
+#: A channel's name, and one of its samples.
+ChannelSample = tuple[str, dict[str, Any]]
 #: A card's first line, with the checksums of the rest of it and of its shapes.
 _FIRST_LINE = "# Written by hcol. SHA-256 of the lines below: {}, and of the shapes: {}\n"
 #: The share of the nominal template that stands in for a variation without events.
@@ -26,14 +27,26 @@ _NO_BACKGROUND = 1e-9
 
 
 def write_datacard(workspace: Mapping[str, Any], path: str | Path) -> list[str]:
-    """Write the datacard `path`, and its histograms beside it under the suffix `.root`.
+    """Write a workspace as a datacard for CMS Combine, with its histograms in a ROOT file.
 
     The parameter of interest becomes Combine's `r`; `normsys` and `lumi` become lnN, `histosys`
     shape, `normfactor` rateParam, and `staterror` autoMCStats. Combine has nothing that matches
     `shapesys` or `shapefactor`, so those are refused. Only an earlier export is overwritten,
     and only if neither of its files has been changed since.
 
-    Returns the notes on what was merged, left out or replaced, which are also in the card.
+    Args:
+        workspace: A pyhf workspace, as a dict or a `pyhf.Workspace`.
+        path: The datacard. Its histograms are written beside it, under the suffix `.root`.
+
+    Returns:
+        The notes on what was merged, left out or replaced, which are also in the card.
+
+    >>> import pyhf, tempfile
+    >>> model = pyhf.simplemodels.correlated_background([12.0], [50.0], [55.0], [45.0])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     notes = write_datacard(pyhf.Workspace.build(model, [62.0]), f"{folder}/card.txt")
+    ...     print(sorted(path.name for path in Path(folder).iterdir()), notes)
+    ['card.root', 'card.txt'] []
     """
     path, likelihood = Path(path), Likelihood(workspace)
     shapes_path = path.with_name(_word(path.stem) + ".root")
@@ -62,7 +75,8 @@ def write_datacard(workspace: Mapping[str, Any], path: str | Path) -> list[str]:
         _refuse_collisions(names)
 
     histograms = {
-        f"{_word(channel)}/data_obs": _histogram(own, own) for channel, own in counts.items()
+        f"{_word(channel)}/data_obs": _histogram(events, events)
+        for channel, events in counts.items()
     }
     for channel, sample in samples:
         histograms |= _histograms(channel, sample, kinds, notes)
@@ -93,19 +107,14 @@ def _first_line(body: bytes, shapes_checksum: str) -> bytes:
 
 def _refuse_overwriting(card: Path, shapes: Path) -> None:
     """Each file must be absent, or byte for byte what an export wrote."""
-    checksum = None
+    is_ours = dict.fromkeys((card, shapes), False)
     if card.is_file():
         with card.open("rb") as stream:
             first = stream.readline(1000)
             claimed = first[-65:-1].decode("ascii", "replace")
-            if first.startswith(b"# Written by hcol") and first == _first_line(
-                stream.read(), claimed
-            ):
-                checksum = claimed
-    is_ours = {
-        card: checksum is not None,
-        shapes: checksum is not None and shapes.is_file() and sha256_of(shapes) == checksum,
-    }
+            if first.startswith(b"# Written by hcol"):
+                is_ours[card] = first == _first_line(stream.read(), claimed)
+        is_ours[shapes] = is_ours[card] and shapes.is_file() and sha256_of(shapes) == claimed
     for path in (card, shapes):
         if path.is_symlink() or (path.exists() and not is_ours[path]):
             raise InputError(
@@ -114,7 +123,7 @@ def _refuse_overwriting(card: Path, shapes: Path) -> None:
             )
 
 
-def _samples(channel: dict[str, Any], poi: str, notes: list[str]) -> list[Sample]:
+def _samples(channel: dict[str, Any], poi: str, notes: list[str]) -> list[ChannelSample]:
     """Combine takes no process without events, and no channel without a background."""
     kept, name = [], channel["name"]
     for sample in channel["samples"]:
@@ -137,7 +146,7 @@ def _samples(channel: dict[str, Any], poi: str, notes: list[str]) -> list[Sample
     return [(name, sample) for sample in kept]
 
 
-def _processes(samples: list[Sample], poi: str) -> dict[str, int]:
+def _processes(samples: list[ChannelSample], poi: str) -> dict[str, int]:
     """Combine's number for each process: up to zero for signals, and positive for the rest."""
     roles = sorted({(each["name"], bool(_data(each, poi))) for _, each in samples})
     if len(dict(roles)) < len(roles):
@@ -167,7 +176,7 @@ def _histograms(
 
 
 def _parameter(
-    name: str, kinds: set[str], samples: list[Sample], likelihood: Likelihood
+    name: str, kinds: set[str], samples: list[ChannelSample], likelihood: Likelihood
 ) -> list[str]:
     """The datacard's lines for one of the workspace's modifiers."""
     parameters, word = likelihood.parameters, _word(name)

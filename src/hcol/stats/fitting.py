@@ -1,37 +1,58 @@
 """Maximum-likelihood fits of pyhf workspaces."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtr
 
 from hcol.errors import InputError
-from hcol.stats._histfactory.likelihood import Data, Likelihood, Point
+from hcol.stats._histfactory.likelihood import Likelihood, Point
 from hcol.stats._histfactory.minimizer import RIDGE, FitError, invert
 from hcol.stats._histfactory.profiles import Profile, settled
+from hcol.stats.printing import short_repr
 
 __all__ = ["FitError", "FitResult"]
 
 
 @dataclass(frozen=True)
 class FitResult:
-    #: Against μ = 0, in standard deviations. Zero if the fitted μ is not positive.
+    """What `hcol.fit` found.
+
+    Attributes:
+        significance: Against μ = 0, in standard deviations. It is zero unless the fitted μ is
+            positive.
+        mu: The best value of the signal strength μ.
+        mu_error: Its standard deviation, from the Hessian.
+        notes: Each rule that was applied to a bad bin, and each parameter that ended at a bound.
+        values: The best value of every parameter, under pyhf's name for it.
+        errors: The standard deviations of the parameters of interest, and of all others that are
+            neither fixed, profiled nor at a bound.
+        covariance: The covariance matrix, in the order of `errors`.
+
+    >>> import hcol
+    >>> import pyhf
+    >>> model = pyhf.simplemodels.uncorrelated_background([12.0], [50.0], [3.0])
+    >>> workspace = pyhf.Workspace.build(model, [62.0, *model.config.auxdata])
+    >>> hcol.fit(workspace)
+    FitResult(significance=1.497, mu=1, mu_error=0.7022)
+    """
+
     significance: float
     mu: float
     mu_error: float
-    #: Each rule that was applied to a bad bin, and each parameter that ended at a bound.
     notes: list[str]
-    #: Every parameter, under pyhf's name for it.
-    values: dict[str, float] = field(repr=False)
-    #: The parameters of interest, and all others that are neither fixed, profiled nor at a bound.
-    errors: dict[str, float] = field(repr=False)
-    #: In the order of `errors`.
-    covariance: np.ndarray = field(repr=False)
+    values: dict[str, float]
+    errors: dict[str, float]
+    covariance: np.ndarray
+
+    def __repr__(self) -> str:
+        return short_repr(self, significance=self.significance, mu=self.mu, mu_error=self.mu_error)
 
     @property
     def p_value(self) -> float:
+        """The one-sided tail probability of `significance`."""
         return float(ndtr(-self.significance))
 
     def correlation(self, names: Sequence[str] | None = None) -> np.ndarray:
@@ -45,12 +66,22 @@ class FitResult:
 
 
 def fit(workspace: Mapping[str, Any], poi: str | Sequence[str] | None = None) -> FitResult:
-    """Fit a pyhf workspace (a dict or a `pyhf.Workspace`) to its observations.
+    """Fit a pyhf workspace to its observations, by maximum likelihood.
 
-    Where the likelihood has several minima, the fit is the lowest that a search finds.
-    The significance is sqrt(-2 ln(L(μ = 0) / L(best))), with all other parameters profiled, and
-    errors come from the Hessian. `poi` names other parameters of interest than the first
-    measurement's; the first of them is μ. A fit that finds no minimum raises `FitError`.
+    The significance is sqrt(-2 ln(L(μ = 0) / L(best))), with all other parameters profiled
+    (Cowan, Cranmer, Gross and Vitells, arXiv:1007.1727). Errors come from the Hessian. Where the
+    likelihood has several minima, the fit is the lowest that a search finds.
+
+    Args:
+        workspace: A pyhf workspace, as a dict or a `pyhf.Workspace`.
+        poi: One or more parameters of interest, in place of the first measurement's. The first of
+            them is μ.
+
+    Returns:
+        The significance, μ with its error, and every parameter's best value.
+
+    Raises:
+        FitError: If there is no minimum, or the data cannot determine μ.
 
     >>> mu = {"name": "mu", "type": "normfactor", "data": None}
     >>> samples = [
@@ -67,12 +98,11 @@ def fit(workspace: Mapping[str, Any], poi: str | Sequence[str] | None = None) ->
     (0.6958, 1.0, 1.483)
     """
     likelihood = Likelihood(workspace, poi)
-    parameters, data, index = likelihood.parameters, likelihood.observed, likelihood.poi
-    profile = Profile(likelihood, data)
+    parameters, profile = likelihood.parameters, Profile(likelihood, likelihood.observed)
     q = settled([profile], lambda: profile.q(0.0) if profile.mu > 0 else 0.0)
     best = profile.best
 
-    indices, matrix = covariance(likelihood, data, best)
+    indices, matrix = covariance(profile)
     names = [parameters.names[each] for each in indices]
     errors = dict(zip(names, np.sqrt(np.diag(matrix)).tolist(), strict=True))
     at_bound = likelihood.floating[_at_bound(likelihood, best)]
@@ -81,33 +111,23 @@ def fit(workspace: Mapping[str, Any], poi: str | Sequence[str] | None = None) ->
     ]
     return FitResult(
         significance=float(np.sqrt(q)),
-        mu=float(best.x[index]),
-        mu_error=errors[parameters.names[index]],
-        notes=notes_on(profile) + notes,
+        mu=profile.mu,
+        mu_error=errors[parameters.names[likelihood.poi]],
+        notes=profile.notes + notes,
         values=dict(zip(parameters.names, best.x.tolist(), strict=True)),
         errors=errors,
         covariance=matrix,
     )
 
 
-def notes_on(profile: Profile) -> list[str]:
-    """What was done to bad bins, and what is amiss with the best fit."""
-    notes = list(profile.likelihood.notes)
-    if profile.best.negative > 1e-6:
-        notes.append(
-            f"the best fit expects {-profile.best.negative:.3g} events in bins that hold none, "
-            "which pyhf's likelihood allows: narrow the bounds, or merge those bins"
-        )
-    return notes
-
-
 def mu_error(profile: Profile) -> float:
-    indices, matrix = covariance(profile.likelihood, profile.data, profile.best)
+    indices, matrix = covariance(profile)
     return float(np.sqrt(np.diag(matrix)[indices == profile.likelihood.poi].item()))
 
 
-def covariance(likelihood: Likelihood, data: Data, best: Point) -> tuple[np.ndarray, np.ndarray]:
+def covariance(profile: Profile) -> tuple[np.ndarray, np.ndarray]:
     """The indices of the parameters that have an error, and their covariance."""
+    likelihood, best = profile.likelihood, profile.best
     is_interest = np.isin(likelihood.floating, likelihood.interests)
     chosen = is_interest | ~_at_bound(likelihood, best)
     indices = likelihood.floating[chosen]
@@ -137,7 +157,7 @@ def covariance(likelihood: Likelihood, data: Data, best: Point) -> tuple[np.ndar
             f"the fit has no single minimum: {name!r} changes nothing that other free parameters "
             "cannot undo; fix or constrain one of them"
         )
-    observed = likelihood.hessian(best, data)[np.ix_(chosen, chosen)]
+    observed = likelihood.hessian(best, profile.data)[np.ix_(chosen, chosen)]
     inverse = invert(observed)
     if inverse is None or undetermined(observed, inverse).any():
         return indices, fallback

@@ -9,10 +9,11 @@ from scipy.special import ndtri
 
 from hcol.errors import InputError
 from hcol.stats._histfactory.likelihood import Likelihood
-from hcol.stats._histfactory.minima import lowest_minimum
-from hcol.stats._histfactory.notes import Noted
+from hcol.stats._histfactory.minima import minima
+from hcol.stats._histfactory.minimizer import minimize
 from hcol.stats._histfactory.profiles import Profile, crossing, settled
-from hcol.stats.fitting import covariance, mu_error, notes_on
+from hcol.stats.fitting import covariance, mu_error
+from hcol.stats.printing import MOST_SHOWN, Noted, short_repr
 
 __all__ = ["Impact", "Impacts", "Interval", "Scan", "impacts", "interval", "scan"]
 
@@ -24,7 +25,14 @@ class _Interval(NamedTuple):
 
 
 class Interval(Noted, _Interval):
-    """An end that the workspace's bounds cut short is that bound."""
+    """A confidence interval of μ. An end that the workspace's bounds cut short is that bound.
+
+    Attributes:
+        mu: The best value.
+        low: The lower end.
+        high: The upper end.
+        notes: Each rule that was applied to a bad bin, and whatever else a reader must know.
+    """
 
 
 class _Scan(NamedTuple):
@@ -33,14 +41,24 @@ class _Scan(NamedTuple):
 
 
 class Scan(Noted, _Scan):
-    """q = -2 ln(L(μ) / L(best)). It is infinite where μ makes the data impossible."""
+    """The profile likelihood along μ.
+
+    Attributes:
+        mu: The values that were scanned.
+        q: -2 ln(L(μ) / L(best)) at each. It is infinite where μ makes the data impossible.
+        notes: Each rule that was applied to a bad bin, and whatever else a reader must know.
+    """
 
 
 class Impact(NamedTuple):
-    """A constrained parameter after the fit.
+    """A constrained parameter after the fit, and what it does to μ.
 
-    `pull` is its shift and `constraint` its error, both in units of its error before the fit.
-    `up` and `down` are the changes of μ when it is held one fitted error above or below.
+    Attributes:
+        name: pyhf's name for the parameter.
+        pull: Its shift, in units of its error before the fit.
+        constraint: Its fitted error, in the same unit.
+        up: The change of μ when the parameter is held one fitted error above its best value.
+        down: The same, for one fitted error below.
     """
 
     name: str
@@ -51,15 +69,38 @@ class Impact(NamedTuple):
 
 
 class Impacts(Noted, list[Impact]):
-    """Largest impact first."""
+    """A list of `Impact`, with the largest impact first.
+
+    Attributes:
+        notes: Each rule that was applied to a bad bin, and whatever else a reader must know.
+    """
+
+    def __repr__(self) -> str:
+        largest = (f"{name} {up:+.3g}/{down:+.3g}" for name, _, _, up, down in self[:MOST_SHOWN])
+        return short_repr(self, nuisances=len(self), largest=tuple(largest))
 
 
 def interval(
     workspace: Mapping[str, Any], confidence: float = 0.682689, *, poi: str | None = None
 ) -> Interval:
-    """The range of μ in which q is below the χ² quantile of `confidence`: 1 by default.
+    """The profile-likelihood interval of μ.
 
-    Where a second minimum of the likelihood is below it too, the range spans both.
+    It is the range in which q = -2 ln(L(μ) / L(best)) is below the χ² quantile of `confidence`,
+    which is 1 by default. Where a second minimum is below that too, the range spans both.
+
+    Args:
+        workspace: A pyhf workspace, as a dict or a `pyhf.Workspace`.
+        confidence: The confidence level, as a fraction from 0.5 to below 1.
+        poi: The parameter that stands for μ. The default is that of the first measurement.
+
+    Returns:
+        The best μ and the two ends.
+
+    >>> import pyhf
+    >>> model = pyhf.simplemodels.uncorrelated_background([12.0], [50.0], [3.0])
+    >>> workspace = pyhf.Workspace.build(model, [62.0, *model.config.auxdata])
+    >>> interval(workspace)
+    Interval(mu=1, low=0.3208, high=1.726)
     """
     check_confidence(confidence)
     likelihood = Likelihood(workspace, poi)
@@ -80,7 +121,7 @@ def interval(
         ]
         if np.ptp(centres) > step:
             notes.append(f"the interval spans minima from {min(centres):g} to {max(centres):g}")
-        return Interval(profile.mu, low, high).noting(notes_on(profile) + notes)
+        return Interval(profile.mu, low, high).noting(profile.notes + notes)
 
     return settled([profile], measure)
 
@@ -88,7 +129,23 @@ def interval(
 def scan(
     workspace: Mapping[str, Any], values: ArrayLike | None = None, *, poi: str | None = None
 ) -> Scan:
-    """q at these values of μ; by default at 25, within three errors of the best and the bounds."""
+    """The profile likelihood q = -2 ln(L(μ) / L(best)) at several values of μ.
+
+    Args:
+        workspace: A pyhf workspace, as a dict or a `pyhf.Workspace`.
+        values: The values of μ. The default is 25, within three errors of the best fit and within
+            the bounds.
+        poi: The parameter that stands for μ. The default is that of the first measurement.
+
+    Returns:
+        The values of μ, and q at each.
+
+    >>> import pyhf
+    >>> model = pyhf.simplemodels.uncorrelated_background([12.0], [50.0], [3.0])
+    >>> workspace = pyhf.Workspace.build(model, [62.0, *model.config.auxdata])
+    >>> scan(workspace, [0, 1, 2]).q.round(2).tolist()
+    [2.24, 0.0, 1.85]
+    """
     likelihood = Likelihood(workspace, poi)
     profile = Profile(likelihood, likelihood.observed)
     if values is None:
@@ -99,16 +156,31 @@ def scan(
         raise InputError("the values to scan must be a flat list of finite numbers")
     outwards = sorted(values.tolist(), key=lambda mu: abs(mu - profile.mu))
     q = settled([profile], lambda: {mu: profile.q(mu) for mu in outwards})
-    return Scan(values, np.array([q[mu] for mu in values.tolist()])).noting(notes_on(profile))
+    return Scan(values, np.array([q[mu] for mu in values.tolist()])).noting(profile.notes)
 
 
 def impacts(workspace: Mapping[str, Any], *, poi: str | None = None) -> Impacts:
-    """The pull and impact of each Gaussian nuisance that is not profiled, largest impact first."""
+    """The pull of each Gaussian nuisance, and how far it moves μ.
+
+    The `staterror` factors that are profiled bin by bin are left out.
+
+    Args:
+        workspace: A pyhf workspace, as a dict or a `pyhf.Workspace`.
+        poi: The parameter that stands for μ. The default is that of the first measurement.
+
+    Returns:
+        An `Impact` for each nuisance, with the largest first.
+
+    >>> import pyhf
+    >>> model = pyhf.simplemodels.correlated_background([12.0], [50.0], [55.0], [45.0])
+    >>> impacts(pyhf.Workspace.build(model, [62.0]))
+    Impacts(nuisances=1, largest=(correlated_bkg_uncertainty -0.417/+0.417))
+    """
     likelihood = Likelihood(workspace, poi)
     parameters, data = likelihood.parameters, likelihood.observed
     profile = Profile(likelihood, data)
     best = profile.best
-    indices, matrix = covariance(likelihood, data, best)
+    indices, matrix = covariance(profile)
     errors = dict(zip(indices, np.sqrt(np.diag(matrix)), strict=True))
     found = []
     for index in likelihood.floating.tolist():
@@ -118,14 +190,14 @@ def impacts(workspace: Mapping[str, Any], *, poi: str | None = None) -> Impacts:
         prior = parameters.precision[index] ** -0.5
         error = errors.get(index, prior)
         held = best.x[index] + np.array([error, -error])
-        shifts = [
-            lowest_minimum(likelihood, data, {index: value}, best.x).x[likelihood.poi] - profile.mu
-            for value in np.clip(held, parameters.lower[index], parameters.upper[index])
-        ]
+        shifts = []
+        for value in np.clip(held, parameters.lower[index], parameters.upper[index]):
+            first = minimize(likelihood, data, fixed := {index: value}, best.x)
+            shifts.append(minima(likelihood, data, fixed, first)[0].x[likelihood.poi] - profile.mu)
         pull = (best.x[index] - data.auxiliary[index]) / prior
         found.append(Impact(parameters.names[index], *map(float, [pull, error / prior, *shifts])))
     found.sort(key=lambda each: -max(abs(each.up), abs(each.down)))
-    return Impacts(found).noting(notes_on(profile))
+    return Impacts(found).noting(profile.notes)
 
 
 def check_confidence(confidence: float) -> None:

@@ -9,10 +9,9 @@ from scipy.special import expit, log_ndtr, ndtr, ndtri
 from hcol.errors import InputError
 from hcol.stats._histfactory.likelihood import Likelihood
 from hcol.stats._histfactory.minimizer import FitError, ImpossibleDataError, minimize
-from hcol.stats._histfactory.notes import Noted
 from hcol.stats._histfactory.profiles import FAR, Profile, crossing, settled
-from hcol.stats.fitting import notes_on
 from hcol.stats.intervals import check_confidence
+from hcol.stats.printing import Noted
 from hcol.stats.toys import fit_toys
 
 __all__ = ["Limit", "upper_limit"]
@@ -27,12 +26,18 @@ TOY_EXTRA_POINTS = 12
 
 class _Limit(NamedTuple):
     observed: float
-    #: Without a signal: the limit at -2, -1, 0 (the median), 1 and 2 standard deviations.
     expected: tuple[float, ...]
 
 
 class Limit(Noted, _Limit):
-    """A limit is infinite if it does not exist: no signal, however strong, is excluded."""
+    """Upper limits on μ. One is infinite if no signal, however strong, is excluded.
+
+    Attributes:
+        observed: The limit from the data.
+        expected: The limits without a signal, at -2, -1, 0 (the median), 1 and 2 standard
+            deviations.
+        notes: Each rule that was applied to a bad bin, and whatever else a reader must know.
+    """
 
 
 def upper_limit(
@@ -40,9 +45,24 @@ def upper_limit(
 ) -> Limit:
     """The μ at which CLs = p(μ) / p(0) falls to 1 - `confidence`, observed and expected.
 
-    The p-values come from the asymptotic formulas or, for the few events at which those fail, from
-    `toys` pseudo-experiments without signal and as many at each of ten or more values of μ.
-    A limit that does not exist is infinite, and `notes` says so.
+    The test statistic is q̃, and the p-values come from its asymptotic formulas
+    (Cowan, Cranmer, Gross and Vitells, arXiv:1007.1727) or from toys.
+
+    Args:
+        workspace: A pyhf workspace, as a dict or a `pyhf.Workspace`.
+        confidence: The confidence level, as a fraction from 0.5 to below 1.
+        toys: Zero uses the asymptotic formulas. Those fail for few events: then give at least 100.
+            That many toys are drawn without signal, and at each of ten or more values of μ.
+        seed: Seeds the toys.
+
+    Returns:
+        The limits. One that does not exist is infinite, and `notes` says so.
+
+    >>> import pyhf
+    >>> model = pyhf.simplemodels.uncorrelated_background([12.0], [50.0], [3.0])
+    >>> workspace = pyhf.Workspace.build(model, [62.0, *model.config.auxdata])
+    >>> upper_limit(workspace)
+    Limit(observed=2.253, expected=(0.7114, 0.9674, 1.37, 1.959, 2.716))
     """
     check_confidence(confidence)
     if toys and toys < MIN_TOYS:
@@ -62,7 +82,7 @@ def upper_limit(
     limit = settled([observed], lambda: _asymptotic_limit(observed, size))
     if toys and np.isfinite([limit.observed, *limit.expected]).any():
         limit = _toy_limit(observed, limit, size, toys, seed)
-    notes = [*notes_on(observed), *limit.notes]
+    notes = [*observed.notes, *limit.notes]
     if observed.held(0.0) is None:
         notes.append("the data are impossible without a signal: the best fit gave the background")
     bands = [
@@ -96,20 +116,19 @@ def _asymptotic_limit(observed: Profile, size: float) -> Limit:
     def excess(q: float, q_asimov: float) -> float:
         return np.sqrt(max(-_log_cls(q, q_asimov), 0.0)) - np.sqrt(-np.log(size))
 
+    def reaches(root: float, guess: float) -> float:
+        return crossing(lambda q: np.sqrt(q) - root, [asimov], 0.0, guess, np.inf)
+
     def measure() -> Limit:
         expected, scale = [], asimov.scale()
         for root in roots:
-            end = np.inf if scale == np.inf else _reaches(asimov, root, root * scale)
+            end = np.inf if scale == np.inf else reaches(root, root * scale)
             expected.append(end)
             scale = end / root
         step = 2 * observed.scale()
         return Limit(crossing(excess, [observed, asimov], observed.mu, step, np.inf), (*expected,))
 
     return settled([asimov], measure)
-
-
-def _reaches(profile: Profile, root: float, guess: float) -> float:
-    return crossing(lambda q: np.sqrt(q) - root, [profile], 0.0, guess, np.inf)
 
 
 def _q_tilde(profile: Profile, mu: float) -> float:

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from hcol.stats.precision.counting import Estimate, ScoredEvents
 
-__all__ = ["THRESHOLDS", "CutResult", "four_region_cut", "optimal_cut", "precision_curve"]
+__all__ = ["CutResult", "four_region_cut", "optimal_cut", "precision_curve"]
 
 #: The cuts that are tried, evenly spaced in the logit, and none at all.
 THRESHOLDS = np.r_[0, expit(np.linspace(-10, 10, 101))]
@@ -28,35 +28,46 @@ class Regions(NamedTuple):
     boundaries: tuple[float, ...]
     cuts: tuple[float | None, ...]
 
-    def of(self, scores: np.ndarray) -> np.ndarray:
-        """Each event's region, before its cut."""
+    def passing(self, scores: np.ndarray) -> np.ndarray:
+        """Each event's region, or -1 if it fails that region's cut."""
         region = np.zeros(len(scores), np.int64)
         for rival, boundary in zip(self.rivals, self.boundaries, strict=True):
             region = 2 * region + (scores[:, rival] >= np.float64(boundary))
-        return region
-
-    def passing(self, scores: np.ndarray) -> np.ndarray:
-        """Each event's region, or -1 if it fails that region's cut."""
-        region = self.of(scores)
         cuts = np.array([np.inf if cut is None else cut for cut in self.cuts])
         return np.where(scores[:, self.signal_class] >= cuts[region], region, -1)
 
 
 @dataclass(frozen=True)
 class CutResult:
-    #: √(S + B) / S over all regions; None if there are too few simulated events to tell.
+    """What counting a signal after its cuts gives.
+
+    Attributes:
+        precision: √(S + B) / S over all regions; None if there are too few simulated events to
+            tell.
+        signal: S, the expected signal events that pass.
+        background: B, the expected background events that pass.
+        regions: The cuts with which each half of the events was counted.
+    """
+
     precision: Estimate | None
     signal: float
     background: float
-    #: Those in which each half of the events was counted.
     regions: list[Regions]
 
 
 def optimal_cut(events: ScoredEvents, signal_class: int, min_effective: float = 10) -> CutResult:
-    """Cut on the class's own score where efficiency × purity is highest.
+    """Cut on a class's own score where efficiency × purity is highest.
 
-    Each half of the events is counted with the cut that is best for the other half, among those
-    that leave `min_effective` effective simulated events. Every other class is a known background.
+    Each half of the events is counted with the cut that is best for the other half. Every other
+    class is a known background.
+
+    Args:
+        events: The simulated events, with their scores.
+        signal_class: The column of the scores that belongs to the signal.
+        min_effective: The effective simulated events, (Σw)²/Σw², that a region must keep.
+
+    Returns:
+        The precision √(S + B) / S, with the yields and the cuts behind it.
 
     >>> rng = np.random.default_rng(0)
     >>> label = np.arange(20_000) % 2
@@ -68,7 +79,7 @@ def optimal_cut(events: ScoredEvents, signal_class: int, min_effective: float = 
     >>> f"{optimal_cut(events, signal_class=0).precision.value:.2%}"
     '1.08%'
     """
-    return _cross_count(events, lambda own: _best_cut(own, signal_class, min_effective))
+    return _cross_count(events, lambda half: _best_cut(half, signal_class, min_effective))
 
 
 def four_region_cut(
@@ -78,14 +89,50 @@ def four_region_cut(
 
     Those are the classes of which most is left after the single cut. The two boundaries are
     scanned for the best combined precision.
+
+    Args:
+        events: The simulated events, with their scores.
+        signal_class: The column of the scores that belongs to the signal.
+        min_effective: The effective simulated events, (Σw)²/Σw², that a region must keep.
+
+    Returns:
+        The precision √(S + B) / S, with the yields and the cuts behind it.
+
+    >>> rng = np.random.default_rng(0)
+    >>> label = np.arange(9000) % 3
+    >>> odds = np.exp(2 * (rng.normal(size=(9000, 3)) + 2 * np.eye(3)[label]))
+    >>> scores, half = odds / odds.sum(axis=1, keepdims=True), rng.integers(2, size=9000)
+    >>> events = ScoredEvents(scores, np.ones(9000), label, half, np.arange(3), np.ones(3))
+    >>> f"{four_region_cut(events, signal_class=0).precision.value:.2%}"
+    '2.06%'
     """
-    return _cross_count(events, lambda own: _best_regions(own, signal_class, min_effective))
+    return _cross_count(events, lambda half: _best_regions(half, signal_class, min_effective))
 
 
-def precision_curve(events: ScoredEvents, signal_class: int, min_effective: float) -> np.ndarray:
-    """√(S + B) / S at each of `THRESHOLDS`; NaN where there are too few simulated events."""
-    information = _scan(events, _by_cut(events, signal_class), signal_class, min_effective)
-    return np.where(information > 0, information, np.nan) ** -0.5
+def precision_curve(
+    events: ScoredEvents, signal_class: int, min_effective: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The precision of counting a class, against the cut on its own score.
+
+    Args:
+        events: The simulated events, with their scores.
+        signal_class: The column of the scores that belongs to the signal.
+        min_effective: The effective simulated events, (Σw)²/Σw², that a region must keep.
+
+    Returns:
+        The cuts, and √(S + B) / S above each. It is NaN where there are too few simulated events.
+
+    >>> rng = np.random.default_rng(0)
+    >>> label = np.arange(9000) % 3
+    >>> odds = np.exp(2 * (rng.normal(size=(9000, 3)) + 2 * np.eye(3)[label]))
+    >>> scores, half = odds / odds.sum(axis=1, keepdims=True), rng.integers(2, size=9000)
+    >>> events = ScoredEvents(scores, np.ones(9000), label, half, np.arange(3), np.ones(3))
+    >>> cuts, precision = precision_curve(events, 0, min_effective=10)
+    >>> print(f"{np.nanmin(precision):.2%}")
+    2.11%
+    """
+    information = _by_cut(events, signal_class, min_effective)
+    return THRESHOLDS.copy(), np.where(information > 0, information, np.nan) ** -0.5
 
 
 def _cross_count(events: ScoredEvents, choose: Callable[[ScoredEvents], Regions]) -> CutResult:
@@ -109,9 +156,11 @@ def _at_least(tally: np.ndarray, axis: int) -> np.ndarray:
     return np.flip(np.flip(tally, axis).cumsum(axis), axis)
 
 
-def _by_cut(events: ScoredEvents, signal_class: int) -> np.ndarray:
+def _by_cut(events: ScoredEvents, signal_class: int, least: float) -> np.ndarray:
+    """The information that is left by each single cut."""
     bins = _bin(events.scores[:, signal_class], THRESHOLDS)
-    return _at_least(events.tally(bins, len(THRESHOLDS)), -1)
+    tally = _at_least(events.tally(bins, len(THRESHOLDS)), -1)
+    return _scan(events, tally, signal_class, least)
 
 
 def _scan(events: ScoredEvents, tally: np.ndarray, signal_class: int, least: float) -> np.ndarray:
@@ -124,7 +173,7 @@ def _cut_of(information: np.ndarray) -> float | None:
 
 
 def _best_cut(events: ScoredEvents, signal_class: int, min_effective: float) -> Regions:
-    information = _scan(events, _by_cut(events, signal_class), signal_class, min_effective)
+    information = _by_cut(events, signal_class, min_effective)
     return Regions(signal_class, (), (), (_cut_of(information),))
 
 
@@ -139,8 +188,8 @@ def _best_regions(events: ScoredEvents, signal_class: int, min_effective: float)
 
     shape = (len(_BOUNDARIES), len(_BOUNDARIES), len(THRESHOLDS))
     first, second = (_bin(events.scores[:, rival], _BOUNDARIES) for rival in rivals)
-    own = _bin(events.scores[:, signal_class], THRESHOLDS)
-    tally = events.tally(np.ravel_multi_index((first, second, own), shape), int(np.prod(shape)))
+    third = _bin(events.scores[:, signal_class], THRESHOLDS)
+    tally = events.tally(np.ravel_multi_index((first, second, third), shape), int(np.prod(shape)))
     by_cut = _at_least(tally.reshape(2, -1, *shape), -1)
     # [region, first boundary, second boundary, cut]. A boundary at 0 leaves its low side empty.
     information = np.array(

@@ -7,11 +7,18 @@ from numpy.typing import ArrayLike
 
 from hcol.errors import InputError
 
-__all__ = ["roc_curve"]
+__all__ = ["Roc", "roc_curve"]
 
 
 class Roc(NamedTuple):
-    """Efficiencies from (0, 0) to (1, 1), a point for each distinct score, and the area's value."""
+    """A ROC curve, from (0, 0) to (1, 1) with a point for each distinct score.
+
+    Attributes:
+        signal_efficiency: The share of the signal's weight that passes each cut.
+        background_efficiency: The same for the background.
+        auc: The area under the curve.
+        auc_error: Its standard deviation.
+    """
 
     signal_efficiency: np.ndarray
     background_efficiency: np.ndarray
@@ -25,6 +32,14 @@ def roc_curve(score: ArrayLike, is_signal: ArrayLike, weights: ArrayLike | None 
     AUC = P(signal scores higher) + P(tie) / 2, over weighted pairs. Its error is DeLong's: the
     variance is the sum over events of (share of its class's weight × (placement − AUC))², where
     the placement is the fraction of the other class that the event is ranked correctly against.
+
+    Args:
+        score: One number for each event, higher for signal.
+        is_signal: Whether each event is signal.
+        weights: Each event's weight, which may be negative. The default is 1.
+
+    Returns:
+        The efficiencies, and the area with its error.
 
     >>> roc_curve([0.1, 0.4, 0.4, 0.8], [False, False, True, True]).auc
     0.875

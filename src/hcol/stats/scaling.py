@@ -10,7 +10,7 @@ from scipy.optimize import minimize_scalar
 from hcol.errors import InputError
 from hcol.stats.precision.counting import Estimate
 
-__all__ = ["fit_scaling_law"]
+__all__ = ["ScalingLaw", "fit_scaling_law"]
 
 #: The exponents that are searched.
 _ALPHAS = np.geomspace(0.02, 3, 60)
@@ -18,16 +18,24 @@ _ALPHAS = np.geomspace(0.02, 3, 60)
 
 @dataclass(frozen=True)
 class ScalingLaw:
-    """y = a N^-α + c."""
+    """The fitted law y = a N^-α + c. Call it with a size N for the `Estimate` of y there.
+
+    Attributes:
+        a: The coefficient, in the unit of y.
+        alpha: The exponent.
+        c: The value that y approaches.
+        covariance: That of (a, α, c).
+        chi2: The χ² of the fit.
+        degrees_of_freedom: The number of points, less three.
+        at_bound: Whether c or α ended at a limit. The errors are then those of an unbounded fit.
+    """
 
     a: Estimate
     alpha: Estimate
     c: Estimate
-    #: Of (a, α, c).
     covariance: np.ndarray
     chi2: float
     degrees_of_freedom: int
-    #: Whether c or α ended at a limit. The errors are then those of an unbounded fit from there.
     at_bound: bool
 
     def __call__(self, size: float) -> Estimate:
@@ -42,11 +50,20 @@ def fit_scaling_law(
     errors: ArrayLike,
     asymptote: tuple[float, float] = (-math.inf, math.inf),
 ) -> ScalingLaw | None:
-    """Fit y = a N^-α + c, with c within `asymptote`; None with fewer than three different sizes.
+    """Fit y = a N^-α + c to a figure of merit at several training sizes N.
 
     A size may be repeated, once for each seed. The scatter of those values is added to their
     `errors` in quadrature, and a size that has one value takes that of the nearest with several.
     The parameters' errors grow by √(χ²/ndf) where that is above 1.
+
+    Args:
+        sizes: The number of training events behind each value.
+        values: The figure of merit y.
+        errors: The standard deviation of each value, or one for all.
+        asymptote: The range in which c must lie.
+
+    Returns:
+        The law, or None with fewer than three different sizes.
 
     >>> sizes = np.array([100, 1000, 10_000, 100_000])
     >>> law = fit_scaling_law(sizes, 3 * sizes**-0.5 + 0.02, errors=0.001)

@@ -20,7 +20,22 @@ _BIN_KEYS = ("data", "hi_data", "lo_data")
 
 
 def load_workspace(path: str | Path) -> dict[str, Any]:
-    """Read a pyhf workspace from a JSON file of up to 256 MiB and 1,000,000 bins, and check it."""
+    """Read a pyhf workspace from a JSON file, and check it.
+
+    Args:
+        path: A file of up to 256 MiB and 1,000,000 bins.
+
+    Returns:
+        The workspace, as a plain dict.
+
+    >>> import json, tempfile
+    >>> model = pyhf.simplemodels.uncorrelated_background([12.0], [50.0], [3.0])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = Path(folder, "workspace.json")
+    ...     _ = path.write_text(json.dumps(pyhf.Workspace.build(model, [62.0])))
+    ...     load_workspace(path)["observations"]
+    [{'name': 'singlechannel', 'data': [62.0]}]
+    """
     path = Path(path)
     try:
         with path.open("rb") as file:

@@ -6,8 +6,13 @@ from scipy.special import expit
 
 import hcol
 from hcol.errors import HcolError, InputError
-from hcol.learn.discriminators.interface import load_discriminator, model_files, train_discriminator
-from hcol.learn.discriminators.labelled import Labelled, Routing
+from hcol.learn.discriminators.interface import (
+    Labelled,
+    Routing,
+    load_discriminator,
+    model_files,
+    train_discriminator,
+)
 from hcol.learn.discriminators.settings import NetworkSettings, TreeSettings
 from hcol.learn.discriminators.strength import LADDER, least_strength, measure
 

@@ -74,7 +74,7 @@ def test_threads_share_the_work_and_agree(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     expected = step(seeded(), tensors(SIZES))
     monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
-    monkeypatch.setattr("hcol.learn.particle_net.event_kernels._PARTICLES_PER_THREAD", 10)
+    monkeypatch.setattr("hcol.learn.particle_net.edge_conv._PARTICLES_PER_THREAD", 10)
     assert_alike(step(seeded(), tensors(SIZES)), expected)
 
 

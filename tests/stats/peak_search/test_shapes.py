@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import crystalball
 
-from hcol.stats.peak_search.shapes import falling_family, log_crystal_ball, peak_family
+from hcol.stats.peak_search.templates import falling_family, log_crystal_ball, peak_family
 
 EDGES = np.linspace(110, 150, 401)
 MASS = (EDGES[1:] + EDGES[:-1]) / 2

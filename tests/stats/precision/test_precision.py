@@ -6,8 +6,12 @@ import pytest
 from hypothesis import given, strategies as st
 
 from hcol.errors import InputError
-from hcol.stats.precision.confusions import migration
-from hcol.stats.precision.counting import Estimate, combine_precisions, counting_precision
+from hcol.stats.precision.counting import (
+    Estimate,
+    combine_precisions,
+    counting_precision,
+    migration,
+)
 from hcol.stats.precision_cuts import THRESHOLDS, four_region_cut, optimal_cut, precision_curve
 from tests.stats.precision.toy_scores import toy_scores
 
@@ -99,7 +103,7 @@ def test_too_few_simulated_events_give_no_number(method):
     events = toy_scores(YIELDS, events=4)
     assert method(events, 0).precision is None
     assert method(events.take(np.arange(0)), 0).precision is None
-    assert np.isnan(precision_curve(events, 0, 10)).all()
+    assert np.isnan(precision_curve(events, 0, 10)[1]).all()
 
 
 def test_unscored_events_are_refused():

@@ -4,7 +4,7 @@ import pytest
 
 from hcol.stats.precision.counting import counting_precision
 from hcol.stats.precision.strengths import (
-    Templates,
+    CategoryYields,
     fit_strengths,
     score_categories,
     strength_workspace,
@@ -59,4 +59,4 @@ def test_the_number_of_categories_is_capped(events):
 def test_too_few_events_or_categories_give_no_number(events):
     assert score_categories(toy_scores(YIELDS, events=3), SIGNALS) is None
     alike = {"one": np.array([10.0, 20.0]), "two": np.array([1.0, 2.0])}
-    assert fit_strengths({"a": Templates(alike, alike, np.ones(2), np.ones(2))}) is None
+    assert fit_strengths({"a": CategoryYields(alike, alike, np.ones(2), np.ones(2))}) is None

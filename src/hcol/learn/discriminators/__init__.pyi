@@ -1,11 +1,12 @@
 from hcol.learn.discriminators.interface import (
     Discriminator as Discriminator,
+    Labelled as Labelled,
     ModelSettings as ModelSettings,
+    Routing as Routing,
     load_discriminator as load_discriminator,
     model_files as model_files,
     train_discriminator as train_discriminator,
 )
-from hcol.learn.discriminators.labelled import Labelled as Labelled, Routing as Routing
 from hcol.learn.discriminators.settings import (
     NetworkSettings as NetworkSettings,
     TreeSettings as TreeSettings,

@@ -45,7 +45,7 @@ class RoutedNetwork(nn.Module):
         return features[:, self.route].clamp(0, len(self.inputs) - 1).long()
 
     def columns_of(self, kind: int) -> torch.Tensor:
-        return self.columns.split([len(own) for own in self.inputs])[kind]
+        return self.columns.split([len(seen) for seen in self.inputs])[kind]
 
     def standardise(self, kind: int, inputs: torch.Tensor) -> torch.Tensor:
         """What network `kind` is given, from the columns that it sees."""

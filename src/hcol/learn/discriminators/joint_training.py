@@ -9,7 +9,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from hcol.learn.devices import torch_device
 from hcol.learn.discriminators.dense import RoutedNetwork
-from hcol.learn.discriminators.labelled import Labelled, Routing
+from hcol.learn.discriminators.interface import Labelled, Routing
 from hcol.learn.discriminators.settings import NetworkSettings
 from hcol.learn.loss import DisCoLoss
 from hcol.learn.schedule import one_cycle
@@ -21,12 +21,7 @@ _ROWS_AT_ONCE = 16_384
 
 
 def train_network(
-    events: Labelled,
-    routing: Routing,
-    settings: NetworkSettings,
-    *,
-    seed: int = 0,
-    device: str = "cpu",
+    events: Labelled, routing: Routing, settings: NetworkSettings, seed: int, device: str
 ) -> RoutedNetwork:
     """Minimise cross entropy + λ (R for signal + R for background), on every whole batch.
 

@@ -8,6 +8,12 @@ from hcol.settings import Settings
 
 
 class NetworkSettings(Settings):
+    """The dense networks of a discriminator, and how they are trained.
+
+    >>> NetworkSettings(strength=0).hidden
+    (64, 64)
+    """
+
     hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field(
         default=(64, 64), max_length=20, description="Widths of the hidden layers"
     )
@@ -26,6 +32,12 @@ class NetworkSettings(Settings):
 
 
 class TreeSettings(Settings):
+    """The boosted trees of a discriminator, and how they are grown.
+
+    >>> TreeSettings(strength=0).trees
+    150
+    """
+
     trees: int = Field(default=150, ge=1, le=100_000, description="Boosting rounds")
     leaves: int = Field(default=16, ge=2, le=4096, description="At most, in each tree")
     min_leaf_fraction: float = Field(

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from hcol.errors import HcolError
-from hcol.learn.discriminators.interface import Discriminator
-from hcol.learn.discriminators.labelled import Labelled
+from hcol.learn.discriminators.interface import Discriminator, Labelled
 from hcol.stats.dependence.correlation import distance_correlation
 from hcol.stats.roc import roc_curve
 
@@ -28,6 +27,17 @@ class Trial:
 
 
 def measure(model: Discriminator, strength: float, unseen: Labelled) -> Trial:
+    """How well a model separates unseen events, and how much its score depends on the mass.
+
+    Args:
+        model: The trained model.
+        strength: The λ that it was trained with, which is only recorded.
+        unseen: Events that it was not trained on.
+
+    Returns:
+        The `strength`, the `auc`, and the unbiased distance correlations `dcor_signal` and
+        `dcor_background` between the score and `unseen.protected`.
+    """
     score = model.score(unseen.features)
     signal, background = (
         distance_correlation(
@@ -42,9 +52,22 @@ def measure(model: Discriminator, strength: float, unseen: Labelled) -> Trial:
 def least_strength(
     train: Callable[[float], Discriminator], validation: Labelled, max_dcor: float, guess: float
 ) -> tuple[Discriminator, Trial]:
-    """The model of least λ, to a factor of two, with R ≤ `max_dcor` for both classes.
+    """Find the least λ, to a factor of two, that decorrelates a model enough.
 
-    It bisects, since R falls as λ rises, and so trains at most four models.
+    It bisects, since the distance correlation R falls as λ rises, and so trains at most four
+    models.
+
+    Args:
+        train: Trains a model with the λ that it is given.
+        validation: Events that no model is trained on.
+        max_dcor: The greatest R that is allowed, in signal and in background.
+        guess: The search covers λ = 0, and from 1/16 to 32 times this.
+
+    Returns:
+        The model, and what `measure` says of it.
+
+    Raises:
+        HcolError: If no λ is enough.
     """
     low, high = 0, len(LADDER)
     enough, trials = None, []

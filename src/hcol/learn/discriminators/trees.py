@@ -12,7 +12,7 @@ from scipy.special import expit
 from hcol.errors import InputError
 from hcol.files import read_json, write_json
 from hcol.learn.boosting_objective import DisCoObjective
-from hcol.learn.discriminators.labelled import Labelled, Routing
+from hcol.learn.discriminators.interface import Labelled, Routing
 from hcol.learn.discriminators.settings import TreeSettings
 from hcol.stopwatch import phase
 
@@ -62,7 +62,7 @@ class RoutedTrees:
 
 
 def train_trees(
-    events: Labelled, routing: Routing, settings: TreeSettings, *, seed: int = 0
+    events: Labelled, routing: Routing, settings: TreeSettings, seed: int
 ) -> RoutedTrees:
     """Grow the ensembles in step, each round from the gradient of the loss on the pooled score."""
     offsets = events.log_prior_ratios(routing)

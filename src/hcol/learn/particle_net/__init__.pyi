@@ -1,5 +1,1 @@
-from hcol.learn.particle_net.network import ParticleNet as ParticleNet
-from hcol.learn.particle_net.training import (
-    new_network as new_network,
-    train_particle_net as train_particle_net,
-)
+from hcol.learn.particle_net.training import Trained as Trained, new_network as new_network

@@ -16,8 +16,8 @@ from hcol.learn.inputs import Clouds
 Augment = Callable[[Clouds, np.random.Generator], Clouds]
 #: The network's arguments, then the labels.
 Batch = list[torch.Tensor]
-#: Its batches, and how many of its events were left out as empty or not finite.
-Buffer = tuple[Iterable[Batch], int]
+#: A buffer's batches, and how many of its events were left out as empty or not finite.
+Filled = tuple[Iterable[Batch], int]
 
 
 class Buffers:
@@ -37,7 +37,7 @@ class Buffers:
         self.steps = max(self._share * len(classes) // settings.batch_size, 1)
         self.total_steps = self.steps * self.per_epoch * settings.epochs
 
-    def starting_at(self, first: int) -> Iterator[tuple[int, Buffer]]:
+    def starting_at(self, first: int) -> Iterator[tuple[int, Filled]]:
         streams = [
             events.draws(self._share, (self._settings.seed, label), first)
             for label, events in enumerate(self._classes)
@@ -55,7 +55,7 @@ class Buffers:
                     ahead = reader.submit(self._fill, streams, number + 1)
                 yield number, ready
 
-    def _fill(self, streams: list[Iterator[Clouds]], number: int) -> Buffer:
+    def _fill(self, streams: list[Iterator[Clouds]], number: int) -> Filled:
         rng = seeded(self._settings, "order", number)
         clouds = Clouds.concatenate([next(stream) for stream in streams])
         labels = np.repeat(np.arange(len(streams)), self._share)

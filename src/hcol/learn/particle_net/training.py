@@ -1,45 +1,142 @@
-"""Training a ParticleNet on Parquet skims of any size."""
+"""Training a ParticleNet on Parquet skims of any size, and going on after a kill.
+
+`hcol.learn.cloud_streams` reads the events, and `batches` mixes them.
+"""
 
 import copy
 import hashlib
+import json
 import math
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors.torch
 import torch
 from torch.nn.functional import cross_entropy
 
 from hcol import __version__
 from hcol.errors import HcolError, InputError
+from hcol.files import atomic_path
 from hcol.learn.cloud_settings import CloudTraining
 from hcol.learn.cloud_streams import ClassEvents, MakeInputs
 from hcol.learn.devices import torch_device
 from hcol.learn.inputs import Clouds
 from hcol.learn.particle_net.batches import Augment, Batch, Buffers, seeded
 from hcol.learn.particle_net.network import ParticleNet
-from hcol.learn.particle_net.training_state import Epoch, TrainingState
 from hcol.learn.schedule import one_cycle
 from hcol.learn.scoring.scorer import Scorer
 
+FORMAT_VERSION = 1
+_KEY = "hcol_training"
 #: Of each class, to notice that a caller's function has changed.
 _SAMPLE_EVENTS = 256
 
 
 @dataclass(frozen=True)
+class Epoch:
+    """Losses are mean cross entropies. In all three figures the classes weigh the same."""
+
+    training_loss: float
+    validation_loss: float
+    validation_accuracy: float
+
+
+class TrainingState:
+    """All that a training needs to go on after a kill, kept in one safetensors file."""
+
+    def __init__(self, network: ParticleNet, decay: float, fingerprint: str) -> None:
+        self.network, self.fingerprint = network, fingerprint
+        self.optimiser = torch.optim.AdamW(network.parameters(), weight_decay=decay, fused=True)
+        self.best = copy.deepcopy(network).cpu().eval()
+        self.history: list[Epoch] = []
+        #: The mean training loss of each buffer so far.
+        self.losses: list[float] = []
+        self.skipped_draws = 0
+
+    @property
+    def best_epoch(self) -> int:
+        return min(range(len(self.history)), key=lambda n: self.history[n].validation_loss)
+
+    def step(self, batch: Batch, learning_rate: float) -> torch.Tensor:
+        self.optimiser.param_groups[0]["lr"] = learning_rate
+        self.optimiser.zero_grad()
+        loss = cross_entropy(self.network(*batch[:-1]), batch[-1])
+        loss.backward()
+        self.optimiser.step()
+        return loss.detach()
+
+    def end_epoch(self, epoch: Epoch) -> None:
+        self.history.append(epoch)
+        if self.best_epoch == len(self.history) - 1:
+            self.best.load_state_dict(self.network.state_dict())
+
+    def save(self, path: Path) -> None:
+        groups = {"network": self.network.state_dict(), "best": self.best.state_dict()}
+        groups |= self.optimiser.state_dict()["state"]
+        tensors = {
+            f"{group}/{name}": tensor.cpu().contiguous()
+            for group, members in groups.items()
+            for name, tensor in members.items()
+        }
+        record = {
+            "format_version": FORMAT_VERSION,
+            "fingerprint": self.fingerprint,
+            "history": list(map(asdict, self.history)),
+            "losses": self.losses,
+            "skipped_draws": self.skipped_draws,
+        }
+        with atomic_path(path) as partial:
+            partial.write_bytes(safetensors.torch.save(tensors, {_KEY: json.dumps(record)}))
+
+    def resume(self, path: Path) -> None:
+        """Go on from `path`, unless it is absent or is from another training."""
+        if not path.exists():
+            return
+        groups: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                record = json.loads((file.metadata() or {})[_KEY])
+                identity = record["format_version"], record["fingerprint"]
+                for key in file.offset_keys():
+                    group, name = key.split("/")
+                    groups[group][name] = file.get_tensor(key).clone()
+        except (OSError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
+            raise InputError(
+                f"{path} is not a checkpoint of hcol's training: move it, or name another path"
+            ) from error
+        if identity != (FORMAT_VERSION, self.fingerprint):
+            return
+        self.network.load_state_dict(groups.pop("network"))
+        self.best.load_state_dict(groups.pop("best"))
+        moments = {int(index): state for index, state in groups.items()}
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        self.history = [Epoch(**epoch) for epoch in record["history"]]
+        self.losses, self.skipped_draws = record["losses"], record["skipped_draws"]
+
+
+@dataclass(frozen=True)
 class Trained:
-    #: As it was after the best epoch, on the CPU and ready to score.
-    network: ParticleNet
+    """What `hcol.train_particle_net` gives.
+
+    Attributes:
+        network: The network as it was after the best epoch, on the CPU and ready to score.
+        history: Each epoch's `training_loss`, `validation_loss` and `validation_accuracy`.
+        best_epoch: The index in `history` of the lowest validation loss.
+        training_events: The number of distinct training events of each class.
+        validation_events: The same for validation.
+        skipped_draws: How often an event was drawn that was empty or not finite, and so left out.
+    """
+
+    network: ParticleNet = field(repr=False)
     history: list[Epoch]
-    #: The index in `history` of the lowest validation loss.
     best_epoch: int
-    #: Distinct events, by class.
     training_events: list[int]
     validation_events: list[int]
-    #: Draws of an event that was empty or not finite, and so was left out.
     skipped_draws: int
 
 
@@ -55,13 +152,37 @@ def train_particle_net(
     device: str = "cpu",
     progress: Callable[[int, int], None] | None = None,
 ) -> Trained:
-    """Train on the Parquet files of `labels`, whose classes are 0, 1, ....
+    """Train a ParticleNet on Parquet skims of any size, drawing every class equally often.
 
-    `make_inputs` turns a `pyarrow.RecordBatch` of `columns` (all, by default) into jagged
-    `(points, features)` or `(points, features, event_features)`. The `event_hash` column splits the
-    events; see `is_test_event`. Every class is drawn equally often. A given `network` is copied
-    and trained in place of a new one. The same call resumes from `checkpoint`, and ends with the
-    weights of an undisturbed run.
+    Args:
+        labels: The class, 0, 1, ..., of each Parquet file. Each file needs an integer `event_hash`
+            column, which splits the events; see `is_test_event`.
+        make_inputs: Turns a `pyarrow.RecordBatch` into `Clouds`, or into jagged `(points,
+            features)` or `(points, features, event_features)`, with one event for each row.
+        settings: The split, the network and the optimiser.
+        columns: The columns to read. The default is all.
+        augment: `augment(clouds, rng)` gives the same events changed at random, for training only.
+        network: A network to start from, which is copied. The default is a new one.
+        checkpoint: A file from which the same call resumes, to end with the weights of an
+            undisturbed run.
+        device: "cpu" or "cuda".
+        progress: Called as `progress(steps_done, steps)`.
+
+    Returns:
+        The network of the best epoch, with the history of the training.
+
+    >>> import tempfile, pyarrow as pa, pyarrow.parquet as pq
+    >>> def make_inputs(rows):
+    ...     particles = [np.array(x)[:, None] for x in rows["x"].to_pylist()]
+    ...     return particles, particles
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     labels = {f"{folder}/background.parquet": 0, f"{folder}/signal.parquet": 1}
+    ...     for path, label in labels.items():
+    ...         x = np.random.default_rng(label).normal(label, size=(100, 5)).tolist()
+    ...         pq.write_table(pa.table({"x": x, "event_hash": np.arange(100)}), path)
+    ...     trained = train_particle_net(labels, make_inputs, CloudTraining(epochs=2))
+    >>> len(trained.history)
+    2
     """
     settings, place = settings or CloudTraining(), torch_device(device)
     training, validation = _split(labels, make_inputs, columns, settings)
@@ -72,18 +193,17 @@ def train_particle_net(
         if network.config["n_classes"] != len(training):
             raise InputError(f"the network does not have the {len(training)} classes of the files")
         fingerprint = _fingerprint(network, settings, training + validation, samples, augment)
-        optimiser = torch.optim.AdamW(
-            network.to(place).train().parameters(), weight_decay=settings.weight_decay, fused=True
-        )
-        state = TrainingState(network, optimiser, fingerprint)
+        state = TrainingState(network.to(place).train(), settings.weight_decay, fingerprint)
         if checkpoint:
             state.resume(Path(checkpoint))
         for number, (batches, skipped) in buffers.starting_at(len(state.losses)):
-            torch.manual_seed(int(seeded(settings, "dropout", number).integers(2**63)))
+            # Not torch.manual_seed, which would also seed the devices that are not put back.
+            seed = int(seeded(settings, "dropout", number).integers(2**63))
+            (torch.cuda if device == "cuda" else torch.default_generator).manual_seed(seed)
             loss, first = torch.zeros((), device=place), number * buffers.steps
             for step, batch in enumerate(batches, start=first):
                 rate = settings.learning_rate * one_cycle(step, buffers.total_steps)
-                loss += _step(state, [t.to(place, non_blocking=True) for t in batch], rate)
+                loss += state.step([t.to(place, non_blocking=True) for t in batch], rate)
                 if progress:
                     progress(step + 1, buffers.total_steps)
             state.losses.append(loss.item() / (step + 1 - first))
@@ -133,7 +253,21 @@ def _split(
 
 
 def new_network(settings: CloudTraining, like: Clouds, classes: int, **options: Any) -> ParticleNet:
-    """The network that `settings` start from, for events such as `like`; `options` change it."""
+    """The seeded network that a training starts from, to be changed and passed as its `network`.
+
+    Args:
+        settings: They give the kind of network, its dropout and the seed.
+        like: Events with as many features as the network is to take. There need be no rows.
+        classes: The number of classes.
+        **options: Any other arguments of `ParticleNet`.
+
+    Returns:
+        An untrained network.
+
+    >>> like = Clouds.of([[[0.0, 0.1]]], [[[1.0, 2.0, 3.0]]])
+    >>> new_network(CloudTraining(), like, classes=2, head=(64, 64)).config["n_features"]
+    3
+    """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed)
         return (ParticleNet.lite if settings.network == "lite" else ParticleNet)(
@@ -165,15 +299,6 @@ def _fingerprint(
     for array in (augment(sample, np.random.default_rng(0)) if augment else sample).arrays():
         digest.update(array.tobytes())
     return digest.hexdigest()
-
-
-def _step(state: TrainingState, batch: Batch, learning_rate: float) -> torch.Tensor:
-    state.optimiser.param_groups[0]["lr"] = learning_rate
-    state.optimiser.zero_grad()
-    loss = cross_entropy(state.network(*batch[:-1]), batch[-1])
-    loss.backward()
-    state.optimiser.step()
-    return loss.detach()
 
 
 def _validate(scorer: Scorer, classes: list[ClassEvents]) -> tuple[float, float]:

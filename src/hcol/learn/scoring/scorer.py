@@ -1,13 +1,18 @@
-"""A network's class probabilities or raw outputs, in chunks that fit in memory."""
+"""A network's class probabilities or raw outputs, in chunks that fit in memory.
+
+A scorer names its model by a hash that is the same in every process, and loads it there on first
+use. `runners` calls the model.
+"""
 
 import copy
 import hashlib
 import os
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
+from types import CodeType, FunctionType
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -20,9 +25,14 @@ from hcol.learn.discriminators.dense import RoutedNetwork
 from hcol.learn.inputs import Clouds, Rows
 from hcol.learn.model_files import load_network
 from hcol.learn.particle_net.network import ParticleNet
-from hcol.learn.scoring.module_hash import hash_module
-from hcol.learn.scoring.onnx_runner import OnnxRunner, is_exported_by_hcol, onnx_files
-from hcol.learn.scoring.runners import Inputs, Runner, torch_runner
+from hcol.learn.scoring.runners import (
+    Inputs,
+    OnnxRunner,
+    Runner,
+    is_exported_by_hcol,
+    onnx_files,
+    torch_runner,
+)
 from hcol.stopwatch import phase
 
 Outputs = Literal["raw", "logits", "probabilities"]
@@ -30,22 +40,28 @@ Outputs = Literal["raw", "logits", "probabilities"]
 # A CPU is fastest on chunks that stay in its cache, a GPU on large ones.
 _DEFAULT_BUDGETS = {"cpu": 16 << 20, "cuda": 2 << 30}
 _LOADING = threading.Lock()
+_TORCHS_OWN = frozenset(vars(torch.nn.Module()))
+_MAX_DEPTH = 8
 
 
 class Scorer:
     """Class probabilities or raw outputs, one row for each event, from a network.
 
-    `model` is a torch module (it is copied), an hcol model (`*.safetensors`) or an ONNX file.
-    Call the scorer with `(features)`, events x features, or with `(points, features)`, jagged
-    events x particles x numbers, and `event_features` if the model has such inputs. An event with
-    no particles or with a non-finite input is not scored: its row is NaN.
+    Call the scorer with `(features)`, events × features, or with `(points, features)`, jagged
+    events × particles × numbers, and `event_features` if the model has such inputs. It returns a
+    float64 array, events × outputs. An event with no particles or with a non-finite input is not
+    scored: its row is NaN.
 
-    `outputs` says what the model gives, and only hcol's own networks and files can do without it.
-    "logits" go through softmax, and a single logit z gives [1 - σ(z), σ(z)]. "probabilities" must
-    lie in [0, 1], and a single one p gives [1 - p, p]. "raw" outputs, such as a regression's, are
-    returned as they are.
-
-    `memory_budget` is the bytes that one chunk may need. A chunk that runs out of memory is halved.
+    Args:
+        model: A torch module, which is copied, or the path of an hcol model (`*.safetensors`) or of
+            an ONNX file.
+        device: "cpu" or "cuda".
+        memory_budget: The bytes that one chunk of events may need. A chunk that runs out of memory
+            is halved.
+        outputs: What the model gives; only hcol's own networks and files can do without it.
+            "logits" go through softmax, and a single logit z gives [1 - σ(z), σ(z)].
+            "probabilities" must lie in [0, 1], and a single one p gives [1 - p, p]. "raw" outputs,
+            such as a regression's, are returned as they are.
 
     >>> network = torch.nn.Linear(2, 3, bias=False)
     >>> Scorer(network, outputs="logits")([[0.0, 0.0], [1.0, float("nan")]]).round(3)
@@ -72,7 +88,7 @@ class Scorer:
         self._model: torch.nn.Module | Path
         if isinstance(model, torch.nn.Module):
             self._model = copy.deepcopy(model).cpu()
-            self._hash = hash_module(self._model)
+            self._hash = _hash_module(self._model)
         elif isinstance(model, str | os.PathLike):
             self._model = Path(model).resolve()
             self._hash = _hash_files(self._model)
@@ -203,3 +219,67 @@ def _hash_files(path: Path) -> str:
         return " ".join(map(sha256_of, files))
     except OSError as error:
         raise InputError(f"cannot read the model {path}: {error}") from error
+
+
+def _hash_module(module: torch.nn.Module) -> str:
+    """Covers the layers and weights, and the methods and attributes of the user's own classes."""
+    digest = hashlib.sha256(f"{module} {getattr(module, 'config', '')}".encode())
+    for name, tensor in module.state_dict().items():
+        if isinstance(tensor, torch.Tensor):
+            digest.update(name.encode())
+            digest.update(_bytes_of(tensor))
+    for part in module.modules():
+        for piece in _pieces(_beyond_weights(part), _MAX_DEPTH):
+            digest.update(piece)
+    return digest.hexdigest()
+
+
+def _beyond_weights(module: torch.nn.Module) -> list[Any]:
+    if isinstance(module, torch.jit.ScriptModule):
+        return [getattr(module, "code", "")]
+    classes = [
+        kind
+        for kind in type(module).__mro__[:-1]
+        if not kind.__module__.startswith(("torch.", "hcol."))
+    ]
+    if not classes:
+        return []
+    spaces = [*map(vars, classes), vars(module), dict(module.named_buffers(recurse=False))]
+    return [
+        (name, value)
+        for space in spaces
+        for name, value in space.items()
+        if name not in _TORCHS_OWN and not name.startswith("__")
+    ]
+
+
+def _pieces(value: Any, depth: int) -> Iterator[Any]:
+    if isinstance(value, torch.Tensor):
+        yield _bytes_of(value)
+    elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        yield value.tobytes()
+    elif isinstance(value, str | bytes | int | float | np.generic | None):
+        yield repr(value).encode()
+    elif depth:
+        for part in _parts(value):
+            yield from _pieces(part, depth - 1)
+
+
+def _parts(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return value
+    if isinstance(value, Mapping):
+        return value.items()
+    if isinstance(value, set | frozenset):
+        return sorted(map(repr, value))
+    if isinstance(value, FunctionType):
+        return value.__code__, value.__defaults__
+    if isinstance(value, CodeType):
+        return value.co_code, value.co_names, value.co_consts
+    # A built-in function by its name, and an object such as a configuration by its attributes.
+    name = getattr(value, "__name__", None)
+    return [name] if name else getattr(value, "__dict__", {}).items()
+
+
+def _bytes_of(tensor: torch.Tensor) -> Any:
+    return tensor.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data

@@ -118,8 +118,8 @@ class Likelihood:
                 is_floating[block.bin_factors[0].indices] = False
         #: The parameters left to the optimiser.
         self.floating = np.flatnonzero(is_floating)
-        # Derivatives by any other parameter go to a spare last place.
-        self._place = np.where(is_floating, np.cumsum(is_floating) - 1, len(self.floating))
+        #: Where each parameter comes in a point's derivatives. Any other goes to a spare place.
+        self.place = np.where(is_floating, np.cumsum(is_floating) - 1, len(self.floating))
         interpolating = np.concatenate([block.interpolating for block, _ in self._blocks])
         #: Those of them that belong to a `normsys` or `histosys`, and so can bend the rates.
         self.interpolating = np.intersect1d(interpolating, self.floating)
@@ -204,15 +204,15 @@ class Likelihood:
         x, size = point.x, len(self.floating) + 1
         matrix = np.zeros((size, size))
         for state in self._states_at(point, data):
-            block, slope, rows = state.block, state.slope, self._place[state.block.scalars]
+            block, slope, rows = state.block, state.slope, self.place[state.block.scalars]
             second = block.second_derivatives(x, state.terms, state.scales * slope)
             _add(matrix, rows[:, None], rows, second)
             for factors in state.others:
-                crossed, columns = _slopes(state, x, factors), self._place[factors.indices]
+                crossed, columns = _slopes(state, x, factors), self.place[factors.indices]
                 _add(matrix, rows[:, None], columns, 2 * slope * crossed.scalars)
                 for other, diagonal in zip(state.others, crossed.factors, strict=True):
                     if other is not factors:
-                        _add(matrix, self._place[other.indices], columns, slope * diagonal)
+                        _add(matrix, self.place[other.indices], columns, slope * diagonal)
             if state.variance is not None:
                 # A profiled factor follows the other parameters, which flattens the likelihood.
                 crossed = _slopes(state, x, block.bin_factors[0])
@@ -240,11 +240,11 @@ class Likelihood:
             x, shared = base, self._constraints(base, data) - self._constraints(x, data)
         for state, there in zip(states, moved, strict=True):
             changes = state.block.sweep(x, there.terms, there.scales * state.slope)
-            rises[:, self._place[state.block.scalars]] += changes
+            rises[:, self.place[state.block.scalars]] += changes
             shared += state.slope @ (there.rates - state.rates)
         at = self.interpolating
         squares = (SWEEP[:, None] - data.auxiliary[at]) ** 2 - (x - data.auxiliary)[at] ** 2
-        return shared + rises[:, self._place[at]] + self.parameters.precision[at] * squares / 2
+        return shared + rises[:, self.place[at]] + self.parameters.precision[at] * squares / 2
 
     def _constraints(self, x: np.ndarray, data: Data) -> float:
         """The part of -ln L that the auxiliary measurements give."""
@@ -253,10 +253,6 @@ class Likelihood:
         if (poisson := np.flatnonzero(factor)).size:
             value += _poisson(data.auxiliary[poisson], (x * factor)[poisson])[0]
         return value
-
-    def place(self, index: int) -> int:
-        """Where a floating parameter comes in a point's derivatives."""
-        return int(self._place[index])
 
     def _states_at(self, point: Point, data: Data) -> list[_State]:
         """Most questions are about the point that was evaluated last."""
@@ -309,9 +305,9 @@ class Likelihood:
         self, matrix: np.ndarray, state: _State, weights: np.ndarray, left: _Slopes, right: _Slopes
     ) -> None:
         """Add the sum over bins of `weights` times the outer product of two sets of slopes."""
-        rows, weighted = self._place[state.block.scalars][:, None], left.scalars * weights
+        rows, weighted = self.place[state.block.scalars][:, None], left.scalars * weights
         _add(matrix, rows, rows.T, weighted @ right.scalars.T)
-        places = [self._place[each.indices] for each in state.others]
+        places = [self.place[each.indices] for each in state.others]
         for columns, on_left, on_right in zip(places, left.factors, right.factors, strict=True):
             _add(matrix, rows, columns, weighted * on_right)
             _add(matrix, columns, rows, on_left * weights * right.scalars)

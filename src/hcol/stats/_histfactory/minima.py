@@ -75,12 +75,6 @@ def minima(
     return found
 
 
-def lowest_minimum(
-    likelihood: Likelihood, data: Data, fixed: Mapping[int, float], start: np.ndarray
-) -> Point:
-    return minima(likelihood, data, fixed, minimize(likelihood, data, fixed, start))[0]
-
-
 def _other_starts(
     likelihood: Likelihood, data: Data, fixed: Mapping[int, float], point: Point
 ) -> Iterator[np.ndarray]:
@@ -130,7 +124,7 @@ def _other_starts(
     if (np.abs(point.x - parameters.start)[is_pulled] > 0.5).any():
         unpulled = np.where(is_pulled, parameters.start, point.x)
         yield from islice(starts(unpulled, margins), _JOINT_STARTS)
-    place = likelihood.place(poi)
+    place = likelihood.place[poi]
     if poi not in fixed and point.x[poi] ** 2 * point.curvature[place, place] < 1:
         strong = _with_strong_signal(likelihood, data, point.x)
         yield from islice(starts(strong, np.array(-0.01)), _JOINT_STARTS)

@@ -24,7 +24,11 @@ _NO_CURVATURE = 1e-80
 
 
 class FitError(HcolError, RuntimeError):
-    """A fit that found no minimum."""
+    """A fit that found no minimum, or no single one.
+
+    Args:
+        message: What went wrong, and what to change in the workspace.
+    """
 
 
 class ImpossibleDataError(FitError):

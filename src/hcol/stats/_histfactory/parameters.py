@@ -1,4 +1,7 @@
-"""A workspace's parameters as pyhf defines them, laid out in flat arrays."""
+"""A workspace's parameters as pyhf defines them, laid out in flat arrays.
+
+This is the one file that uses pyhf's undocumented `required_parset` and the form of its result.
+"""
 
 from collections import defaultdict
 from typing import Any

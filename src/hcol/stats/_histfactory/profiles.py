@@ -49,7 +49,7 @@ class Profile:
         self._held: dict[float, Point | None] = {}
         self._verified: set[float] = set()
         self._tried: set[tuple[float, float, float]] = set()
-        self._place = likelihood.place(index)
+        self._place = int(likelihood.place[index])
         self._fit_freely(start)
 
     @property
@@ -59,6 +59,17 @@ class Profile:
     @property
     def verified(self) -> list[float]:
         return sorted(self._verified)
+
+    @property
+    def notes(self) -> list[str]:
+        """What was done to bad bins, and what is amiss with the best fit."""
+        notes = list(self.likelihood.notes)
+        if self.best.negative > 1e-6:
+            notes.append(
+                f"the best fit expects {-self.best.negative:.3g} events in bins that hold none, "
+                "which pyhf's likelihood allows: narrow the bounds, or merge those bins"
+            )
+        return notes
 
     def q(self, mu: float) -> float:
         """-2 ln(L(μ) / L(best)), verified."""

@@ -173,8 +173,8 @@ class Block:
         scalars, yields = len(self.scalars), terms.templates * scales
         log_slopes = self._log_slopes(terms).reshape(*self._shape, scalars)
         derivatives = np.empty((scalars, len(self.bins)))
-        for own, columns in zip(log_slopes.transpose(1, 2, 0), self._columns, strict=True):
-            derivatives[:, columns] = own @ yields[:, columns]
+        for of_channel, columns in zip(log_slopes.transpose(1, 2, 0), self._columns, strict=True):
+            derivatives[:, columns] = of_channel @ yields[:, columns]
         if terms.weight_slopes is not None:
             by_weight = (self._to_bins @ scales.ravel()).reshape(2, scalars, -1)
             derivatives += np.einsum("wk,wkb->kb", terms.weight_slopes, by_weight)
@@ -185,17 +185,19 @@ class Block:
         alphas, count, size = x[self.scalars], self._normsys, len(self.scalars)
         by_sample, log_slopes = self._by_sample(terms, scales), self._log_slopes(terms)
         matrix = (log_slopes.T * by_sample) @ log_slopes
-        own = self._scale_scalars[:count]
-        bends = self._rate_factors.bends(alphas[own]) / terms.factors[:count]
+        owners = self._scale_scalars[:count]
+        bends = self._rate_factors.bends(alphas[owners]) / terms.factors[:count]
         parts = bends * by_sample[self._scale_samples[:count]]
-        np.fill_diagonal(matrix, np.bincount(own, parts, size))
+        np.fill_diagonal(matrix, np.bincount(owners, parts, size))
         if terms.weight_slopes is not None:
-            own, by_shift = self._shift_scalars, self._by_shift(scales)
+            owners, by_shift = self._shift_scalars, self._by_shift(scales)
             slopes = np.zeros_like(log_slopes)
-            slopes[self._shift_samples, own] = (by_shift * terms.weight_slopes[:, own]).sum(axis=0)
+            slopes[self._shift_samples, owners] = (by_shift * terms.weight_slopes[:, owners]).sum(
+                axis=0
+            )
             crossed = slopes.T @ log_slopes
             matrix += crossed + crossed.T
-            matrix += np.diag(np.bincount(own, by_shift[1], size) * shift_bends(alphas))
+            matrix += np.diag(np.bincount(owners, by_shift[1], size) * shift_bends(alphas))
         return matrix
 
     def sweep(self, x: np.ndarray, terms: Terms, scales: np.ndarray) -> np.ndarray:
@@ -206,7 +208,7 @@ class Block:
         count, size = self._normsys, len(self.scalars)
         ratios = np.ones((len(SWEEP), count + 1))
         ratios[:, :count] = self._swept_factors / terms.factors[:count]
-        own = self._scale_scalars[:count]
+        owners = self._scale_scalars[:count]
         changes = (ratios[:, :count] - 1) * self._by_sample(terms, scales)[
             self._scale_samples[:count]
         ]
@@ -215,8 +217,8 @@ class Block:
             shifted = _SWEEP_WEIGHTS.T @ by_shift
             shifted -= (now[:, self._shift_scalars] * by_shift).sum(axis=0)
             changes = np.hstack([changes, shifted * ratios[:, self._normsys_of_shifts]])
-            own = np.concatenate([own, self._shift_scalars])
-        places = np.arange(len(SWEEP))[:, None] * size + own
+            owners = np.concatenate([owners, self._shift_scalars])
+        places = np.arange(len(SWEEP))[:, None] * size + owners
         sums = np.bincount(places.ravel(), changes.ravel(), len(SWEEP) * size)
         return sums.reshape(len(SWEEP), size)
 
@@ -250,11 +252,13 @@ def blocks_of(channels: Iterable[Channel], parameters: Parameters) -> Iterator[B
     """The channels, which must have equally many bin factors, in blocks that suit the cache."""
     members, names, bins = list[Channel](), set[str](), 0
     for channel in channels:
-        own = {each["name"] for sample in channel.spec["samples"] for each in sample["modifiers"]}
-        names, bins = names | own, bins + len(channel.bins)
+        modifiers = {
+            each["name"] for sample in channel.spec["samples"] for each in sample["modifiers"]
+        }
+        names, bins = names | modifiers, bins + len(channel.bins)
         if members and bins * max(len(names), 32) > _BLOCK_SIZE:
             yield Block(members, parameters)
-            members, names, bins = [], own, len(channel.bins)
+            members, names, bins = [], modifiers, len(channel.bins)
         members.append(channel)
     yield Block(members, parameters)
 

@@ -1,5 +1,5 @@
-"""Distance correlation, its gradient, and a test of independence."""
+"""Distance correlation and the test of independence, whose public names are in `hcol` itself.
 
-from hcol.lazy import names_from_stub
-
-__getattr__, __dir__, __all__ = names_from_stub(__name__)
+`correlation` and `independence` are the entry points. `samples` checks the arrays and picks a
+kernel, `formula` turns its sums into statistics, and `tensors` joins all that to torch.
+"""

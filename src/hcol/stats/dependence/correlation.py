@@ -3,12 +3,13 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hcol.kernels.device import on_gpu
 from hcol.stats.dependence.formula import Statistic
 from hcol.stats.dependence.samples import (
     Method,
-    Sample,
+    Paired,
     any_tensor,
     as_sample,
     check_method,
@@ -18,9 +19,9 @@ from hcol.stats.dependence.samples import (
 
 
 def distance_correlation(
-    x: Any,
-    y: Any,
-    weights: Any = None,
+    x: ArrayLike,
+    y: ArrayLike,
+    weights: ArrayLike | None = None,
     *,
     method: Method = "auto",
     unbiased: bool = False,
@@ -28,32 +29,12 @@ def distance_correlation(
 ) -> Any:
     """R = sqrt(V²(x,y) / sqrt(V²(x,x) V²(y,y))): 0 for independence, 1 for a linear relation.
 
-    R has no unit. It is 0 if x or y is constant. The arguments, V and the kind of the result are
-    those of `distance_covariance`.
-
-    >>> x = np.linspace(-1, 1, 101)
-    >>> print(f"{distance_correlation(x, x**2):.4f}")  # Pearson's coefficient is 0
-    0.4915
-    """
-    return _statistic(x, y, weights, Statistic(True, unbiased, squared), method)
-
-
-def distance_covariance(
-    x: Any,
-    y: Any,
-    weights: Any = None,
-    *,
-    method: Method = "auto",
-    unbiased: bool = False,
-    squared: bool = False,
-) -> Any:
-    """V, where V² = Σ w_i w_j A_ij B_ij, in the unit of x times that of y.
-
-    The weights w sum to 1. A is the matrix of distances |x_i - x_j|, less its weighted row and
-    column means, plus its weighted grand mean; B is the same for y.
+    V is the `distance_covariance` (Székely, Rizzo and Bakirov, arXiv:0803.4101). R has no unit,
+    and is 0 if x or y is constant.
 
     Args:
-        x, y: NumPy, CuPy, torch or flat awkward arrays of shape (n,) or (n, d).
+        x: NumPy, CuPy, torch or flat awkward numbers, of shape (n,) or (n, d).
+        y: As many rows of the other variable.
         weights: n numbers, none negative. An integer weight equals repeating the row.
         method: "sorted" is O(n log n), for one dimension on the CPU; "pairwise" is O(n²) in time
             and O(n) in memory, on either device. "auto" takes the first where it applies.
@@ -65,7 +46,44 @@ def distance_covariance(
         to x and y.
 
     Raises:
-        ValueError: for NaN, infinities, negative weights or unequal lengths.
+        ValueError: For NaN, infinities, negative weights or unequal lengths.
+
+    >>> x = np.linspace(-1, 1, 101)
+    >>> print(f"{distance_correlation(x, x**2):.4f}")  # Pearson's coefficient is 0
+    0.4915
+    """
+    return _statistic(x, y, weights, Statistic(True, unbiased, squared), method)
+
+
+def distance_covariance(
+    x: ArrayLike,
+    y: ArrayLike,
+    weights: ArrayLike | None = None,
+    *,
+    method: Method = "auto",
+    unbiased: bool = False,
+    squared: bool = False,
+) -> Any:
+    """V, where V² = Σ w_i w_j A_ij B_ij. V² is in the unit of x times that of y.
+
+    The weights w sum to 1. A is the matrix of distances |x_i - x_j|, less its weighted row and
+    column means, plus its weighted grand mean; B is the same for y.
+
+    Args:
+        x: NumPy, CuPy, torch or flat awkward numbers, of shape (n,) or (n, d).
+        y: As many rows of the other variable.
+        weights: n numbers, none negative. An integer weight equals repeating the row.
+        method: "sorted" is O(n log n), for one dimension on the CPU; "pairwise" is O(n²) in time
+            and O(n) in memory, on either device. "auto" takes the first where it applies.
+        unbiased: Average over distinct indices. The square may then be negative, and its root is 0.
+        squared: Return the square.
+
+    Returns:
+        A scalar of the input's kind and device. A tensor can be differentiated once, with respect
+        to x and y.
+
+    Raises:
+        ValueError: For NaN, infinities, negative weights or unequal lengths.
 
     >>> print(distance_covariance([0, 1], [0, 4]))
     1.0
@@ -74,12 +92,26 @@ def distance_covariance(
 
 
 def distance_correlation_gradient(
-    x: Any, y: Any, weights: Any = None, groups: Any = None, *, squared: bool = False
+    x: ArrayLike,
+    y: ArrayLike,
+    weights: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+    *,
+    squared: bool = False,
 ) -> tuple[float, np.ndarray]:
-    """R or R², summed over the groups, and its gradient with respect to x, for NumPy arrays.
+    """The distance correlation R, summed over groups of rows, and its gradient with respect to x.
 
-    This is `DisCoLoss` without torch, for the objective of a boosted tree. The gradient is float64,
-    shaped like x, and in the inverse of its unit.
+    This is `DisCoLoss` without torch, for the objective of a boosted tree.
+
+    Args:
+        x: A NumPy array of shape (n,) or (n, d).
+        y: As many rows of the other variable.
+        weights: n numbers, none negative. An integer weight equals repeating the row.
+        groups: A label for each row, such as its class. By default all rows are one group.
+        squared: Sum R² in place of R.
+
+    Returns:
+        The sum, and its gradient. That is float64, shaped like x, and in the inverse of its unit.
 
     >>> value, gradient = distance_correlation_gradient([0.0, 1, 3, 4], [1.0, 0, 3, 2])
     >>> print(round(value, 3), gradient.round(3))
@@ -99,7 +131,7 @@ def _statistic(x: Any, y: Any, weights: Any, statistic: Statistic, method: Metho
     return measure(_checked_sample(x, y, weights), statistic, method)[0]
 
 
-def _checked_sample(x: Any, y: Any, weights: Any) -> Sample:
+def _checked_sample(x: Any, y: Any, weights: Any) -> Paired:
     sample = as_sample(x, y, weights)
     if on_gpu(sample.x):
         check_values(sample)

@@ -116,20 +116,22 @@ def evaluate(
     gradients = []
     for side in sides:
         # R² also falls with V²(x,x), in which x stands twice.
-        own = -v.xy / variances[side] if statistic.correlation else 0.0
-        gradients.append(_gradient(sums, v, side, 2 * slope / sums.units[side], own))
+        self_term = -v.xy / variances[side] if statistic.correlation else 0.0
+        gradients.append(_gradient(sums, v, side, 2 * slope / sums.units[side], self_term))
     return value, gradients
 
 
-def _gradient(sums: PairSums, v: Covariances, side: int, scale: Scalar, own: Scalar) -> Buffer:
-    """The gradient of scale (own V²(x',x) + V²(x',y)) / 2 with respect to x', at x' = x."""
+def _gradient(
+    sums: PairSums, v: Covariances, side: int, scale: Scalar, self_term: Scalar
+) -> Buffer:
+    """The gradient of scale (self_term V²(x',x) + V²(x',y)) / 2 with respect to x', at x' = x."""
     (factor, _), *further = v.pair_terms
-    p = own * sums.rows[side]
+    p = self_term * sums.rows[side]
     p += sums.rows[1 - side]
     p *= v.k
-    p += v.g * (own * v.totals[side] + v.totals[1 - side])
+    p += v.g * (self_term * v.totals[side] + v.totals[1 - side])
     p *= 0.5 / factor
-    gradient = sums.gradient(side, scale * factor, own, p)
+    gradient = sums.gradient(side, scale * factor, self_term, p)
     for factor, term in further:
-        gradient += term.gradient(side, scale * factor, own, 0 * p)
+        gradient += term.gradient(side, scale * factor, self_term, 0 * p)
     return gradient

@@ -7,13 +7,14 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hcol.errors import InputError
 from hcol.kernels.device import array_module
 from hcol.kernels.distance.sorted import SortedSums
 from hcol.kernels.distance.sums import PairSums
 from hcol.stats.dependence.formula import Statistic, covariances, evaluate
-from hcol.stats.dependence.samples import Sample, any_tensor, as_sample, check_values, pair_sums
+from hcol.stats.dependence.samples import Paired, any_tensor, as_sample, check_values, pair_sums
 
 
 @dataclass(frozen=True)
@@ -36,13 +37,29 @@ class IndependenceTest:
 
 
 def independence_test(
-    x: Any, y: Any, weights: Any = None, *, permutations: int = 999, seed: int = 0
+    x: ArrayLike,
+    y: ArrayLike,
+    weights: ArrayLike | None = None,
+    *,
+    permutations: int = 999,
+    seed: int = 0,
 ) -> IndependenceTest:
     """Test whether x and y are independent, by the statistic sqrt(n V² / S2).
 
     V is the distance covariance, S2 the mean distance between the x times that between the y, and
-    n = (Σw)² / Σw². The inputs are those of `distance_covariance`. Each permutation shuffles y and
-    leaves the weights with x; it costs about as much as one distance correlation.
+    n = (Σw)² / Σw² (Székely, Rizzo and Bakirov, arXiv:0803.4101).
+
+    Args:
+        x: NumPy, CuPy, torch or flat awkward numbers, of shape (n,) or (n, d).
+        y: As many rows of the other variable.
+        weights: n numbers, none negative.
+        permutations: How often y is shuffled, while the weights stay with x. Each time costs about
+            as much as one distance correlation.
+        seed: Seeds the permutations.
+
+    Returns:
+        The `statistic`, its `p_value` from the permutations and a conservative `p_bound` without
+        them, the `correlation` R, the `noise_floor` of R for independent data, and `n`.
 
     >>> x = np.linspace(-1, 1, 101)
     >>> result = independence_test(x, x**2)
@@ -59,11 +76,11 @@ def independence_test(
         return _test(as_sample(*arrays), permutations, seed)
 
 
-def _test(sample: Sample, permutations: int, seed: int) -> IndependenceTest:
+def _test(sample: Paired, permutations: int, seed: int) -> IndependenceTest:
     check_values(sample)
     if sample.weights is not None:
         # A row of no weight is not part of the sample, and must not be shuffled into it.
-        sample = Sample(*(array[sample.weights > 0] for array in sample))
+        sample = Paired(*(array[sample.weights > 0] for array in sample))
     if not len(sample.x):
         raise InputError("there are no rows with any weight: nothing can be tested")
     sums = pair_sums(sample, "auto")
@@ -87,7 +104,7 @@ def _test(sample: Sample, permutations: int, seed: int) -> IndependenceTest:
 
 
 def _shuffled(
-    sample: Sample, sums: PairSums, permutations: int, generator: np.random.Generator
+    sample: Paired, sums: PairSums, permutations: int, generator: np.random.Generator
 ) -> Iterator[PairSums]:
     for _ in range(permutations):
         order = generator.permutation(len(sample.x))

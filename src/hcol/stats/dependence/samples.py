@@ -18,7 +18,7 @@ from hcol.stats.dependence.formula import Statistic, evaluate
 Method = Literal["auto", "sorted", "pairwise"]
 
 
-class Sample(NamedTuple):
+class Paired(NamedTuple):
     """Float arrays on one device: x and y of shape (n, d), and weights of shape (n,) or None."""
 
     x: Buffer
@@ -32,7 +32,7 @@ def any_tensor(*inputs: Any) -> bool:
     return any(map(isinstance, inputs, repeat(tensor)))
 
 
-def as_sample(x: Any, y: Any, weights: Any) -> Sample:
+def as_sample(x: Any, y: Any, weights: Any) -> Paired:
     """Check types and shapes, which needs no look at the values."""
     x, y = _as_points(x, "x"), _as_points(y, "y")
     if len(x) != len(y):
@@ -42,7 +42,7 @@ def as_sample(x: Any, y: Any, weights: Any) -> Sample:
     gpu = on_gpu(x)
     if on_gpu(y) != gpu or (weights is not None and on_gpu(weights) != gpu):
         raise InputError("x, y and weights are on different devices: move them to one")
-    return Sample(x, y, weights)
+    return Paired(x, y, weights)
 
 
 def one_per_row(values: Any, name: str, n: int) -> Buffer:
@@ -88,7 +88,7 @@ def _convert(values: Any) -> Buffer:
     return array_module(values).asarray(values)
 
 
-def check_values(sample: Sample) -> None:
+def check_values(sample: Paired) -> None:
     """Refuse NaN, infinities and negative weights. On a GPU this waits for the answer.
 
     On the CPU, `pair_sums` does so by itself.
@@ -107,7 +107,7 @@ def check_method(method: Method) -> Method:
     return method
 
 
-def pair_sums(sample: Sample, method: Method, bounds: Buffer | None = None) -> PairSums:
+def pair_sums(sample: Paired, method: Method, bounds: Buffer | None = None) -> PairSums:
     """The sums of a sample that is not empty. `bounds` marks out groups on a GPU."""
     gpu = on_gpu(sample.x)
     sortable = not gpu and sample.x.shape[1] == sample.y.shape[1] == 1
@@ -125,7 +125,7 @@ def pair_sums(sample: Sample, method: Method, bounds: Buffer | None = None) -> P
 
 
 def measure(
-    sample: Sample,
+    sample: Paired,
     statistic: Statistic,
     method: Method,
     sides: Sequence[int] = (),
@@ -147,14 +147,14 @@ def measure(
 
 
 def _measure_groups(
-    sample: Sample, statistic: Statistic, method: Method, sides: Sequence[int], groups: Any
+    sample: Paired, statistic: Statistic, method: Method, sides: Sequence[int], groups: Any
 ) -> tuple[Any, list[np.ndarray]]:
     labels = one_per_row(groups, "groups", len(sample.x))
     if np.count_nonzero(labels != labels):
         raise InputError("groups holds NaN: give every row a label")
     values, gradients = [], [np.empty(sample[side].shape) for side in sides]
     for rows in _members(labels):
-        part = Sample(*(None if array is None else array.take(rows, axis=0) for array in sample))
+        part = Paired(*(None if array is None else array.take(rows, axis=0) for array in sample))
         value, parts = measure(part, statistic, method, sides)
         values.append(value)
         for gradient, part_gradient in zip(gradients, parts, strict=True):

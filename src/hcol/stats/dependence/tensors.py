@@ -14,7 +14,7 @@ from hcol.kernels.device import Buffer
 from hcol.stats.dependence.formula import Statistic, evaluate
 from hcol.stats.dependence.samples import (
     Method,
-    Sample,
+    Paired,
     as_sample,
     check_values,
     measure,
@@ -147,7 +147,7 @@ def _cupy_beside_torch(device: torch.device) -> Iterator[None]:
 
 
 def _measure_on_gpu(
-    sample: Sample,
+    sample: Paired,
     groups: torch.Tensor | None,
     statistic: Statistic,
     method: Method,
@@ -165,7 +165,7 @@ def _measure_on_gpu(
     labels, order = labels.sort(stable=True)
     bounds = torch.stack([torch.searchsorted(labels, labels, right=end) for end in (False, True)])
     rows = _gpu_view(order)
-    by_group = Sample(*(None if array is None else array.take(rows, axis=0) for array in sample))
+    by_group = Paired(*(None if array is None else array.take(rows, axis=0) for array in sample))
 
     values, gradients = evaluate(pair_sums(by_group, method, _gpu_view(bounds)), statistic, sides)
     # Each row holds its group's value, which is counted at the group's first row.

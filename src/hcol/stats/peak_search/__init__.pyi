@@ -1,4 +1,4 @@
-from hcol.stats.peak_search.model import Spurious as Spurious
+from hcol.stats.peak_search.model import Spurious as Spurious, Workspaces as Workspaces
 from hcol.stats.peak_search.search import (
     PeakSearch as PeakSearch,
     blinded_bins as blinded_bins,

@@ -1,13 +1,13 @@
 """The two likelihoods of a peak search, as pyhf workspaces, and the spurious signal."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import comb
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hcol.stats.peak_search.templates import Template, modifier
+from hcol.stats.peak_search.templates import Template
 
 POI = "mu"
 #: Begins the name of each sample and factor of the floating background.
@@ -15,16 +15,24 @@ FLOATING = "floating_"
 
 
 class Workspaces(NamedTuple):
-    """Plain pyhf workspaces: the background's shape known, and its shape and size floating."""
+    """The two models of a peak search, as plain pyhf workspaces.
+
+    Attributes:
+        known: The background's shape is known.
+        floating: The background's shape and size are fitted.
+    """
 
     known: dict[str, Any]
     floating: dict[str, Any]
 
 
 class Spurious(NamedTuple):
-    """The signal found in background alone: in units of its uncertainty, and as a strength.
+    """The signal that the floating model finds in simulated background alone.
 
-    `noise` is the spread of `signal` that the finite simulated sample causes by itself.
+    Attributes:
+        signal: In units of its uncertainty.
+        noise: The spread of `signal` that the finite simulated sample causes by itself.
+        mu: The same signal, as a strength.
     """
 
     signal: float
@@ -67,14 +75,14 @@ class PeakModel:
         """Each model with its own Asimov data, for μ = 1."""
         bins = np.ones(len(self.shared_shape), dtype=bool)
         return Workspaces(
-            self._known(self.signal + self.background, bins),
-            self._floating(self.signal + self.basis.sum(axis=0), bins),
+            self._workspace(self.signal + self.background, bins, floats=False),
+            self._workspace(self.signal + self.basis.sum(axis=0), bins, floats=True),
         )
 
     def observed(self, counts: np.ndarray) -> Workspaces:
         """Each model with these counts, less the bins in which they are NaN."""
         bins = ~np.isnan(counts).any(axis=0)
-        return Workspaces(self._known(counts, bins), self._floating(counts, bins))
+        return Workspaces(*(self._workspace(counts, bins, floats=each) for each in (False, True)))
 
     def spurious(self, simulated: np.ndarray, variances: np.ndarray) -> Spurious:
         """Fit the floating model to the simulated background as it is, bin by bin.
@@ -96,43 +104,21 @@ class PeakModel:
         noise = float(np.sqrt(weights**2 @ variances[rows].ravel()))
         return Spurious(found, noise, float(found * mu_error))
 
-    def _known(self, counts: np.ndarray, bins: np.ndarray) -> dict[str, Any]:
-        return self._workspace(counts, bins, lambda row: _samples(self.backgrounds, row, bins), [])
-
-    def _floating(self, counts: np.ndarray, bins: np.ndarray) -> dict[str, Any]:
+    def _workspace(self, counts: np.ndarray, bins: np.ndarray, *, floats: bool) -> dict[str, Any]:
+        """If the background `floats`, it has a factor for each shape and for each channel."""
         shapes = {f"{FLOATING}shape_{k}": Template(part) for k, part in enumerate(self.basis)}
-        sizes = {row: f"{FLOATING}size_{name}" for row, name in self.channels.items()}
-
-        def background(row: int) -> list[dict[str, Any]]:
-            samples = _samples(shapes, row, bins)
-            for sample in samples:
-                factors = sample["name"], sizes[row]
-                sample["modifiers"] += [modifier(name, "normfactor") for name in factors]
-            return samples
-
-        parameters: list[dict[str, Any]] = [
-            *({"name": name, "bounds": [[0.0, 100.0]]} for name in shapes),
-            *(
-                {"name": name, "bounds": [[0.0, 100.0]], "fixed": position == 0}
-                for position, name in enumerate(sizes.values())
-            ),
-        ]
-        return self._workspace(counts, bins, background, parameters)
-
-    def _workspace(
-        self,
-        counts: np.ndarray,
-        bins: np.ndarray,
-        background: Callable[[int], list[dict[str, Any]]],
-        parameters: list[dict[str, Any]],
-    ) -> dict[str, Any]:
-        channels, observations = [], []
-        for row, name in self.channels.items():
-            signals = _samples(self.signals, row, bins)
-            for sample in signals:
-                sample["modifiers"].append(modifier(POI, "normfactor"))
-            channels.append({"name": name, "samples": signals + background(row)})
-            observations.append({"name": name, "data": counts[row, bins].tolist()})
+        parameters = [_factor(name) for name in shapes if floats]
+        channels, observations = list[Any](), []
+        for row, channel in self.channels.items():
+            samples, size = [], f"{FLOATING}size_{channel}"
+            for name, template in self.signals.items():
+                samples += template.samples(name, row, bins, POI)
+            for name, template in (shapes if floats else self.backgrounds).items():
+                samples += template.samples(name, row, bins, *([name, size] if floats else []))
+            if floats:
+                parameters.append(_factor(size) | {"fixed": not channels})
+            channels.append({"name": channel, "samples": samples})
+            observations.append({"name": channel, "data": counts[row, bins].tolist()})
         # Far beyond any fluctuation, and below zero too, or toys would be biased.
         used = np.ix_(np.array([*self.channels]), bins)
         sensitivity = np.linalg.norm(self.signal[used] / np.sqrt(self.background[used]))
@@ -146,9 +132,5 @@ class PeakModel:
         }
 
 
-def _samples(templates: Mapping[str, Template], row: int, bins: np.ndarray) -> list[dict[str, Any]]:
-    return [
-        template.sample(name, row, bins)
-        for name, template in templates.items()
-        if template.curves[row].any()
-    ]
+def _factor(name: str) -> dict[str, Any]:
+    return {"name": name, "bounds": [[0.0, 100.0]]}

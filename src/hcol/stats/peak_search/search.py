@@ -9,32 +9,47 @@ import numpy as np
 from hcol.errors import InputError
 from hcol.stats.peak_search.model import FLOATING, POI, PeakModel, Spurious, Workspaces
 from hcol.stats.peak_search.settings import PeakSettings
-from hcol.stats.peak_search.shapes import falling_family, locate_peak, peak_family
-from hcol.stats.peak_search.templates import Simulated, smooth_processes
+from hcol.stats.peak_search.templates import (
+    Simulated,
+    falling_family,
+    locate_peak,
+    peak_family,
+    smooth_processes,
+)
+from hcol.stats.printing import short_repr
 
 AXES = ("process", "variation", "category", "mass")
 
 
 @dataclass(frozen=True)
 class PeakSearch:
-    """The model of a search. Arrays are events by category and mass bin."""
+    """The model of a search. Arrays are events by category and mass bin.
+
+    Attributes:
+        edges: The edges of the mass bins.
+        categories: The category of each row of the arrays.
+        curves: The smooth expectation for each process.
+        expected: The workspaces with Asimov data for μ = 1.
+        observed: The workspaces with real data, if any. Blinded bins are absent.
+        data: The real data, if any. Blinded bins are NaN.
+        blinded: Whether data near the peak were kept out.
+        spurious: The signal that is found in simulated background alone.
+        notes: Each rule that had to be applied to the input.
+    """
 
     edges: np.ndarray
     categories: list[int]
-    #: The smooth expectation for each process.
     curves: dict[str, np.ndarray]
-    #: The floating model's background before a fit: one shape, scaled to each category.
-    shared_background: np.ndarray
-    #: With Asimov data for μ = 1.
     expected: Workspaces
-    #: With real data, if any. Blinded bins are absent.
     observed: Workspaces | None
-    #: Real data, if any. Blinded bins are NaN.
     data: np.ndarray | None
     blinded: bool
     spurious: Spurious
-    #: Each rule that had to be applied to the input.
     notes: list[str]
+
+    def __repr__(self) -> str:
+        sizes = {"categories": len(self.categories), "bins": len(self.edges) - 1}
+        return short_repr(self, **sizes, blinded=self.blinded, spurious_signal=self.spurious.signal)
 
 
 def build_peak_search(
@@ -48,9 +63,18 @@ def build_peak_search(
 ) -> PeakSearch:
     """Smooth shapes and pyhf workspaces from a weighted histogram of expected yields.
 
-    Its axes are `process`, `variation` ("nominal", "NAME_up", "NAME_down"), `category` (integers)
-    and `mass` (regular). `signal`, `background` and `data` name processes. `rates` gives relative
-    uncertainties by source and process; r scales a yield by (1 + r)^α for a unit Gaussian α.
+    Args:
+        histogram: Its axes are `process`, `variation` ("nominal", "NAME_up", "NAME_down"),
+            `category` (integers) and `mass` (regular), and its storage is `Weight`.
+        signal: The processes that μ scales.
+        background: The processes under the peak.
+        data: The processes that hold real data, if any.
+        rates: Relative uncertainties, by source and then by process. A value r scales a yield by (1
+            + r)^α for a unit Gaussian α.
+        settings: The background's freedom, and what is blinded.
+
+    Returns:
+        The workspaces, the smooth curves and the spurious signal.
 
     >>> histogram = (
     ...     hist.Hist.new.StrCat(["peak", "rest"], name="process")
@@ -122,7 +146,6 @@ def build_peak_search(
         edges=edges,
         categories=categories,
         curves={name: template.curves for name, template in templates.items()},
-        shared_background=model.basis.sum(axis=0),
         expected=model.expected(),
         observed=None if counts is None else model.observed(counts),
         data=counts,
@@ -151,7 +174,21 @@ def _read(histogram: hist.Hist, process: str) -> Simulated:
 def blinded_bins(
     edges: np.ndarray, peak: np.ndarray, settings: PeakSettings
 ) -> tuple[np.ndarray, tuple[float, float]]:
-    """Which bins touch the blinded window, given the signal in each, and that window."""
+    """Which bins of the mass are kept out of a blinded search.
+
+    Args:
+        edges: The edges of the mass bins.
+        peak: The expected signal in each bin.
+        settings: Its `blind_window` is the masses to blind. Without one, they are those within
+            three widths of the peak.
+
+    Returns:
+        Whether each bin touches the window, and the window's two ends.
+
+    >>> hidden, _ = blinded_bins(np.arange(6.0), np.array([0, 0, 9, 0, 0]), PeakSettings())
+    >>> hidden.tolist()
+    [False, True, True, True, False]
+    """
     position, width = locate_peak(edges, peak)
     low, high = settings.blind_window or (position - 3 * width, position + 3 * width)
     if not low < position < high:

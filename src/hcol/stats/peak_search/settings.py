@@ -6,6 +6,12 @@ from hcol.settings import Settings
 
 
 class PeakSettings(Settings):
+    """How free the background of a peak search is, and which data are blinded.
+
+    >>> PeakSettings(blind_window=(120, 130)).blinded
+    True
+    """
+
     background_terms: int = Field(
         default=3,
         ge=1,

@@ -1,12 +1,12 @@
-from hcol.stats.precision.confusions import migration as migration
 from hcol.stats.precision.counting import (
     Estimate as Estimate,
     ScoredEvents as ScoredEvents,
     combine_precisions as combine_precisions,
     counting_precision as counting_precision,
+    migration as migration,
 )
 from hcol.stats.precision.strengths import (
-    Templates as Templates,
+    CategoryYields as CategoryYields,
     fit_strengths as fit_strengths,
     score_categories as score_categories,
     strength_workspace as strength_workspace,

@@ -7,7 +7,7 @@ from hypothesis import given, strategies as st
 from scipy.spatial.distance import cdist
 
 from hcol.kernels.particle_net.neighbours import search_row
-from hcol.learn.particle_net.event_kernels import nearest, nearest_by_rows
+from hcol.learn.particle_net.edge_conv import nearest, nearest_by_rows
 from tests.kernels.driverless import launch_without_driver
 
 

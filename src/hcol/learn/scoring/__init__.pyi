@@ -1,1 +1,0 @@
-from hcol.learn.scoring.scorer import Scorer as Scorer
