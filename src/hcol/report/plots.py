@@ -2,7 +2,8 @@
 
 import base64
 import io
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib.figure
@@ -52,7 +53,7 @@ def figure(
     >>> figure("A line.", lambda axes: axes.plot([0, 1]), xlabel="Mass [GeV]")
     Figure(caption='A line.')
     """
-    with matplotlib.style.context([mplhep.style.CMS, _STYLE]):
+    with _without_a_display(), matplotlib.style.context([mplhep.style.CMS, _STYLE]):
         canvas = matplotlib.figure.Figure(figsize=(6.4, 4.6), layout="constrained")
         axes = canvas.subplots()
         draw(axes)
@@ -67,6 +68,18 @@ def figure(
         image = io.BytesIO()
         canvas.savefig(image, format="png", dpi=130)
     return Figure(base64.b64encode(image.getvalue()).decode(), caption)
+
+
+@contextmanager
+def _without_a_display() -> Iterator[None]:
+    """mplhep reads every setting, which would make matplotlib choose the program's back end."""
+    # matplotlib documents `_get` and `_set` as stable: they leave an unchosen back end unchosen.
+    backend = matplotlib.rcParams._get("backend")
+    matplotlib.rcParams._set("backend", "agg")
+    try:
+        yield
+    finally:
+        matplotlib.rcParams._set("backend", backend)
 
 
 def draw_curves(
