@@ -63,13 +63,11 @@ def measure_points(
         point = {"size": signal_size(sizes.items()), "training_events": sizes, "scores": name}
         classified = classification(scored)
         point |= {key: classified[key] for key in ("untrained", "test_events")}
-        point["figures"] = _classification_figures(classified)
-        point["limits"] = {}
+        figures, limits = _classification_figures(classified), {}
         for mode, index in scored.signals.items():
-            cut = optimal_cut(scored.events, index, least)
-            point["figures"][f"precision/{mode}"] = cut.precision
-            point["limits"][mode] = counting_precision(scored.produced[mode])
-        points.append(point)
+            figures[f"precision/{mode}"] = optimal_cut(scored.events, index, least).precision
+            limits[mode] = counting_precision(scored.produced[mode])
+        points.append(point | {"figures": figures, "limits": limits})
     return points
 
 
