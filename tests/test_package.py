@@ -9,6 +9,7 @@ import pytest
 
 import hcol
 
+UPROOT = "columns/io/uproot_internals.py"
 ROOT = Path(__file__).parents[1]
 LAYERS = ["kernels", "columns", "jets", "stats", "learn", "simulate", "engine", "study"]
 LAYERS += ["report", "cli"]
@@ -89,6 +90,9 @@ def test_no_folder_is_a_heap(folder):
             r"dask_scheduler|client\.sync|scheduler\.(workers|loop)",
             "engine/cluster/dask_internals.py",
         ),
+        (r"uproot\.(compression|deserialization|models?|source|_|Cursor)", UPROOT),
+        (r"read_locator|class_named|get_uncompressed_chunk_cursor|\.context\[", UPROOT),
+        (r"numba\.core|\b_nrt\b|_overload_func", "kernels/numba_internals.py"),
         (r"cloudpickle\.cloudpickle|reducer_override", "engine/processor_copies.py"),
     ],
 )

@@ -41,7 +41,9 @@ def declared():
     """Every public name, by its dotted path: those in an `__all__` of hcol or of a module in it."""
     paths = sorted(Path(hcol.__file__).parent.rglob("*.py"), key=lambda p: (p.parent, p.name))
     root, names = Path(hcol.__file__).parents[1], {}
-    for path in (path for path in paths if re.search(r"\b__all__ =", path.read_text("utf-8"))):
+    for path in (
+        path for path in paths if re.search(r"(?m)^[\w, ]*__all__ =", path.read_text("utf-8"))
+    ):
         parts = path.relative_to(root).with_suffix("").parts
         module = import_module(".".join(parts).removesuffix(".__init__"))
         names |= {f"{module.__name__}.{name}": getattr(module, name) for name in module.__all__}

@@ -9,11 +9,19 @@ from typing import Any
 
 __all__ = ["names_from_stub"]
 
+__all__ = ["names_from_stub"]
+
 
 def names_from_stub(package: str) -> tuple[Callable[[str], Any], Callable[[], Any], list[str]]:
     """`__getattr__`, `__dir__` and `__all__` for the names that its `__init__.pyi` imports.
 
     Type checkers read that same file, so a public name is listed once.
+
+    Args:
+        package: The name of the package, which is being imported.
+
+    Returns:
+        The three, to be assigned in its `__init__.py`.
     """
     members = vars(sys.modules[package])
     stub = ast.parse(Path(members["__file__"] + "i").read_bytes())

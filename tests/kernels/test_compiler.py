@@ -1,8 +1,10 @@
 import importlib
+import pickle
 import pkgutil
 import subprocess
 import sys
 
+import cloudpickle
 import numba
 import numpy as np
 import pytest
@@ -73,6 +75,38 @@ def test_a_value_that_changes_after_compiling_is_named():
     cuts[0] = 80
     with pytest.raises(InputError, match="cuts has changed since the kernel passing"):
         passing(100, (np.arange(100.0),), (passed,))
+
+
+NOTEBOOK = """
+import numba, numpy as np
+from hcol.kernels.rows import RowKernel, formula
+CUT = 20
+@formula
+def passes(pt): return pt >= CUT
+@RowKernel
+def select(row, inputs, outputs): outputs[0][row] = passes(inputs[0][row])
+"""
+
+
+def passing(kernel):
+    kernel(100, (np.arange(100.0),), (passed := np.zeros(100),))
+    return passed.sum()
+
+
+def test_a_formula_travels_with_its_kernel_and_is_named_if_defined_again():
+    exec(NOTEBOOK, cell := {"__name__": "__main__"})
+    assert passing(cell["select"]) == passing(pickle.loads(cloudpickle.dumps(cell["select"]))) == 80
+    exec("@formula\ndef passes(pt): return pt >= 50", cell)
+    with pytest.raises(InputError, match="passes has changed"):
+        passing(cell["select"])
+
+
+def test_a_callee_that_was_compiled_out_of_sight_is_never_cached():
+    exec(
+        NOTEBOOK.replace("@formula", "@numba.njit") + "passes(1.0)",
+        cell := {"__name__": "__main__"},
+    )
+    assert OutsideValues(cell["select"].body).digest is None
 
 
 def test_each_of_hcols_kernels_can_be_cached():

@@ -3,7 +3,6 @@
 It serves as evidence against a stored chunk or a worker, and is never a reason to trust either.
 """
 
-import dis
 import inspect
 import sys
 from argparse import Namespace
@@ -20,6 +19,7 @@ from zipimport import zipimporter
 import cloudpickle
 import numpy as np
 
+from hcol.bytecode import names_in
 from hcol.engine.fingerprints import Hasher, captured, fingerprint, has_own_fingerprint
 from hcol.engine.source_code import (
     file_digest,
@@ -108,10 +108,10 @@ class LoadedCode(Hasher):
         return super().describe(value)
 
     def _body(self, function: Any) -> Any:
-        loads, imports, names = _names_in(function.__code__)
+        loads, imports, names = names_in(function.__code__)
         self._modules |= imports
         self._names |= names
-        used = [function.__globals__.get(name) for name in loads]
+        used = [function.__globals__.get(name) for name in sorted(loads)]
         is_script = function.__globals__.get("__name__") == "__main__"
         held = [function.__defaults__, function.__kwdefaults__, *captured(function)]
         reached = held + used
@@ -241,24 +241,6 @@ def _is_from_a_file(value: Any) -> bool:
 @lru_cache(maxsize=4096)
 def _code_digest(*code: CodeType) -> str:
     return fingerprint(code)
-
-
-@lru_cache(maxsize=4096)
-def _names_in(code: CodeType) -> tuple[list[str], set[str], set[str]]:
-    """The globals that code reads, the modules that it may import, and all of its names."""
-    loads, imports, names = set(), set(), set(code.co_names)
-    package = ""
-    for step in dis.get_instructions(code):
-        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            loads.add(step.argval)
-        elif step.opname == "IMPORT_NAME":
-            imports.add(package := step.argval)
-        elif step.opname == "IMPORT_FROM" and package:
-            imports.add(f"{package}.{step.argval}")
-    for inner in (constant for constant in code.co_consts if isinstance(constant, CodeType)):
-        for found, more in zip((loads, imports, names), _names_in(inner), strict=True):
-            found.update(more)
-    return sorted(loads), imports - {""}, names
 
 
 class _Plain(Hasher):

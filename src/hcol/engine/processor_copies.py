@@ -26,9 +26,7 @@ from hcol.errors import InputError
 #: Packages and classes whose objects no chunk can change, and which are costly to make again.
 _UNCHANGING = (
     "correctionlib.highlevel.",
-    "numba.core.",
-    "numba.cuda.",
-    "numba.np.",
+    *(f"numba.{part}." for part in ("core", "cuda", "np")),
     "hcol.columns.corrections.applying.Corrections.",
     "hcol.kernels.rows.RowKernel.",
     "hcol.learn.scoring.scorer.Scorer.",

@@ -1,12 +1,11 @@
 """All that a compiled function takes from outside itself, and that numba freezes into its code."""
 
-import dis
 import hashlib
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
-from functools import cache, lru_cache
+from functools import cache, partial
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -15,13 +14,16 @@ import numba
 import numpy as np
 from llvmlite import ir
 
+from hcol.bytecode import names_in
 from hcol.kernels.numba_internals import overloads_of
 
 #: numba compiles these libraries' functions from its own code, and its version is in the cache.
 _BUILT_IN = sys.stdlib_module_names | {"llvmlite", "numba", "numpy"}
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...), np.generic)
+#: numba copies an array up to this size into the code, and reads a larger one where it lies.
+_FROZEN_BYTES = 10**6
 # What each function read when it was first compiled here, which its callers then get too.
-_first_read: dict[FunctionType, list[tuple[str, bytes]]] = {}
+_first_read: dict[FunctionType, list[tuple[str, bytes]] | None] = {}
 
 
 class OutsideValues:
@@ -29,8 +31,8 @@ class OutsideValues:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._hash = hashlib.sha256(np.__version__.encode())
-        self._functions: dict[Any, int] = {}
-        self._watched: list[tuple[str, Mapping[str, Any], str, bytes]] = []
+        self.definitions: dict[Any, int] = {}
+        self._watched: list[tuple[str, Callable[[], Any], Any, bytes]] = []
         self._is_known = True
         self._hash.update(self._described(function))
 
@@ -41,8 +43,9 @@ class OutsideValues:
 
     def changed(self) -> str | None:
         """The name of a value, outside hcol, that is no longer what it was."""
-        for label, holder, name, before in self._watched:
-            if self._described(holder.get(name)) != before:
+        for label, get, held, before in self._watched:
+            now = get()
+            if now is not held and (callable(now) or self._described(now) != before):
                 return label
         return None
 
@@ -66,16 +69,18 @@ class OutsideValues:
             return value.__name__.encode()
         inner = getattr(value, "__wrapped__", None)
         if inspect.isfunction(inner) and type(value).__module__.startswith("numba."):
+            if getattr(value, "signatures", None):
+                _first_read.setdefault(inner, None)  # compiled already, from who knows what values
             options = getattr(value, "targetoptions", {}), getattr(value, "locals", {})
             return repr(_sorted(options)).encode() + self._described(inner)
         home = (getattr(value, "__module__", None) or type(value).__module__).partition(".")[0]
         if isinstance(value, np.ufunc) or (home in _BUILT_IN and _is_named(value)):
             return f"{home} {value.__name__}".encode()
         if isinstance(value, FunctionType | type):
-            if value not in self._functions:
-                self._functions[value] = len(self._functions)
+            if value not in self.definitions:
+                self.definitions[value] = len(self.definitions)
                 self._add(value)
-            return b"definition %d" % self._functions[value]
+            return b"definition %d" % self.definitions[value]
         self._is_known = False
         return b""
 
@@ -90,13 +95,13 @@ class OutsideValues:
             )
             return
         read = []
-        for label, holder, name in _reads(definition):
-            value = holder.get(name)
+        for label, get in _reads(definition):
+            self._hash.update(label.encode() + (described := self._described(value := get())))
             if not callable(value) and not isinstance(value, ModuleType):
-                read.append((label, self._described(value)))
-                if not definition.__module__.startswith("hcol."):
-                    self._watched.append((label, holder, name, read[-1][1]))
-            self._hash.update(self._described((name, value)))
+                read.append((label, described))
+            if not definition.__module__.startswith("hcol."):
+                is_small = isinstance(value, np.ndarray) and value.nbytes <= _FROZEN_BYTES
+                self._watched.append((label, get, None if is_small else value, described))
         self._is_known &= _first_read.setdefault(definition, read) == read
         body = definition.__code__, definition.__defaults__, overloads_of(definition)
         self._hash.update(self._described(body))
@@ -115,50 +120,20 @@ def _sorted(value: Any) -> Any:
     return sorted(value) if isinstance(value, set) else value
 
 
-class _Cell(Mapping[str, Any]):
-    """A variable of an enclosing function, to be read as a global is."""
-
-    def __init__(self, cell: Any) -> None:
-        self._cell = cell
-
-    def __getitem__(self, name: str) -> Any:
-        return self._cell.cell_contents
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(())
-
-    def __len__(self) -> int:
-        return 0
-
-
-def _reads(function: FunctionType) -> Iterator[tuple[str, Mapping[str, Any], str]]:
+def _reads(function: FunctionType) -> Iterator[tuple[str, Callable[[], Any]]]:
     """Each global, captured variable and attribute of a module that a function may read."""
-    loads, attributes = _names_in(function.__code__)
+    names, scope = names_in(function.__code__), function.__globals__
     cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    found: list[tuple[str, Mapping[str, Any], str]] = [(n, _Cell(cell), n) for n, cell in cells]
-    found += [(name, function.__globals__, name) for name in loads if name in function.__globals__]
+    found: list[Any] = [(name, partial(getattr, cell, "cell_contents")) for name, cell in cells]
+    found += [(name, partial(scope.get, name)) for name in sorted(names.globals & scope.keys())]
     modules = set()
-    for label, holder, name in found:
-        yield label, holder, name
-        module = holder[name]
-        if isinstance(module, ModuleType) and module not in modules:
+    for label, get in found:
+        yield label, get
+        if isinstance(module := get(), ModuleType) and module not in modules:
             modules.add(module)
             if module.__name__.partition(".")[0] not in _BUILT_IN:
-                members = vars(module)
-                found += [
-                    (f"{label}.{each}", members, each) for each in attributes if each in members
-                ]
-
-
-@lru_cache(maxsize=4096)
-def _names_in(code: CodeType) -> tuple[list[str], list[str]]:
-    loads = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
-    names = set(code.co_names)
-    for inner in (constant for constant in code.co_consts if isinstance(constant, CodeType)):
-        more_loads, more_names = _names_in(inner)
-        loads.update(more_loads)
-        names.update(more_names)
-    return sorted(loads), sorted(names)
+                used = sorted(names.every & vars(module).keys())
+                found += [(f"{label}.{name}", partial(vars(module).get, name)) for name in used]
 
 
 @cache

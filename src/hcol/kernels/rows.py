@@ -16,6 +16,7 @@ from hcol.kernels.outside_values import OutsideValues
 __all__ = ["RowKernel", "formula", "map_leaves", "span"]
 
 Body = Callable[[int, Any, Any], None]
+_FORMULAS: dict[Callable[..., Any], dict[str, Any]] = {}
 
 
 def formula(function: Callable[..., Any] | None = None, **options: Any) -> Any:
@@ -34,7 +35,10 @@ def formula(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     >>> squared(3.0)
     9.0
     """
-    return register_jitable(function) if function else register_jitable(**options)
+    if function is None:
+        return partial(formula, **options)
+    _FORMULAS[function] = options
+    return register_jitable(**options)(function) if options else register_jitable(function)
 
 
 class RowKernel:
@@ -85,8 +89,8 @@ class RowKernel:
             self.cpu_loop(rows, map_leaves(read_only, inputs), outputs)
 
     def __reduce__(self) -> Any:
-        """Unpickling makes a new function, which numba must be told about."""
-        return partial(RowKernel, cpu_loop=self._cpu_loop), (self.body,)
+        formulas = [each for each in OutsideValues(self.body).definitions if each in _FORMULAS]
+        return _unpickled, (self.body, self._cpu_loop, {each: _FORMULAS[each] for each in formulas})
 
     @cached_property
     def _outside_values(self) -> OutsideValues:
@@ -113,6 +117,13 @@ class RowKernel:
         from hcol.kernels.cuda import row_kernel
 
         return row_kernel(self.body)
+
+
+def _unpickled(body: Body, cpu_loop: Body | None, formulas: dict[Any, Any]) -> RowKernel:
+    """A script's functions arrive as new ones, which numba must be told about."""
+    for function in formulas.keys() - _FORMULAS.keys() - {body}:
+        formula(function, **formulas[function])
+    return RowKernel(body, cpu_loop=cpu_loop)
 
 
 @formula
