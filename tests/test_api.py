@@ -41,7 +41,8 @@ def names_in_code(code):
         if isinstance(node, ast.ImportFrom) and re.match(r"hcol\b", node.module or ""):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "hcol":
-            yield f"hcol.{node.attr}"
+            if not inspect.ismodule(getattr(hcol, node.attr)):
+                yield f"hcol.{node.attr}"
         elif isinstance(node, ast.Constant) and re.fullmatch(r"hcol\.[\w.]+:\w+", str(node.value)):
             yield node.value.replace(":", ".")
 

@@ -3,9 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+import hcol.study
+import hcol_hmumu
 from hcol.errors import InputError
 from hcol.study import Stage, Study
-from hcol_hmumu.settings import HmumuSettings
+from hcol_hmumu.settings import Context, HmumuSettings
 
 _STAGES = "hcol_hmumu.stages"
 
@@ -26,6 +28,17 @@ def _cells(row: dict[str, Any]) -> list[str]:
     ]
 
 
+def make_processor(settings: HmumuSettings, device: str) -> "hcol_hmumu.HmumuProcessor":
+    features = "J" if "J" in settings.features else "S" if settings.features else "auto"
+    return hcol_hmumu.HmumuProcessor(
+        settings.selection, settings.branches, settings.corrections, features, device
+    )
+
+
+def skim(context: Context) -> None:
+    hcol.study.skim_samples(context, data_are_added=True)
+
+
 def refuse_wider_selection(settings: HmumuSettings) -> None:
     """Events would be missing from a selection that reaches past a generator's filter."""
     cuts = settings.selection
@@ -44,7 +57,7 @@ def refuse_wider_selection(settings: HmumuSettings) -> None:
 STUDY = Study(
     settings=HmumuSettings,
     defaults=Path(__file__).with_name("study.yaml"),
-    processor=f"{_STAGES}.skim:make_processor",
+    processor="hcol_hmumu.study:make_processor",
     headline=headline,
     variants=(("S features", ("features=[S]",)), ("J features", ("features=[J]",))),
     stages=(
@@ -55,7 +68,7 @@ STUDY = Study(
         ),
         Stage(
             "skim",
-            f"{_STAGES}.skim:skim",
+            "hcol_hmumu.study:skim",
             settings=("samples", "selection", "branches", "corrections", "features"),
             after=("simulate",),
             inputs="hcol_hmumu.study:refuse_wider_selection",
@@ -91,7 +104,7 @@ STUDY = Study(
         ),
         Stage(
             "resample",
-            f"{_STAGES}.resample:resample",
+            f"{_STAGES}.fit:resample",
             settings=(
                 "samples",
                 "selection",
@@ -103,7 +116,7 @@ STUDY = Study(
             after=("skim", "train", "score", "categorise"),
         ),
         Stage("infer", f"{_STAGES}.infer:infer", settings=("inference",), after=("train", "fit")),
-        Stage("scan", f"{_STAGES}.scan:scan", settings=("training",), after=("skim", "train")),
+        Stage("scan", f"{_STAGES}.train:scan", settings=("training",), after=("skim", "train")),
         Stage(
             "report",
             "hcol_hmumu.report.page:report",

@@ -77,14 +77,14 @@ STUDY = Study(
         ),
         Stage(
             "scaling",
-            f"{_STAGES}.scaling:scaling",
+            f"{_STAGES}.comparisons:scaling",
             settings=(*_MEASURING, "scaling"),
             after=("skim", "train", "score"),
             optional=True,
         ),
         Stage(
             "herwig",
-            f"{_STAGES}.herwig:herwig",
+            f"{_STAGES}.comparisons:herwig",
             settings=(*_GENERATING, *_MEASURING, "scaling", "herwig"),
             after=("skim", "scaling"),
             inputs="hcol_holistic.study:herwig_stamps",
@@ -92,14 +92,14 @@ STUDY = Study(
         ),
         Stage(
             "inputs",
-            f"{_STAGES}.inputs_comparison:compare",
+            f"{_STAGES}.comparisons:compare_inputs",
             settings=(*_MEASURING, "scaling", "inputs_comparison"),
             after=("skim", "scaling"),
             optional=True,
         ),
         Stage(
             "preselection",
-            f"{_STAGES}.preselection_comparison:compare",
+            f"{_STAGES}.comparisons:compare_preselection",
             settings=(*_GENERATING, *_MEASURING, "preselection_comparison"),
             after=("skim",),
             optional=True,

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -94,6 +95,20 @@ def test_inspect_says_what_a_file_can_feed(data, capsys):
     )
     assert any(line.startswith("hmumu J features no: ") for line in lines)
     assert any("850,098 events" in line for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("file", "said"),
+    [
+        ("nanoaod/nano_dy.root", r"Format +TTree Events\n.*\nBranches +1,499"),
+        ("nanoaod/nano_dimuon.root", "no generator weight, as in data"),
+        ("delphes/cms_ggH_mumu.root", r"Sum of weights +300 "),
+        ("nanoaod/scouting_nano.root", "hmumu S features +no: .*Muon_pt"),
+    ],
+)
+def test_inspect_gives_the_facts_and_the_problems(data, capsys, file, said):
+    assert main(["inspect", str(data / file)]) == 0
+    assert re.search(said, capsys.readouterr().out)
 
 
 def test_every_line_of_settings_can_be_set(capsys):

@@ -9,7 +9,7 @@ from coffea.nanoevents import BaseSchema
 
 import hcol
 from hcol.columns.io.sources import open_source
-from hcol.engine.inputs import survey, survey as chunks
+from hcol.engine.inputs import survey
 from hcol.errors import InputError
 from hcol.stopwatch import phase
 from tests.engine.toys import Leading, assert_matches, damage_last_basket, expected, toy_file
@@ -36,10 +36,10 @@ def test_the_result_does_not_depend_on_the_chunk_size(tmp_path, chunk_size):
 
 def test_chunks_end_with_baskets_and_shrink_for_large_events(tmp_path, monkeypatch):
     with open_source(toy_file(tmp_path)) as source:
-        assert chunks.chunk_edges(source, ["Muon_pt"], 120).tolist() == [0, 100, 200]
-        assert np.diff(chunks.chunk_edges(source, ["Muon_pt"], 13)).max() == 13
-        monkeypatch.setattr(chunks, "CHUNK_BYTES", 60 * source.bytes_per_event(["Muon_pt"]))
-        assert chunks.chunk_edges(source, ["Muon_pt"], None).tolist() == [0, 50, 100, 150, 200]
+        assert survey.chunk_edges(source, ["Muon_pt"], 120).tolist() == [0, 100, 200]
+        assert np.diff(survey.chunk_edges(source, ["Muon_pt"], 13)).max() == 13
+        monkeypatch.setattr(survey, "CHUNK_BYTES", 60 * source.bytes_per_event(["Muon_pt"]))
+        assert survey.chunk_edges(source, ["Muon_pt"], None).tolist() == [0, 50, 100, 150, 200]
 
 
 @pytest.mark.parametrize("how", ["again", "link", "copy", "other dataset"])

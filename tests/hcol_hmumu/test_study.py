@@ -17,7 +17,7 @@ from hcol.cli.main import main
 from hcol.engine.skims.reading import open_skim
 from hcol.engine.stored_outputs import load_output
 from hcol.learn.discriminators.interface import load_discriminator
-from hcol.stats.peak_search.model import Spurious
+from hcol.stats.peak_search.search import Spurious
 from hcol_hmumu.settings import Categories
 from hcol_hmumu.stages import fill
 from hcol_hmumu.stages.categorise import fold_boundaries

@@ -10,11 +10,10 @@ from hcol_hmumu.settings import Context
 from hcol_hmumu.stages.categorise import BOUNDARIES
 from hcol_hmumu.stages.evaluate import EVALUATION
 from hcol_hmumu.stages.fill import data_events
-from hcol_hmumu.stages.fit import FITS
+from hcol_hmumu.stages.fit import FITS, REPLICAS
 from hcol_hmumu.stages.infer import INFERENCE
 from hcol_hmumu.stages.models import Models
-from hcol_hmumu.stages.resample import REPLICAS
-from hcol_hmumu.stages.scan import STRENGTH_SCAN
+from hcol_hmumu.stages.train import STRENGTH_SCAN
 
 
 def gather(context: Context, histograms: Any) -> dict[str, Any]:

@@ -1,20 +1,34 @@
-"""Build each discriminator's workspaces, and fit them."""
+"""Build each discriminator's workspaces and fit them, then again with blocks of events left out."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import hist
+import numpy as np
 
 from hcol import fit as fit_workspace
+from hcol.columns import Branches
 from hcol.files import write_json
 from hcol.stats.peak_search import PeakSearch, PeakSettings, Spurious, build_peak_search
+from hcol.study import Folds, SkimmedSamples
 from hcol_hmumu.settings import Context, HmumuSettings
-from hcol_hmumu.stages.fill import MASS_HISTOGRAMS, data_events, nominal_of
+from hcol_hmumu.stages.categorise import BOUNDARIES
+from hcol_hmumu.stages.fill import (
+    MASS_HISTOGRAMS,
+    FillProcessor,
+    data_events,
+    expected_yields,
+    nominal_of,
+)
+from hcol_hmumu.stages.models import Models
+from hcol_hmumu.stages.score_layout import FOLDER
 
 FITS = "fits.json"
 CURVES = "histograms/curves.hcol"
+REPLICAS = "replicas.json"
 
 
 def workspace_name(label: str, kind: str) -> str:
@@ -115,3 +129,38 @@ def fit(context: Context) -> None:
     rows, curves = (dict(zip(histograms, each, strict=True)) for each in zip(*results, strict=True))
     context.save(FITS, {"models": rows})
     context.save(CURVES, curves)
+
+
+@dataclass
+class _ReplicaProcessor(FillProcessor):
+    folds: Folds
+    blocks: int
+
+    def weights(self, branches: Branches) -> dict[str, np.ndarray]:
+        scaled = branches.flat("weight") * (self.blocks / (self.blocks - 1))
+        kept = self.folds.jackknife(branches.flat("event_hash"), self.blocks)
+        return {str(block): scaled * rows for block, rows in enumerate(kept)}
+
+
+def _significances(fitter: Fitter, replicas: hist.Hist) -> list[float]:
+    process, blocks, category, mass = replicas.axes
+    nominal = hist.axis.StrCategory(["nominal"], name="variation")
+    histogram = hist.Hist(process, nominal, category, mass, storage=hist.storage.Weight())
+    significances = []
+    for block in range(len(blocks)):
+        histogram.view()[:, 0] = replicas.view()[:, block]
+        significances.append(fit_workspace(fitter.search(histogram).expected.known).significance)
+    return significances
+
+
+def resample(context: Context) -> None:
+    """The fits that give the simulation's uncertainty on each significance."""
+    settings, fitter = context.settings, Fitter.of(context.settings)
+    fitter = replace(fitter, roles={**fitter.roles, "data": []})
+    scored, folds = SkimmedSamples(context.out, FOLDER).parts, Models.load(context.out).folds
+    fileset = {name: scored[name] for names in fitter.roles.values() for name in names}
+    first_bins = context.load(BOUNDARIES)["first_bins"]
+    processor = _ReplicaProcessor(first_bins, settings.selection, folds, settings.jackknife_blocks)
+    histograms = expected_yields(context, processor, fileset)
+    significances = context.map(partial(_significances, fitter), histograms.values())
+    context.save(REPLICAS, {"models": dict(zip(histograms, significances, strict=True))})

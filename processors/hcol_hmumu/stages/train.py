@@ -1,13 +1,13 @@
-"""Train every discriminator once for each fold, each training being one task."""
+"""Train every discriminator once for each fold, and the decorrelated ones at several λ too."""
 
 from collections.abc import Callable
 from dataclasses import asdict, astuple, dataclass
+from functools import partial
 from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow.parquet as pq
 
 from hcol.files import read_json, sha256_of, write_json
 from hcol.learn.discriminators import (
@@ -15,6 +15,8 @@ from hcol.learn.discriminators import (
     Labelled,
     ModelSettings,
     least_strength,
+    load_discriminator,
+    measure,
     model_files,
     train_discriminator,
 )
@@ -25,6 +27,7 @@ from hcol_hmumu.stages.models import MANIFEST, Model, Models, input_columns, rou
 #: Raise this whenever the same events and settings come to give other models.
 _VERSION = 1
 _VALIDATION_SHARE = 0.3
+STRENGTH_SCAN = "strength_scan.json"
 
 
 @dataclass(frozen=True)
@@ -115,7 +118,8 @@ class Trainer:
 
 def train(context: Context) -> None:
     training, trainer = context.settings.training, Trainer(context)
-    feature_sets = context.settings.features or _available_features(trainer.skimmed)
+    available = (name for name in "SJ" if trainer.skimmed.columns >= {*input_columns(name)})
+    feature_sets = context.settings.features or list(available)
     inputs = {features: trainer.recipe(features) for features in feature_sets}
     wanted, work = list(product(training.discriminators, feature_sets)), []
     for (name, features), fold in product(wanted, range(training.folds)):
@@ -139,7 +143,29 @@ def train(context: Context) -> None:
     context.save(MANIFEST, asdict(Models(trainer.folds, models)))
 
 
-def _available_features(skimmed: SkimmedSamples) -> list[str]:
-    needed = set(input_columns("J"))
-    paths = (path for parts in skimmed.parts.values() for path in parts)
-    return ["S", "J"] if all(needed <= set(pq.read_schema(path).names) for path in paths) else ["S"]
+def _trial(trainer: Trainer, task: tuple[str, FoldModel, float, Path | None]) -> dict[str, Any]:
+    name, job, strength, trained = task
+    if trained:
+        model = load_discriminator(trained, trainer.device)
+    else:
+        model = trainer.train(job, trainer.outside(job), strength)
+    trial = measure(model, strength, trainer.inside(job))
+    return {"name": name, "features": job.features, **asdict(trial)}
+
+
+def scan(context: Context) -> None:
+    """Trade AUC against R: each λ is tested on the first fold."""
+    training, trainer = context.settings.training, Trainer(context)
+    models = Models.load(context.out)
+    tasks = []
+    for model in models.models:
+        job = FoldModel(model.features, 0, getattr(training, model.name))
+        if job.settings.strength and model.features == models.featured.features:
+            # Under `max_dcor` the study's own model was trained on fewer events.
+            trained = {} if training.max_dcor else {1.0: context.out / model.files[job.fold]}
+            tasks += [
+                (model.name, job, multiple * job.settings.strength, trained.get(multiple))
+                for multiple in sorted(training.strength_scan)
+            ]
+    trials = context.map(partial(_trial, trainer), tasks, trainer.device)
+    context.save(STRENGTH_SCAN, {"trials": trials})

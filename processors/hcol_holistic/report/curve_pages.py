@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from hcol.files import write_json
 from hcol.report.page import Figure, Section, Table, write_page
 from hcol.report.plots import figure
-from hcol.study import StageContext
 from hcol_holistic.report.wording import CHANNELS, TOO_FEW, network_label, percent, process_label
+from hcol_holistic.settings import Context
 from hcol_holistic.stages.curves import TARGET_SIZE
 from hcol_holistic.training_settings import MODES
 
@@ -18,15 +17,15 @@ Curves = Mapping[str, Mapping[str, Any]]
 
 
 def publish(
-    context: StageContext, folder: str, title: str, channel: str, text: str, curves: Curves
+    context: Context, folder: str, title: str, channel: str, text: str, curves: Curves
 ) -> None:
     """Write `results.json` and `report.html` in `folder`."""
-    results, page = context.outputs([f"{folder}/results.json", f"{folder}/report.html"])
+    _, page = context.outputs([f"{folder}/results.json", f"{folder}/report.html"])
     training = context.settings.training
     subtitle = f"{CHANNELS[channel]} channel; {network_label(training)}."
     write_page(page, title, subtitle, list(_sections(text, curves)))
     content = {"channel": channel, "training": training.model_dump(), "curves": curves}
-    write_json(results, {"format_version": 1, **content})
+    context.save(f"{folder}/results.json", content)
 
 
 def _sections(text: str, curves: Curves) -> Iterator[Section]:

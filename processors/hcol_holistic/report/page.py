@@ -10,11 +10,10 @@ from hcol.report.record import lost_files, settings_and_versions
 from hcol.study import common_results
 from hcol_holistic.report import figures, tables
 from hcol_holistic.report.wording import CHANNELS, network_label
-from hcol_holistic.scoring import model_notes
 from hcol_holistic.settings import Context, HolisticSettings
 from hcol_holistic.stages.measure import MEASUREMENT
 from hcol_holistic.stages.peaks import PEAKS
-from hcol_holistic.stages.score import main_scores
+from hcol_holistic.stages.score import main_scores, model_notes
 from hcol_holistic.stages.scored import Scored
 from hcol_holistic.stages.skimmed import Skimmed
 from hcol_holistic.stages.train import main_model
@@ -104,7 +103,7 @@ def _channel(out: Path, settings: HolisticSettings, name: str, results: Any) -> 
     channel = results["channels"][name]
     yield tables.precisions(channel, name, _IN_PERCENT)
     if name == "nunu":
-        simulated = {own.process for own in settings.samples.values() if own.fusion}
+        simulated = {sample.process for sample in settings.samples.values() if sample.fusion}
         assumed = [mode for mode in channel["precision"] if mode not in simulated]
         gain = f"an assumed {settings.assumptions.fusion_gain:.0%} for {', '.join(assumed)}"
         yield f"Those include WW fusion: {gain if assumed else 'its simulated samples'}."

@@ -7,7 +7,7 @@ from hcol.errors import InputError
 from hcol.stats.precision import counting_precision
 from hcol.stats.precision_cuts import optimal_cut
 from hcol.stats.scaling import fit_scaling_law
-from hcol.study import StageContext
+from hcol_holistic.settings import Context
 from hcol_holistic.stages.measure import classification
 from hcol_holistic.stages.score import score_events
 from hcol_holistic.stages.scored import Scored
@@ -21,7 +21,7 @@ TARGET_SIZE = 1_000_000
 _LEAST_VALIDATION = 200
 
 
-def open_channel(context: StageContext, channel: str) -> Skimmed:
+def open_channel(context: Context, channel: str) -> Skimmed:
     if channel not in context.settings.channels:
         raise InputError(f"this stage needs the channel {channel}, which the study leaves out")
     return Skimmed.open(context.out, context.settings.samples, channel)
@@ -53,7 +53,7 @@ def series_requests(
 
 
 def measure_points(
-    context: StageContext, scores: Sequence[str], events: Skimmed, **options: Any
+    context: Context, scores: Sequence[str], events: Skimmed, **options: Any
 ) -> list[dict[str, Any]]:
     """What each network achieves, from the files of their scores. `options` go to `Scored.load`."""
     least, points = context.settings.measurement.min_effective_events, []
@@ -72,7 +72,7 @@ def measure_points(
 
 
 def curve_of(
-    context: StageContext, models: Sequence[str], events: Skimmed, within: str, series: Any
+    context: Context, models: Sequence[str], events: Skimmed, within: str, series: Any
 ) -> dict[str, Any]:
     """Score the models on `events`, and fit what they achieve."""
     points = measure_points(context, score_events(context, models, events, within), events)

@@ -17,7 +17,7 @@ from hcol.stats.precision import (
     strength_workspace,
 )
 from hcol.stats.precision_cuts import CutResult, four_region_cut, optimal_cut
-from hcol.study import StageContext
+from hcol_holistic.settings import Assumptions, Context
 from hcol_holistic.stages.score import main_scores
 from hcol_holistic.stages.scored import Scored
 from hcol_holistic.stages.skimmed import Skimmed
@@ -29,7 +29,7 @@ METHODS = ("cut", "binned", "fit", "fit_alone", "limit")
 Precisions = dict[str, dict[str, Estimate | None]]
 
 
-def measure(context: StageContext) -> None:
+def measure(context: Context) -> None:
     settings, out = context.settings, context.out
     rules = settings.measurement.min_effective_events, settings.measurement.max_categories
     channels, precisions, templates = {}, {}, {}
@@ -64,7 +64,7 @@ def measure(context: StageContext) -> None:
         "combined": combined,
         "extrapolation": _extrapolate(precisions, settings.assumptions),
     }
-    write_json(context.output(MEASUREMENT), {"format_version": 1, **content})
+    context.save(MEASUREMENT, content)
 
 
 def classification(scored: Scored) -> dict[str, Any]:
@@ -109,7 +109,7 @@ def _describe(result: CutResult, processes: list[str]) -> dict[str, Any]:
 
 
 def _fit(
-    context: StageContext,
+    context: Context,
     name: str,
     templates: Mapping[str, CategoryYields],
     precisions: Precisions,
@@ -141,7 +141,7 @@ def _combine(channels: list[Precisions]) -> Precisions:
     return combined
 
 
-def _extrapolate(channels: Mapping[str, Precisions], assumptions: Any) -> dict[str, Any]:
+def _extrapolate(channels: Mapping[Any, Precisions], assumptions: Assumptions) -> dict[str, Any]:
     """The four-region precision of each way to make a Higgs. Three of them are assumed."""
     electron = 1 + assumptions.electron_penalty
     sources = {

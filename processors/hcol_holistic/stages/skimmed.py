@@ -6,8 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-import pyarrow.parquet as pq
-
 from hcol.errors import InputError
 from hcol.learn.cloud_streams import is_test_event
 from hcol.study import SkimmedSamples
@@ -41,9 +39,8 @@ class Skimmed:
             *(p for p in present if p not in MODES),
         ]
 
-    def parts_of(self, process: str) -> list[str]:
-        names = (name for name, sample in self.samples.items() if sample.process == process)
-        return [part for name in names for part in self.everything.parts[name]]
+    def names_of(self, process: str) -> list[str]:
+        return [name for name, sample in self.samples.items() if sample.process == process]
 
     def training_events(self, training: Training) -> dict[str, int]:
         """Of each process that has events both to train and to validate on."""
@@ -51,14 +48,10 @@ class Skimmed:
         untrained = training.model_copy(update={"test_fraction": held_out})
         available = {}
         for process in self.processes:
-            train = validate = 0
-            for part in self.parts_of(process):
-                hashes = pq.ParquetFile(part).read(["event_hash"])[0].to_numpy()
-                unseen = int(is_test_event(hashes, untrained).sum())
-                train += len(hashes) - unseen
-                validate += unseen - int(is_test_event(hashes, training).sum())
-            if train and validate:
-                available[process] = train
+            hashes = self.everything.read(self.names_of(process), ["event_hash"])["event_hash"]
+            unseen, tested = (int(is_test_event(hashes, s).sum()) for s in (untrained, training))
+            if len(hashes) > unseen > tested:
+                available[process] = len(hashes) - unseen
         if len(available) < 2 or available.keys().isdisjoint(MODES):
             raise InputError(
                 f"too few {self.channel} events were selected to train on (processes that have "

@@ -1,47 +1,86 @@
 """`hcol inspect`: what one file holds, and which studies it can feed."""
 
 from argparse import Namespace
+from collections.abc import Iterator
 from pkgutil import resolve_name
 
-from hcol.engine.inputs.inspection import FileFacts, inspect_file, problems_with
+import numpy as np
+
+from hcol.columns.branches import Jagged, Origin
+from hcol.columns.io.locations import BranchError, with_retries
+from hcol.columns.io.sources import Source, open_source
+from hcol.engine.inputs.filesets import DEFAULT_DATASET, load_fileset
+from hcol.engine.inputs.survey import CHUNK_EVENTS, examine
+from hcol.errors import InputError
 from hcol.study.definition import find_study, study_names
 from hcol.study.study_file import load_study
 
+_WEIGHT_BRANCHES = (
+    "genWeight",  # NanoAOD
+    "Event.Weight",  # Delphes
+    "EventHeader.weight",  # EDM4hep
+    "EventInfoAuxDyn.mcEventWeights",  # ATLAS's xAOD, PHYSLITE included
+    "mcWeight",  # ATLAS's open data
+    "weight",  # A skim
+)
+
 
 def inspect(options: Namespace) -> None:
-    facts = inspect_file(options.file)
-    lines = {
-        "File": facts.path,
-        "Format": facts.format + (f" {facts.tree}" if facts.tree else ""),
-        "Events": f"{facts.events:,}",
-        "Branches": f"{len(facts.branches):,}",
-        "Sum of weights": _weights(facts),
-    }
-    if facts.runs_sum_weights is not None:
-        count = (
-            "an unknown number of"
-            if facts.runs_event_count is None
-            else f"{facts.runs_event_count:,}"
-        )
-        lines["Runs tree"] = f"{facts.runs_sum_weights:,.8g} for {count} events"
-    for name in study_names():
-        study = find_study(name)
-        if study.processor is None:
-            continue
-        for variant, overrides in study.variants:
-            _, settings = load_study(name, overrides=overrides)
-            problems = problems_with(resolve_name(study.processor)(settings, "cpu"), options.file)
-            reasons = "; ".join(problem.removeprefix(f"{facts.path}: ") for problem in problems)
-            lines[f"{name} {variant}".strip()] = f"no: {reasons}" if problems else "yes"
+    files = [file for dataset in load_fileset(options.file).values() for file in dataset.files]
+    if len(files) > 1:
+        raise InputError(f"{options.file} stands for {len(files)} files: name one of them")
+    with with_retries(files[0].path, lambda: open_source(*files[0])) as source:
+        lines = dict([*_contents(source), *_studies(source)])
     width = max(map(len, lines))
     for title, text in lines.items():
         print(f"{title:<{width}}  {text}")
 
 
-def _weights(facts: FileFacts) -> str:
-    if facts.weight_branch:
-        return f"{facts.sum_weights:,.8g} ({facts.weight_branch})"
+def _contents(source: Source) -> Iterator[tuple[str, str]]:
+    runs = source.runs_totals()
+    yield "File", source.path
+    yield "Format", f"{source.format} {source.tree or ''}".strip()
+    yield "Events", f"{source.num_entries:,}"
+    yield "Branches", f"{len(source.names):,}"
+    yield "Sum of weights", _weights(source, has_runs=runs is not None)
+    if runs:
+        yield "Runs tree", f"{runs.sum_weights:,.8g} for {runs.events:,} events"
+
+
+def _studies(source: Source) -> Iterator[tuple[str, str]]:
+    origin = Origin(DEFAULT_DATASET, source.path, source.file_id)
+    for name in study_names():
+        study = find_study(name)
+        for variant, overrides in study.variants if study.processor else ():
+            _, settings = load_study(name, overrides=overrides)
+            processor = resolve_name(study.processor or "")(settings, "cpu")
+            problems = examine(processor, source, origin)[1]
+            reasons = "; ".join(problem.removeprefix(f"{source.path}: ") for problem in problems)
+            yield f"{name} {variant}".strip(), f"no: {reasons}" if problems else "yes"
+
+
+def _weights(source: Source, has_runs: bool) -> str:
+    for name in _WEIGHT_BRANCHES:
+        if name in source.names and (total := _sum_of(source, name)) is not None:
+            return f"{total:,.8g} ({name})"
     # Only in NanoAOD does the lack of one branch say that the events are data.
-    if {"run", "luminosityBlock"} <= set(facts.branches) and facts.runs_sum_weights is None:
+    if {"run", "luminosityBlock"} <= set(source.names) and not has_runs:
         return "none: no generator weight, as in data"
     return "unknown: no branch has a name that hcol knows for a generator weight"
+
+
+def _sum_of(source: Source, name: str) -> float | None:
+    """None if the branch holds something other than weights."""
+    total = 0.0
+    for start in range(0, source.num_entries, CHUNK_EVENTS):
+        try:
+            column = source.read(name, start, min(start + CHUNK_EVENTS, source.num_entries))
+        except BranchError:
+            return None
+        if isinstance(column, Jagged):
+            # The nominal weight comes first, and its variations follow.
+            column = column.values[column.offsets[:-1][np.diff(column.offsets) > 0]]
+        if not isinstance(column, np.ndarray):
+            return None
+        total += float(column.sum(dtype=float))
+    return total

@@ -2,13 +2,12 @@
 
 import platform
 from dataclasses import asdict, dataclass
-from functools import cache
-from importlib import metadata
 from typing import Any
 
 import numpy as np
 
 import hcol
+from hcol.engine.source_code import version_of
 
 #: Luminosity sections as CMS writes them: `{"315267": [[first, last], ...]}`.
 Sections = dict[str, list[list[int]]]
@@ -148,11 +147,6 @@ def as_sections(pairs: np.ndarray) -> Sections:
 
 def versions() -> dict[str, str]:
     """The versions of Python, hcol and the libraries that decide a result."""
-    return dict(_versions())
-
-
-@cache
-def _versions() -> dict[str, str]:
     libraries = ("awkward", "coffea", "distributed", "hist", "numba", "numpy", "pyarrow", "uproot")
-    own = {"python": platform.python_version(), "hcol": hcol.__version__}
-    return own | {name: metadata.version(name) for name in libraries}
+    found = {name: version_of(name) or "" for name in libraries}
+    return {"python": platform.python_version(), "hcol": hcol.__version__, **found}

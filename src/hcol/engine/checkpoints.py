@@ -87,9 +87,6 @@ class Checkpoints:
     #: Chunks of two runs are never mixed, since an edit that hcol cannot see may lie between them.
     run: str = _ANY_RUN
 
-    def name(self, chunk: Chunk) -> str:
-        return str(self._name(chunk))
-
     def load(self, name: str) -> dict[str, Any] | None:
         """What `save` was given; None if it is absent or damaged."""
         try:
@@ -116,7 +113,7 @@ class Checkpoints:
         count = int(max(runs, default="0")[:6])
         new = replace(self, run=f"{count + 1:06}{uuid.uuid4().hex[:6]}")
         # It is the latest run from now on, even if it ends before its first chunk.
-        new.save(str(new._name(Chunk(files[0], 0, 0))._replace(entries=_STARTED)), {})
+        new.save(str(new.name(Chunk(files[0], 0, 0))._replace(entries=_STARTED)), {})
         return new
 
     def passed_over(self, chunks: Iterable[Chunk]) -> list[str]:
@@ -126,7 +123,7 @@ class Checkpoints:
             if name.entries != _STARTED:
                 by_place.setdefault(name.place, {}).setdefault(name.entries, []).append(name)
         reasons: Counter[str] = Counter()
-        for wanted in map(self._name, chunks) if by_place else ():
+        for wanted in map(self.name, chunks) if by_place else ():
             stored = by_place.get(wanted.place, {})
             near = stored.get(wanted.entries) or next(iter(stored.values()), [])
             if near and wanted not in near:
@@ -160,7 +157,7 @@ class Checkpoints:
             f"has started, these ones need resume={stored.run!r}"
         )
 
-    def _name(self, chunk: Chunk) -> _Name:
+    def name(self, chunk: Chunk) -> _Name:
         file = chunk.file
         place = fingerprint(file.dataset, file.path, file.tree)
         content = fingerprint(file.metadata, file.file_id, file.stamp)
@@ -174,5 +171,5 @@ class Checkpoints:
 
     def _alike(self, files: Iterable[File]) -> list[_Name]:
         """The stored chunks of these files and this processor, from any run."""
-        wanted = {self._name(Chunk(file, 0, 0))[:4] for file in files}
+        wanted = {self.name(Chunk(file, 0, 0))[:4] for file in files}
         return [name for name in self._stored() if name[:4] in wanted]

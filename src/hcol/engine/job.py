@@ -10,9 +10,8 @@ from typing import Any
 from hcol.columns.io.locations import ReadError, with_retries
 from hcol.columns.io.sources import FileBranches
 from hcol.engine.checkpoints import Checkpoints, Chunk
-from hcol.engine.inputs.open_files import OpenFiles
 from hcol.engine.inputs.refusals import SKIP_ADVICE
-from hcol.engine.inputs.survey import File, Finding, examine, survey
+from hcol.engine.inputs.survey import File, Finding, OpenFiles, examine, survey
 from hcol.engine.merging import Subtotal, Tally
 from hcol.engine.processor import ColumnProcessor
 from hcol.engine.processor_copies import Pristine
@@ -98,7 +97,7 @@ class Job:
 
     def _output(self, chunk: Chunk) -> tuple[Any, bool]:
         """A chunk's output, and whether it came from a checkpoint."""
-        name = self.checkpoints.name(chunk) if self.checkpoints else ""
+        name = str(self.checkpoints.name(chunk)) if self.checkpoints else ""
         if self.checkpoints and (record := self.checkpoints.load(name)) and self.is_intact(record):
             return record["output"], True
         record = with_retries(chunk.file.path, lambda: self._attempt(chunk, name))

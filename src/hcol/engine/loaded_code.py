@@ -69,7 +69,9 @@ class LoadedCode(Hasher):
     @property
     def code(self) -> str:
         """A hash of the code in memory, of the files that it came from, and of their imports."""
-        loaded = [self._import(name) for name in sorted(self._modules) if self._is_users(name)]
+        loaded = [
+            import_of(name, self._names) for name in sorted(self._modules) if self._is_users(name)
+        ]
         settings = [(each.written, each.computed) for each in filter(None, loaded)]
         # Of a command line, only the options that the code names: `--resume` is none of them.
         options = [{k: v for k, v in vars(a).items() if k in self._names} for a in self._arguments]
@@ -85,7 +87,7 @@ class LoadedCode(Hasher):
         travelling = tuple(f"{name}." for name in cloudpickle.list_registry_pickle_by_value())
         found = {name: Import("", {}, {}) for name in needed if name != "hcol" and needed[name]}
         for name in filter(self._is_users, {*needed, *sys.modules} - _STARTUP):
-            if (held := self._import(name) or Import(needed.get(name, ""), {}, {})).file:
+            if (held := import_of(name, self._names) or Import(needed.get(name, ""), {}, {})).file:
                 found[name] = held._replace(is_needed=name in needed, used=used)
         return {name: held for name, held in found.items() if not f"{name}.".startswith(travelling)}
 
@@ -150,9 +152,6 @@ class LoadedCode(Hasher):
         if package in ("__main__", "__mp_main__"):
             return scripts
         return _is_outside(module) or package in self._own - {"hcol"}
-
-    def _import(self, name: str) -> Import | None:
-        return import_of(name, self._names)
 
 
 def import_of(name: str, used: set[str]) -> Import | None:

@@ -67,7 +67,9 @@ def hcol_fingerprint() -> str:
     """A hash of hcol's source, and of the versions of the libraries that it needs."""
     files = sorted(Path(__file__).parents[1].rglob("*.*"))
     source = b"".join(file.read_bytes() for file in files if file.suffix in (".py", ".cu"))
-    stated = (line for own in metadata.distributions(name="hcol") for line in own.requires or ())
+    stated = (
+        line for found in metadata.distributions(name="hcol") for line in found.requires or ()
+    )
     needed = sorted({re.split(r"[^\w-]", line)[0] for line in stated if "extra ==" not in line})
     return hashlib.sha256(source + repr([*map(version_of, needed)]).encode()).hexdigest()
 

@@ -133,15 +133,15 @@ def _parts_of(value: Any) -> list[Any] | None:
 def _behaviours_of(array: Any) -> list[str]:
     """Which of coffea's modules give an array's records their methods. Code cannot be stored."""
     named = set(re.findall(r'"__(?:record|list)__": "(.*?)"', array.layout.form.to_json()))
-    own = {key: value for key, value in (array.behavior or {}).items() if key in named}
-    if not own:
+    methods = {key: value for key, value in (array.behavior or {}).items() if key in named}
+    if not methods:
         return []
     for name in _BEHAVIOURS:
         behavior = getattr(sys.modules.get(_METHODS + name), "behavior", {})
-        if own.items() <= behavior.items():
+        if methods.items() <= behavior.items():
             return [name]
     raise InputError(
-        f"an array of {', '.join(sorted(own))} would come back from a checkpoint without its "
+        f"an array of {', '.join(sorted(methods))} would come back from a checkpoint without its "
         "methods: return it with plain records (ak.without_parameters), or run without a checkpoint"
     )
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -162,11 +161,7 @@ class StageContext(Generic[S]):
         tasks = zip((piece.task for piece in work), paths, strict=True)
         missing = [task for task in tasks if not all(map(Path.exists, task[1]))]
         if missing and device:
-            self.map(partial(_write, function), missing, device)
+            self.map(lambda task: function(*task), missing, device)
         for task in missing * (device is None):
             function(*task)
         return paths
-
-
-def _write(function: Callable[[Task, list[Path]], None], task: tuple[Task, list[Path]]) -> None:
-    function(*task)

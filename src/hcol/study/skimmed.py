@@ -78,6 +78,12 @@ class SkimmedSamples:
         """Each dataset's Parquet files of the table `events`, as a fileset for `hcol.run`."""
         return self.skim.fileset()
 
+    @cached_property
+    def columns(self) -> set[str]:
+        """The columns that every part of the table `events` has."""
+        paths = (path for parts in self.parts.values() for path in parts)
+        return set.intersection(*({*pq.read_schema(path).names} for path in paths))
+
     def named(self, *roles: str) -> list[str]:
         """Give the names of the samples that have one of these roles."""
         return [name for name, sample in self.samples.items() if sample.role in roles]
@@ -98,14 +104,14 @@ class SkimmedSamples:
 
     def read(
         self,
-        role: str,
+        role: str | Sequence[str],
         columns: Sequence[str],
         keep: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> dict[str, np.ndarray]:
         """Read flat columns of a role's events into memory.
 
         Args:
-            role: "signal", "background" or "data".
+            role: "signal", "background" or "data"; or a list of samples' names.
             columns: The columns of the table `events`, which must also have `weight`.
             keep: From the column `event_hash` to the rows to keep, such as those of a fold. The
                 events then come in the order of their hashes, and not in that of the files.
@@ -115,7 +121,7 @@ class SkimmedSamples:
         """
         names = [*columns, "weight", *["event_hash"] * bool(keep)]
         pieces: dict[str, list[np.ndarray]] = {name: [] for name in names}
-        for name in self.named(role):
+        for name in self.named(role) if isinstance(role, str) else role:
             for path in self.parts[name]:
                 with pq.ParquetFile(path) as file:
                     table = file.read(list(pieces), use_threads=False)

@@ -27,15 +27,15 @@ def load_study(
     """
     path = Path(name_or_path)
     is_file = path.suffix.lower() in (".yaml", ".yml") or path.is_file()
-    own = _read(path) if is_file else {"study": str(name_or_path)}
-    if not isinstance(own.get("study"), str):
+    given = _read(path) if is_file else {"study": str(name_or_path)}
+    if not isinstance(given.get("study"), str):
         raise InputError(f"{path} must name its study, as in `study: hmumu`")
-    study = find_study(own["study"])
+    study = find_study(given["study"])
 
     document = _read(study.defaults)
-    if "samples" in own:  # a user's samples take the place of ours, never join them
+    if "samples" in given:  # a user's samples take the place of ours, never join them
         document.pop("samples", None)
-    document = _overlay(document, _without_empty_blocks(own, study.settings))
+    document = _overlay(document, _without_empty_blocks(given, study.settings))
     presets = document.pop("presets", None) or {DEFAULT_PRESET: {}}
     if not isinstance(presets, dict):
         raise InputError(f"{name_or_path}: `presets` must give each preset's name its settings")
@@ -48,8 +48,8 @@ def load_study(
         typed_keys.append(keys)
         document = _overlay(document, layer)
 
-    if document["study"] != own["study"]:
-        raise InputError(f"`study` is {own['study']!r}, and no preset or --set can change it")
+    if document["study"] != given["study"]:
+        raise InputError(f"`study` is {given['study']!r}, and no preset or --set can change it")
     settings = study.settings.checked(document, str(name_or_path))
     folder = path.parent if is_file else study.defaults.parent
     return study, _anchor(settings, (), folder, typed_keys)

@@ -8,7 +8,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import hcol
-from hcol.engine.inputs.inspection import inspect_file, problems_with
 from hcol.engine.normalisation import scale_factor
 from hcol.engine.skims import open_skim
 from hcol.errors import InputError
@@ -100,15 +99,3 @@ def test_a_fragment_is_not_normalised_until_the_user_says_how(data, tmp_path):
         scale_factor(summary, **rate, source="auto")
     assert 1e3 / scale_factor(summary, **rate, source="events") == pytest.approx(578_762.44)
     assert 1e3 / scale_factor(summary, **rate, source="runs") == pytest.approx(1.5167e10, rel=1e-4)
-
-
-def test_inspection_gives_the_facts_and_the_problems(data):
-    facts = inspect_file(data / "nanoaod/nano_dy.root")
-    assert (facts.format, facts.tree, facts.events) == ("TTree", "Events", 40)
-    assert (len(facts.branches), facts.runs_event_count) == (1499, 850_098)
-    assert facts.sum_weights == pytest.approx(578_762.44)
-    assert inspect_file(data / "nanoaod/nano_dimuon.root").sum_weights is None
-    assert inspect_file(data / "delphes/cms_ggH_mumu.root").sum_weights == 300
-    assert problems_with(processor(), facts.path) == []
-    (problem,) = problems_with(processor(), data / "nanoaod/scouting_nano.root")
-    assert "Muon_pt" in problem

@@ -2,7 +2,7 @@ import numpy as np
 import pyhf
 import pytest
 
-from hcol.stats._histfactory.interpolation import RateFactors, shift_weights
+from hcol.stats._histfactory.rates import RateFactors, shift_weights
 
 ALPHAS = np.array([-5, -1.001, -1, -0.999, -0.3, 0, 1e-3, 0.7, 1, 1.001, 5])
 

@@ -110,9 +110,9 @@ def _local_client(workers: int, gpus: list[str] | None) -> Iterator["Client"]:
         """Worker number `name` owns GPU number `name`; any further workers see no GPU."""
 
         def __init__(self, *arguments: Any, **options: Any) -> None:
-            own = (gpus or [])[options["name"] :][:1]
-            options["env"] = {"CUDA_VISIBLE_DEVICES": "".join(own)}
-            options["resources"] = {GPU_RESOURCE: 1} if own else {}
+            gpu = (gpus or [])[options["name"] :][:1]
+            options["env"] = {"CUDA_VISIBLE_DEVICES": "".join(gpu)}
+            options["resources"] = {GPU_RESOURCE: 1} if gpu else {}
             super().__init__(*arguments, **options)
 
     class Tuning(WorkerPlugin):

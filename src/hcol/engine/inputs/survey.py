@@ -1,8 +1,8 @@
-"""The check before any work: what each file holds, and what is wrong with it."""
+"""The check before any work: what each file holds, what is wrong with it, and where to cut it."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import islice
@@ -12,10 +12,9 @@ import numpy as np
 
 from hcol.columns.branches import Origin, choices_for
 from hcol.columns.io.locations import ReadError, with_retries
-from hcol.columns.io.sources import FileBranches, RunsTotals, Source
+from hcol.columns.io.sources import FileBranches, RunsTotals, Source, open_source
 from hcol.engine.fingerprints import stamp_or_none
 from hcol.engine.inputs.filesets import Fileset
-from hcol.engine.inputs.open_files import OpenFiles
 from hcol.engine.processor import ColumnProcessor
 from hcol.errors import InputError
 
@@ -24,6 +23,44 @@ FIRST_EVENTS = 1000
 #: Past this many files of a dataset, that check waits for the file's first chunk wherever doing it
 #: beforehand would take about as long as the work.
 FIRST_FILES = 16
+_KEPT = 2
+
+
+class OpenFiles:
+    """The files that one thread has open. A copy sent to a worker starts with none."""
+
+    def __init__(self) -> None:
+        self._sources: dict[str, Source] = {}
+
+    @contextmanager
+    def source(self, path: str, tree: str | None) -> Iterator[Source]:
+        source = self._sources.pop(path, None)
+        if source is not None and source.tree != tree:
+            source.close()
+            source = None
+        source = source or open_source(path, tree)
+        try:
+            yield source
+        finally:
+            # Another try starts from a new connection.
+            if source.failure:
+                source.close()
+            else:
+                self._sources[path] = source
+            self._keep(_KEPT)
+
+    def close(self) -> None:
+        self._keep(0)
+
+    def _keep(self, count: int) -> None:
+        while len(self._sources) > count:
+            self._sources.pop(next(iter(self._sources))).close()
+
+    def __del__(self) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OpenFiles, ()
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from hcol.engine.skims.parts import (
     staged_path,
     stored_path,
 )
-from hcol.engine.skims.reading import SUMMARY_NAME, is_summary, listed_parts, rows_in
+from hcol.engine.skims.reading import SUMMARY_NAME, listed_parts, read_summary, rows_in
 from hcol.errors import HcolError, InputError
 from hcol.files import PARTIAL_SUFFIX, read_json, write_json
 
@@ -82,7 +82,7 @@ class Publisher:
 
     def _refuse_other_summary(self) -> None:
         summary = self._out / SUMMARY_NAME
-        if summary.is_symlink() or (summary.exists() and not is_summary(summary)):
+        if summary.is_symlink() or (summary.exists() and not read_summary(summary)):
             raise InputError(
                 f"{summary} is not hcol's, and would be overwritten: choose another folder"
             )
@@ -110,10 +110,8 @@ def _is_whole(file: Path, part: Part) -> bool:
 
 
 def _recorded_parts(out: Path) -> set[str]:
-    if is_summary(out / SUMMARY_NAME):
-        return {
-            path for _, _, paths in listed_parts(read_json(out / SUMMARY_NAME)) for path in paths
-        }
+    if summary := read_summary(out / SUMMARY_NAME):
+        return {path for _, _, paths in listed_parts(summary) for path in paths}
     with suppress(OSError, ValueError):
         return set(read_json(out / _LEDGER))
     # Someone has deleted the summary, but the checkpoints show that this folder was a skim.

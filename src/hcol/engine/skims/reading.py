@@ -77,7 +77,7 @@ def open_skim(out: str | os.PathLike[str]) -> Skim:
     hcol.errors.InputError: /nowhere holds no complete skim: run the skim, or run it again to resume
     """
     folder = Path(out).absolute()
-    summary = _read_summary(folder / SUMMARY_NAME)
+    summary = read_summary(folder / SUMMARY_NAME)
     if summary is None:
         raise InputError(
             f"{folder} holds no complete skim: run the skim, or run it again to resume"
@@ -147,11 +147,7 @@ def extent_of_loss(lost: dict[str, Any], dataset_account: dict[str, Any]) -> str
     return f"{count} events are lost"
 
 
-def is_summary(path: Path) -> bool:
-    return _read_summary(path) is not None
-
-
-def _read_summary(path: Path) -> dict[str, Any] | None:
+def read_summary(path: Path) -> dict[str, Any] | None:
     try:
         summary = read_json(path)
     except (OSError, ValueError):

@@ -1,6 +1,7 @@
-from hcol.stats.peak_search.model import Spurious as Spurious, Workspaces as Workspaces
 from hcol.stats.peak_search.search import (
     PeakSearch as PeakSearch,
+    Spurious as Spurious,
+    Workspaces as Workspaces,
     blinded_bins as blinded_bins,
     build_peak_search as build_peak_search,
 )
