@@ -60,6 +60,7 @@ def api():
     for module, members in groupby(names, lambda name: name.rpartition(".")[0]):
         yield f"## {module}"
         yield summary(import_module(module))
+        entries = []
         for name in members:
             public, short = names[name], name.rpartition(".")[2]
             if not (callable(public) and getattr(public, "__module__", "").startswith("hcol")):
@@ -68,7 +69,8 @@ def api():
             elif described.setdefault(id(public), name) != name:
                 yield f"`{short}` is `{described[id(public)]}`."
             else:
-                yield from entry(name, public)
+                entries += entry(name, public)
+        yield from entries
 
 
 def entry(name, public):
@@ -82,7 +84,7 @@ def entry(name, public):
             yield f"`{call(name.rpartition('.')[2], public)}`"
         yield from paragraphs(public)
     if is_class and (rows := list(methods(public))):
-        yield table(["Method", "Summary"], rows)
+        yield table(["Member", "Summary"], rows)
 
 
 def remark(module, name):
@@ -110,6 +112,7 @@ def paragraphs(public):
         title, *lines = re.split(r"\n {4}(?=\S)", paragraph)
         if title in ("Args:", "Attributes:"):
             items = (" ".join(line.split()).split(": ", 1) for line in lines)
+            yield "**Arguments:**" if title == "Args:" else f"**{title}**"
             paragraph = "\n".join(f"- `{name}`: {meaning}" for name, meaning in items)
         elif title in ("Returns:", "Raises:", "Yields:"):
             paragraph = " ".join([f"**{title}**", *" ".join(lines).split()])
@@ -123,8 +126,9 @@ def summary(public):
 def methods(cls):
     for name in vars(cls):
         member = getattr(cls, name)
-        if inspect.isroutine(member) and member.__doc__ and not re.match("_(?!_call)", name):
-            yield [f"`{call(name, member)}`", summary(member)]
+        is_member = inspect.isroutine(member) or isinstance(member, property)
+        if is_member and member.__doc__ and not re.match("_(?!_call)", name):
+            yield [f"`{call(name, member) if callable(member) else name}`", summary(member)]
 
 
 def commands():

@@ -92,6 +92,17 @@ def test_a_library_reinstalled_under_the_same_version_counts(tmp_path):
     assert len(seen) == 2
 
 
+def test_a_method_that_only_shares_the_name_is_no_fingerprint():
+    class Molecule:
+        def __init__(self, atoms):
+            self.atoms = atoms
+
+        def fingerprint(self, radius):
+            raise NotImplementedError
+
+    assert fingerprint(Molecule(1)) == fingerprint(Molecule(1)) != fingerprint(Molecule(2))
+
+
 def test_a_path_counts_by_its_content(tmp_path):
     seen = {fingerprint(tmp_path / "model")}
     for content in ("one", "two", "one"):

@@ -89,7 +89,7 @@ class Trainer:
             (
                 samples[name].role,
                 f"{samples[name].scale():.9e}",
-                self.skimmed.fingerprint([name], columns),
+                self.skimmed.rows_hash([name], columns),
             )
             for name in self.skimmed.named("signal", "background")
         ]

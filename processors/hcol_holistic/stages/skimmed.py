@@ -28,7 +28,7 @@ class Skimmed:
     @cached_property
     def digests(self) -> dict[str, str]:
         """Of each sample's events, so that a change to another channel repeats no work here."""
-        return {name: self.everything.fingerprint([name]) for name in self.samples}
+        return {name: self.everything.rows_hash([name]) for name in self.samples}
 
     @property
     def processes(self) -> list[str]:

@@ -85,7 +85,13 @@ def stamp_or_none(path: str) -> tuple[int | None, str] | None:
 
 def has_own_fingerprint(value: Any) -> bool:
     """An inherited `fingerprint()` does not count: it cannot know what a subclass adds."""
-    return "fingerprint" in vars(type(value)) and callable(value.fingerprint)
+    try:
+        return (
+            "fingerprint" in vars(type(value))
+            and not inspect.signature(value.fingerprint).bind().args
+        )
+    except TypeError:  # It is data, or another library's method that needs arguments.
+        return False
 
 
 class Hasher:

@@ -27,6 +27,7 @@ __all__ = [
     "transverse_momentum",
 ]
 
+#: In GeV.
 MUON_MASS = 0.1056583755
 TURN = 2 * math.pi
 

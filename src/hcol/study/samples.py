@@ -153,7 +153,7 @@ class SampleSettings(StudySettings):
     ['2018']
     """
 
-    samples: Samples[Sample]
+    samples: Samples[Sample] = Field(description="By name; null removes one")
     luminosity_fb: float = Field(default=1.0, gt=0, description="Integrated luminosity, in fb⁻¹")
     simulation: Simulation = Simulation()
     detector: Detector = Detector()

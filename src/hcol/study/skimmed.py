@@ -98,7 +98,7 @@ class SkimmedSamples:
         scales = {name: self.samples[name].scale(luminosity_fb) for name in self.named(role)}
         return sum(outputs[name] * scale for name, scale in scales.items())
 
-    def fingerprint(self, names: Iterable[str], columns: Sequence[str] | None = None) -> str:
+    def rows_hash(self, names: Iterable[str], columns: Sequence[str] | None = None) -> str:
         """Give a hash of these samples' rows, whatever their chunks, for the recipe of a `Work`."""
         return rows_fingerprint([part for name in names for part in self.parts[name]], columns)
 

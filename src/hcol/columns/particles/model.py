@@ -10,6 +10,7 @@ from hcol.errors import InputError
 #: Of the files that `hcol simulate` writes.
 FORMAT_VERSION = 1
 VERSION_BRANCH = "hcolFormatVersion"
+#: The columns of `Particles`, in order.
 FIELDS = ("px", "py", "pz", "energy", "charge", "d0", "dz", "species")
 #: In one event, for neighbour search and jet clustering, which take time in its square.
 MAX_PARTICLES = 20_000

@@ -15,6 +15,7 @@ import numpy as np
 from hcol.errors import InputError
 from hcol.learn.discriminators.settings import NetworkSettings, TreeSettings
 
+#: The settings of either kind of discriminator.
 ModelSettings = NetworkSettings | TreeSettings
 
 
