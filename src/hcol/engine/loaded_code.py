@@ -174,9 +174,13 @@ def import_of(name: str, used: set[str]) -> Import | None:
             members = dict(_members(value)) if isinstance(value, type) else {"": value}
             functions = [member for member in members.values() if _is_from_a_file(member)]
             found.written[f"{key} {_COMPILER}"] = _code_digest(*(f.__code__ for f in functions))
-            values = [members[n] for n in sorted(used & members.keys()) if f".{n}" not in changing]
-            values += [(f.__defaults__, *(f.__kwdefaults__ or {}).values()) for f in functions]
-            found.computed[f"{key} values"] = plain.text(_unchangeable(values))
+            values = {n: members[n] for n in used & members.keys() if f".{n}" not in changing}
+            values["defaults"] = tuple(
+                (f.__defaults__, *(f.__kwdefaults__ or {}).values()) for f in functions
+            )
+            found.computed.update(
+                {f"{key} {n}": plain.text(_unchangeable([values[n]])) for n in sorted(values)}
+            )
     return found
 
 

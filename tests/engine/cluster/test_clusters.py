@@ -233,6 +233,7 @@ def test_a_modules_caches_and_counters_are_no_difference(client, tmp_path, monke
         "import os\n"
         "MODELS, CALLS, TOTAL = {}, {'n': 0}, 0\n"
         "MACHINE = os.getpid() + 1\n"
+        "class Cuts: pt = 20\n"
         "def count(events):\n"
         "    global TOTAL\n"
         "    TOTAL += bool(MACHINE)\n"
@@ -244,6 +245,9 @@ def test_a_modules_caches_and_counters_are_no_difference(client, tmp_path, monke
     count, path = importlib.import_module("caching").count, toy_file(tmp_path)
     for where in (None, client, client):
         assert hcol.run(count, path, client=where, chunk_size=50).output == 200
+    # Other code uses other names of the same module.
+    cuts = sys.modules["caching"].Cuts
+    assert hcol.run(lambda events: cuts.pt, path, client=client).output == 20
 
 
 @pytest.mark.parametrize("fault", ["lacks hcol", "cannot write to"])
