@@ -3,7 +3,7 @@
 import logging
 import os
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from multiprocessing import resource_tracker
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 #: The worker resource that marks the owner of a GPU.
 GPU_RESOURCE = "GPU"
 CONNECT_SECONDS = 10
-_DASKS_HASH_SEED = 6640
 
 _LOCAL_CONFIG = {
     # Profilers and monitors cost a few percent, and nobody looks at them without a dashboard.
@@ -121,8 +120,7 @@ def _local_client(workers: int, gpus: list[str] | None) -> Iterator["Client"]:
 
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(_LOCAL_CONFIG))
-        restore = _environment_restorer(dask.config.get("distributed.nanny.pre-spawn-environ"))
-        stack.callback(restore)
+        environment = dict(os.environ)
         with _interrupts_held():
             cluster = LocalCluster(
                 n_workers=workers,
@@ -136,7 +134,10 @@ def _local_client(workers: int, gpus: list[str] | None) -> Iterator["Client"]:
                 silence_logs=logging.CRITICAL,
             )
             stack.enter_context(cluster)
-        restore()
+        # A nanny sets its worker's variables in this process, and again if it restarts the worker.
+        added = os.environ.items() - environment.items()
+        _undo(added, environment)
+        stack.callback(_undo, added, environment)
         stack.enter_context(FrozenWorkers(cluster.scheduler))
         client = stack.enter_context(Client(cluster, set_as_default=False))
         client.register_plugin(Tuning())
@@ -155,14 +156,7 @@ def _interrupts_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _environment_restorer(for_workers: dict[str, Any]) -> Callable[[], None]:
-    """A nanny sets these in this process's environment when it starts a worker, and leaves them."""
-    before = {name: os.environ.get(name) for name in (*for_workers, "PYTHONHASHSEED")}
-
-    def restore() -> None:
-        for name, value in before.items():
-            if os.environ.get(name) == str(for_workers.get(name, _DASKS_HASH_SEED)):
-                del os.environ[name]
-                os.environ.update({} if value is None else {name: value})
-
-    return restore
+def _undo(added: set[tuple[str, str]], before: dict[str, str]) -> None:
+    for name, _ in added & os.environ.items():
+        del os.environ[name]
+        os.environ.update({name: before[name]} if name in before else {})
