@@ -36,6 +36,7 @@ class Job:
         chunk_size: int | None,
         skip_bad_files: bool,
         checkpoints: Checkpoints | None,
+        cache: Any = None,
     ) -> None:
         if chunk_size is not None and not (isinstance(chunk_size, Integral) and chunk_size > 0):
             raise InputError(f"the chunk size must be a whole number above 0, not {chunk_size!r}")

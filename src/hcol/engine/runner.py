@@ -62,6 +62,7 @@ def run(
     chunk_size: int | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     resume: bool | str = False,
+    cache: Any = None,
     schema: Any = None,
     tree: str | None = None,
     skip_bad_files: bool = False,
@@ -80,6 +81,7 @@ def run(
             the processor's own class has a `fingerprint()` that states all that decides its result.
         resume: True says that nothing has changed since the last run with this `checkpoint`, so
             that its chunks may be reused. An earlier run can be given by its name.
+        cache: A folder, on each worker's disk, that keeps decompressed columns for the next run.
         schema: The NanoEvents schema for a plain coffea processor; by default `NanoAODSchema`.
         tree: The tree of files for which the fileset names none; by default it is found.
         skip_bad_files: Leave out, whole, files that cannot be read, and list them in the account.
@@ -109,6 +111,7 @@ def run(
         chunk_size=chunk_size,
         skip_bad_files=skip_bad_files,
         checkpoints=checkpoints,
+        cache=cache,
     )
     result = execute(job, datasets, identity, client, progress)
     return replace(result, output=postprocessed(processor, result.output))

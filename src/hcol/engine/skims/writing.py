@@ -49,6 +49,7 @@ def skim(
     client: "Client | None" = None,
     chunk_size: int | None = None,
     resume: bool | str = False,
+    cache: Any = None,
     tree: str | None = None,
     skip_bad_files: bool = False,
     progress: Progress | None = None,
@@ -62,7 +63,7 @@ def skim(
 
     Args:
         processor: A `ColumnProcessor`, whose tables are what is written.
-        fileset, client, chunk_size, resume, tree, skip_bad_files, progress: As for `hcol.run`.
+        fileset, client, chunk_size, resume, cache, tree, skip_bad_files, progress: As for `hcol.run`.
         out: The folder of the skim.
         distinct: Keep in each dataset of data only the first row of `events` for each `run`,
             `luminosityBlock` and `event`. The processor's own output still counts every copy.
@@ -98,6 +99,7 @@ def skim(
         chunk_size=chunk_size,
         skip_bad_files=skip_bad_files,
         checkpoints=identity.checkpoints(work, resume, "skim"),
+        cache=cache,
     )
     job.out, job.joined = folder, _joined_names(joined, datasets)
     with lock_folder(folder):
