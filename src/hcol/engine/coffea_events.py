@@ -72,7 +72,7 @@ def _events(layout: _Layout, branches: FileBranches, metadata: dict[str, Any]) -
 
 
 def _usual_schema(source: Source) -> Any:
-    if getattr(source, "skim_note", None):
+    if (note := getattr(source, "skim_note", None)) and not note.get("is_nanoaod"):
         return BaseSchema
     return DelphesSchema if source.tree == "Delphes" else NanoAODSchema
 

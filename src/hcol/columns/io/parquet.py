@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hcol.columns.io.locations import BranchError, one_line, open_bytes
-from hcol.columns.io.sources import Block, Lists, Source, block_of
+from hcol.columns.io.sources import Block, Lists, RunsTotals, Source, block_of
 
 #: The key, in a Parquet file's metadata, of the JSON that marks it as part of a skim.
 SKIM_KEY = b"hcol"
@@ -46,6 +46,16 @@ class ParquetSource(Source):
 
     def close(self) -> None:
         self._stream.close()
+
+    def runs_totals(self) -> RunsTotals | None:
+        return self._noted("runs")
+
+    def before_cuts(self) -> RunsTotals | None:
+        return self._noted("before_cuts")
+
+    def _noted(self, key: str) -> RunsTotals | None:
+        noted = (self.skim_note or {}).get(key)
+        return noted and RunsTotals(*noted)
 
     @cached_property
     def structure(self) -> Hashable:

@@ -23,9 +23,11 @@ from hcol.columns.io.uproot_internals import (
 )
 from hcol.errors import InputError
 
+#: In a part of a skim, the sums over the events before its cuts.
+SKIM_TREE = "hcolSkim"
 _USUAL_TREES = ("Events", "Delphes", "events")
 # NanoAOD's other trees: a file that has only these has lost its events.
-_SIDE_TREES = {"Runs", "LuminosityBlocks", "MetaData", "ParameterSets"}
+_SIDE_TREES = {"Runs", "LuminosityBlocks", "MetaData", "ParameterSets", SKIM_TREE}
 _TREE_CLASSES = {"TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple"}
 # ROOT's code for the type of a TObject's `fBits`, and the bit that says a TRef points to it.
 _OBJECT_BITS, _IS_REFERENCED = 15, 0x10
@@ -90,6 +92,11 @@ class RootSource(Source):
                 if columns := self._side_tree("Runs", f"genEventSumw{end}", f"genEventCount{end}"):
                     return RunsTotals(float(columns[0].sum(dtype=float)), int(columns[1].sum()))
         return None
+
+    def before_cuts(self) -> RunsTotals | None:
+        with self.reading(f"the {SKIM_TREE} tree"):
+            columns = self._side_tree(SKIM_TREE, "sumWeights", "events")
+        return RunsTotals(float(columns[0].sum()), int(columns[1].sum())) if columns else None
 
     def luminosity_sections(self) -> np.ndarray | None:
         # That tree also lists the sections in which no event was kept.

@@ -122,6 +122,10 @@ class Source(ABC):
     def runs_totals(self) -> RunsTotals | None:
         return None
 
+    def before_cuts(self) -> RunsTotals | None:
+        """In a part of a skim, the sum of weights and the count of the events that it was cut from."""
+        return None
+
     def luminosity_sections(self) -> np.ndarray | None:
         """Distinct rows of (run, section), or None where the file does not say."""
         if "run" not in self.names or "luminosityBlock" not in self.names:

@@ -79,6 +79,7 @@ class File:
     stamp: Any = None
     events: int | None = None
     runs: RunsTotals | None = None
+    before_cuts: RunsTotals | None = None
     is_data: bool | None = None
     #: What the processor's `conventions` gave.
     conventions: Mapping[str, str] = field(default_factory=dict)
@@ -126,6 +127,7 @@ def _look(file: File, processor: Any, chunk_size: int | None, open_files: OpenFi
             stamp=stamp,
             events=source.num_entries,
             runs=source.runs_totals(),
+            before_cuts=source.before_cuts(),
         )
         columns, problems = examine(processor, source, file.origin, with_events=False)
         if problems:
