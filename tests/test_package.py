@@ -85,7 +85,7 @@ def test_no_folder_is_a_heap(folder):
 @pytest.mark.parametrize(
     ("private", "home"),
     [
-        (r"coffea\.nanoevents\.(mapping|util)|factory\.__getstate__", "engine/coffea_events.py"),
+        (r"coffea\.nanoevents\.(mapping|util|factory)", "engine/coffea_events.py"),
         (
             r"dask_scheduler|client\.sync|scheduler\.(workers|loop)",
             "engine/cluster/dask_internals.py",
@@ -93,6 +93,7 @@ def test_no_folder_is_a_heap(folder):
         (r"uproot\.(compression|deserialization|models?|source|_|Cursor)", UPROOT),
         (r"read_locator|class_named|get_uncompressed_chunk_cursor|\.context\[", UPROOT),
         (r"numba\.core|\b_nrt\b|_overload_func", "kernels/numba_internals.py"),
+        (r"awkward\._|ak\._|_reconstitute", "engine/awkward_internals.py"),
         (r"cloudpickle\.cloudpickle|reducer_override", "engine/processor_copies.py"),
     ],
 )

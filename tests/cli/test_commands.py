@@ -36,6 +36,16 @@ def test_skim_gives_the_known_masses(data, tmp_path, capsys, name):
     assert "Selected 4 of 40 events" in capsys.readouterr().out
 
 
+def test_a_cache_is_asked_for_by_an_option_or_a_setting(data, tmp_path, monkeypatch):
+    path, study = data / "nanoaod/nano_dy.root", tmp_path / "own.yaml"
+    assert skim(path, tmp_path / "first", "--cache", str(tmp_path / "columns"), *WIDE) == 0
+    study.write_text("{study: hmumu, cache: columns, selection: {mass_window: [90, 200]}}")
+    monkeypatch.setattr("hcol.columns.io.cached_sources.open_source", None)
+    assert main(["skim", str(study), str(path), f"--out={tmp_path}/second", "--workers=0"]) == 0
+    assert sorted(rows(tmp_path / "second")["mass"]) == pytest.approx([90.375, 94.603], abs=1e-3)
+    assert skim(path, tmp_path / "third", "--cache", str(tmp_path), "--cache-gb", "0") != 0
+
+
 def test_a_changed_cut_replaces_the_skim(data, tmp_path):
     path = data / "nanoaod/nano_dimuon.root"
     skim(path, tmp_path, *WIDE)

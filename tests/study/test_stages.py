@@ -11,7 +11,7 @@ from hcol.files import PARTIAL_SUFFIX
 from hcol.settings import Location
 from hcol.study import Execution, records
 from hcol.study.definition import Stage, Study, StudySettings
-from hcol.study.running import run_study
+from hcol.study.running import _declared, run_study
 
 SOURCE = """
 from hcol.study import Work
@@ -94,6 +94,17 @@ def test_only_what_a_change_reaches_is_repeated(toy):
     assert toy(size=3, word="b") == ["greet", "repeat"]
     assert (toy.out / "result.txt").read_text() == "bbb"
     assert [path.name for path in toy.out.glob("count-*")] == ["count-3.txt"]
+
+
+def test_the_cache_belongs_to_no_stage_unless_a_study_takes_its_name(tmp_path):
+    class Own(ToySettings):
+        cache: int = 1
+
+    everything = Stage("report", "toy:report", tuple(ToySettings.model_fields))
+    cached = ToySettings(cache=str(tmp_path), cache_gb=1)
+    assert vars(_declared(everything, cached)) == vars(_declared(everything, ToySettings()))
+    assert cached.model_dump() == ToySettings().model_dump()
+    assert _declared(everything, Own(cache=2)).cache == 2
 
 
 def test_changed_code_is_run_again(toy):

@@ -59,7 +59,7 @@ def _parser() -> argparse.ArgumentParser:
 
     simulate = command("simulate", "studies:simulate", "Generate a study's samples")
     _add_study_options(simulate)
-    simulate.set_defaults(chunk_size=None, skip_bad_files=False)
+    simulate.set_defaults(chunk_size=None, skip_bad_files=False, cache=None, cache_gb=None)
 
     init = command("init", "studies:init", "Print a commented study file to edit")
     init.add_argument("study", metavar="STUDY", help="an installed study, such as hmumu")
@@ -130,6 +130,14 @@ def _add_reading_options(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--skip-bad-files", action="store_true", help="list unreadable files as lost, and go on"
+    )
+    parser.add_argument(
+        "--cache",
+        metavar="DIR",
+        help="keep decompressed columns in this folder, on each worker's disk, for later runs",
+    )
+    parser.add_argument(
+        "--cache-gb", type=float, metavar="GB", help="the most that the cache holds (default: 20)"
     )
 
 

@@ -10,6 +10,7 @@ from dask.system import CPU_COUNT
 
 import hcol
 from hcol.cli.display import print_table, stage_bars
+from hcol.columns.io.cache_store import DEFAULT_GB, ColumnCache
 from hcol.columns.io.locations import is_url
 from hcol.engine.cluster.connecting import connect
 from hcol.engine.inputs.filesets import Fileset, load_fileset
@@ -18,7 +19,7 @@ from hcol.errors import InputError
 from hcol.files import read_json
 from hcol.kernels.device import require_device
 from hcol.study.context import Execution
-from hcol.study.definition import Study, StudySettings, find_study
+from hcol.study.definition import Study, StudySettings, cache_settings, find_study
 from hcol.study.running import run_study
 from hcol.study.study_file import DEFAULT_PRESET, load_study
 
@@ -94,12 +95,19 @@ def _prepare(options: Namespace) -> tuple[Study, StudySettings, Path, Execution]
     study, settings = load_study(options.study, options.preset, options.overrides)
     if options.device != "cpu" and not options.scheduler:
         require_device(options.device)
+    stated = cache_settings(settings)
+    folder = stated.get("cache") if options.cache is None else options.cache
+    size = stated.get("cache_gb", DEFAULT_GB) if options.cache_gb is None else options.cache_gb
+    # So that a processor which keeps the settings is the same one, with or without a cache.
+    defaults = {name: StudySettings.model_fields[name].default for name in stated}
+    settings = settings.model_copy(update=defaults)
     execution = Execution(
         CPU_COUNT if options.workers is None else options.workers,
         options.scheduler,
         options.device,
         options.chunk_size,
         options.skip_bad_files,
+        None if folder is None else ColumnCache(folder, size),
     )
     # A folder keeps one set of samples, so a smoke test must not land on those of a long run.
     ending = "" if options.preset == DEFAULT_PRESET else f"-{options.preset}"

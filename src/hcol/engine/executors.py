@@ -2,10 +2,11 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import groupby, islice
 from typing import TYPE_CHECKING, Any
 
 from hcol.engine.checkpoints import Chunk
+from hcol.engine.cluster.placement import Placement
 from hcol.engine.job import Job
 from hcol.engine.merging import Tally, merge
 from hcol.engine.tasks import Progress, TaskWindow, result_of
@@ -40,13 +41,18 @@ class InProcess:
 class OnCluster:
     def __init__(self, job: Job, client: "Client", window: TaskWindow) -> None:
         self._job, self._client, self._window = job, client, window
+        self._placement: Placement | None = None
 
     def each(self, method: str, items: Sequence[Any]) -> list[Any]:
+        """The job's `method` of each file."""
+        if cache := self._job.open_files.cache:
+            self._placement = Placement(self._client, cache, (file.path for file in items))
         batches = enumerate(self._batches(items, len(items)))
         tasks = (((index, batch[0]), (method, batch)) for index, batch in batches)
+        ended = self._window.completed(tasks, preferred=lambda label: self._holders(label[1]))
         results = {
             index: result_of(future, f"the task that starts by opening {first.path}")
-            for (index, first), future in self._window.completed(tasks)
+            for (index, first), future in ended
         }
         return [result for index in sorted(results) for result in results[index]]
 
@@ -55,12 +61,20 @@ class OnCluster:
         checkpoints, batches = self._job.checkpoints, self._batches(chunks, count)
         tasks = ((batch, ("tally", (batch, checkpoints))) for batch in batches)
         done = 0
-        for batch, future in self._window.completed(tasks, on_submit=tree.add):
+        for batch, future in self._window.completed(tasks, tree.add, lambda b: self._holders(b[0])):
             if future.status != "finished":
                 result_of(future, f"the task that starts with {batch[0]}")
             done += len(batch)
             progress(done, count)
         return tree.finish()
+
+    def _holders(self, item: Any) -> tuple[str, ...]:
+        """The workers whose caches hold a chunk, or the check of a file."""
+        if self._placement is None:
+            return ()
+        if isinstance(item, Chunk):
+            return self._placement.of_chunk(item.file.path, item.start, item.stop)
+        return self._placement.of_check(item.path)
 
     def _batches(self, items: Iterable[Any], count: int) -> Iterator[list[Any]]:
         """Runs of items, so that a worker stays in one file; shorter ones share out the end."""
@@ -70,7 +84,7 @@ class OnCluster:
             # On a large cluster, the shortest tasks would come faster than Dask can hand them out.
             least = 1 + min(threads // _THREADS_PER_ITEM, total // threads)
             size = min(TASK_SIZE, count, max(least, count // (4 * threads)))
-            yield list(islice(remaining, size))
+            yield from (list(run) for _, run in groupby(islice(remaining, size), self._holders))
             count -= size
 
 

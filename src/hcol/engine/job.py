@@ -7,6 +7,7 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
+from hcol.columns.io.cache_store import ColumnCache
 from hcol.columns.io.locations import ReadError, with_retries
 from hcol.columns.io.sources import FileBranches
 from hcol.engine.checkpoints import Checkpoints, Chunk
@@ -40,9 +41,11 @@ class Job:
     ) -> None:
         if chunk_size is not None and not (isinstance(chunk_size, Integral) and chunk_size > 0):
             raise InputError(f"the chunk size must be a whole number above 0, not {chunk_size!r}")
+        if cache is not None and not isinstance(cache, ColumnCache):
+            cache = ColumnCache(cache)
         self.skip_bad_files, self.checkpoints = skip_bad_files, checkpoints
         self.device = "cuda" if getattr(processor, "device", None) == "cuda" else "cpu"
-        self.open_files = OpenFiles()
+        self.open_files = OpenFiles(cache)
         self._pristine, self._chunk_size = Pristine(processor), chunk_size
         self._declares_columns = isinstance(processor, ColumnProcessor)
         self._events = None

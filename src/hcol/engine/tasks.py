@@ -2,7 +2,7 @@
 
 import queue
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -110,11 +110,16 @@ class TaskWindow:
         self,
         labelled: Iterable[tuple[Any, Any]],
         on_submit: Callable[["Future"], None] | None = None,
+        preferred: Callable[[Any], Sequence[str]] = lambda label: (),
     ) -> Iterator[tuple[Any, "Future"]]:
-        """Run each (label, item), drawn only when there is room, and give futures as they end."""
+        """Run each (label, item), drawn only when there is room, and give futures as they end.
+
+        A task goes to one of the workers `preferred` for its label, if any of them is there.
+        """
         ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
         for label, item in labelled:
             self._submitted += 1
+            workers = list(preferred(label))
             future = self._client.submit(
                 CALL_SHIPPED,
                 self._name,
@@ -122,6 +127,8 @@ class TaskWindow:
                 cloudpickle.dumps(item),
                 key=f"hcol-{self._name[-12:]}{self._submitted:020x}",
                 resources=self._resources,
+                workers=workers or None,
+                allow_other_workers=bool(workers),
             )
             self.running[future.key] = label, future
             future.add_done_callback(lambda done: ended.put(done.key))

@@ -14,6 +14,7 @@ from hcol.study.records import StageRecord
 if TYPE_CHECKING:
     from distributed import Client
 
+    from hcol.columns.io.cache_store import ColumnCache
     from hcol.engine.runner import RunResult
 
 S = TypeVar("S", bound=StudySettings, covariant=True)
@@ -31,6 +32,7 @@ class Execution:
         device: "cpu" or "cuda".
         chunk_size: The most events in a chunk, or None for the default.
         skip_bad_files: Whether files that cannot be read are left out and listed.
+        cache: Where the workers keep decompressed columns, if anywhere.
     """
 
     workers: int = 0
@@ -38,10 +40,11 @@ class Execution:
     device: str = "cpu"
     chunk_size: int | None = None
     skip_bad_files: bool = False
+    cache: "ColumnCache | None" = None
 
     def options(self) -> dict[str, Any]:
         """Keyword arguments for `hcol.run` and `hcol.skim` on users' files."""
-        return {"chunk_size": self.chunk_size, "skip_bad_files": self.skip_bad_files}
+        return {name: getattr(self, name) for name in ("chunk_size", "skip_bad_files", "cache")}
 
 
 @dataclass(frozen=True)
@@ -119,9 +122,10 @@ class StageContext(Generic[S]):
         self._record.watch(list(paths))
 
     def run(self, processor: Any, fileset: Any, **options: Any) -> "RunResult":
-        """Call `hcol.run` on the study's cluster, with its progress bar."""
+        """Call `hcol.run` on the study's cluster, with its progress bar and its column cache."""
         from hcol.engine.runner import run
 
+        options.setdefault("cache", self.execution.cache)
         return run(processor, fileset, client=self.client(), progress=self.progress, **options)
 
     def map(

@@ -3,15 +3,23 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import entry_points
+from inspect import get_annotations
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from hcol.errors import InputError
 from hcol.settings import Settings
 
 ENTRY_POINT_GROUP = "hcol.studies"
+
+
+def _anchorable(folder: str) -> str | Path:
+    """A `Path` is taken relative to the study file. `~` and variables are left to the workers."""
+    is_plain = folder and not folder.startswith(("~", "$")) and "://" not in folder
+    return Path(folder) if is_plain else folder
 
 
 class StudySettings(Settings):
@@ -24,6 +32,24 @@ class StudySettings(Settings):
     """
 
     study: str = Field(description="The name under which the study is installed")
+    cache: Annotated[str, AfterValidator(_anchorable)] | None = Field(
+        default=None,
+        exclude=True,
+        description="A folder on each worker's disk that keeps decompressed columns for later runs",
+    )
+    cache_gb: float = Field(
+        default=20.0, gt=0, exclude=True, description="The most that the cache may hold, in GB"
+    )
+
+
+def cache_settings(settings: StudySettings) -> dict[str, Any]:
+    """The settings of the column cache, which say how to run and so belong to no stage.
+
+    A study that declares a setting of its own under one of these names keeps it.
+    """
+    kinds = takewhile(lambda kind: kind is not StudySettings, type(settings).__mro__)
+    taken = {name for kind in kinds for name in get_annotations(kind)}
+    return {name: getattr(settings, name) for name in ("cache", "cache_gb") if name not in taken}
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,6 @@ class ParquetSource(Source):
         self.names = dict.fromkeys(self._schema.names).keys()
         self._groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
         self._edges = np.cumsum([0, *(group.num_rows for group in self._groups)])
-        #: What hcol recorded in a part of a skim; None for any other file.
         self.skim_note = json.loads((self._schema.metadata or {}).get(SKIM_KEY, b"null"))
 
     def close(self) -> None:

@@ -17,6 +17,7 @@ from hcol.columns.io.sources import Block, Lists, RunsTotals, Source, block_of, 
 from hcol.columns.io.uproot_internals import (
     basket_arrays,
     branches_by_name,
+    lookalikes,
     open_rntuple,
     read_basket,
     structure_of,
@@ -147,6 +148,13 @@ class TTreeSource(RootSource):
     def title(self, name: str) -> str:
         return self._branches[name].title
 
+    def specimens(self) -> tuple[str, dict[str, tuple[str, Any]]] | None:
+        """A flat tree's title, and for each branch its title and a parsed branch of its type."""
+        if (alike := lookalikes(self._branches)) is None:
+            return None
+        found = {name: (title, self._branches[first]) for name, (title, first) in alike.items()}
+        return self._events.title, found
+
     def members(self, name: str) -> dict[str, str]:
         branch = self._branches[name]
         if not len(branch.branches) or not isinstance(branch.interpretation, uproot.AsGrouped):
@@ -174,7 +182,7 @@ class TTreeSource(RootSource):
         with self.reading(f"branch {name}"):
             branch = self._branches[name]
             counter = None if _list_dtype(branch.interpretation) is None else branch.count_leaf
-            return name if counter is None else f"[{id(counter)}]"
+            return name if counter is None else f"[{counter.cursor.index}]"
 
     def _no_rows(self, name: str) -> Block:
         with self._interpreting(name):

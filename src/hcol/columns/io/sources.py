@@ -6,7 +6,7 @@ give a branch block by block, and here the blocks are cut to the chunk and joine
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import pairwise
@@ -59,6 +59,8 @@ class Source(ABC):
     stored_bytes: int
     num_entries: int
     names: Collection[str]
+    #: What hcol recorded in a Parquet part of a skim; None for any other file.
+    skim_note: Any = None
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -105,6 +107,17 @@ class Source(ABC):
         """Equal for two files only if their branches have the same names, types and titles."""
         return object()
 
+    def flush(self) -> None:  # noqa: B027
+        """Let a cache keep what has been learnt of the file."""
+
+    def opened(self) -> "Source":
+        """The format's own source, which holds the library's handle on the file."""
+        return self
+
+    def derived(self, name: str, work_out: Callable[["Source"], Any]) -> Any:
+        """JSON that follows from `structure` alone, and that a cache may keep under `name`."""
+        return work_out(self)
+
     def members(self, name: str) -> dict[str, str]:
         """The branch of each member of a split object; empty for any other branch."""
         return {}
@@ -142,7 +155,7 @@ class Source(ABC):
                 fields = {key: self.read(path, start, stop) for key, path in members.items()}
                 return ak.zip({key: as_awkward(fields[key]) for key in fields}, depth_limit=1)
             blocks = [self._no_rows(name)] if start == stop else self._covering(name, start, stop)
-            return _join(blocks, stop - start, offsets)
+            return joined(blocks, stop - start, offsets)
 
     @contextmanager
     def reading(self, what: str) -> Iterator[None]:
@@ -168,7 +181,7 @@ class Source(ABC):
             self._unfinished[name] = (end - 1, blocks[-1])
         starts = edges[first:end].tolist()
         for at in {0, len(blocks) - 1}:
-            blocks[at] = _rows(blocks[at], max(start - starts[at], 0), stop - starts[at])
+            blocks[at] = rows_of(blocks[at], max(start - starts[at], 0), stop - starts[at])
         return blocks
 
     def __enter__(self) -> Self:
@@ -201,17 +214,17 @@ def as_awkward(column: Column) -> ak.Array:
     return ak.Array(column)
 
 
-def _rows(block: Block, start: int, stop: int) -> Block:
+def rows_of(block: Block, start: int, stop: int) -> Block:
     if isinstance(block, Lists):
         return block._replace(marks=block.marks[start : stop + 1])
     return block[start:stop]
 
 
-def _join(
+def joined(
     blocks: Sequence[Any], rows: int | None = None, offsets: np.ndarray | None = None
 ) -> Column:
     if any(isinstance(block, ak.Array) for block in blocks):
-        arrays = [b if isinstance(b, ak.Array) else as_awkward(_join([b])) for b in blocks]
+        arrays = [b if isinstance(b, ak.Array) else as_awkward(joined([b])) for b in blocks]
         return ak.to_packed(ak.concatenate(arrays) if len(arrays) > 1 else arrays[0])
     if isinstance(blocks[0], np.ndarray):
         values = np.concatenate(blocks, dtype=blocks[0].dtype.newbyteorder("="))

@@ -7,6 +7,7 @@ It makes two things faster, by changing only the objects of the files that hcol 
   half a million events. Here uproot's own models do the same work, for the few that are read.
 """
 
+import re
 import struct
 import threading
 from bisect import bisect_right
@@ -39,6 +40,8 @@ _KEY = struct.Struct(">i2xi4xh")
 _BLOCK_HEADER_BYTES = 9
 _DECODERS = {b"ZL": "deflate_decode", b"XZ": "lzma_decode"}
 _ALIGNMENT = 16
+_NUMBER_LEAVES = {f"TLeaf{code}" for code in "OBSIGLFD"}
+_FIXED_SIZE = re.compile(rb"\[\d")
 
 
 def _inflated(chunk: Chunk, size: int, stored: slice = slice(0, None)) -> Chunk | None:
@@ -135,12 +138,41 @@ def structure_of(tree: Any, branches: Mapping[str, Any]) -> Hashable:
     """The names, titles and types of what `branches_by_name` gave, and nothing of its events."""
     if isinstance(branches, _LazyBranches):
         return tree.title, tuple(map(branches.description, range(len(branches.starts))))
-    classes = frozenset(
+    classes = sorted(
         (name, version, streamer.member("fCheckSum"))
         for name, versions in tree.file.streamers.items()
         for version, streamer in versions.items()
     )
-    return tree.title, classes, tuple((path, _description(b)) for path, b in tree.iteritems())
+    described = tuple((path, _description(branch)) for path, branch in tree.iteritems())
+    return tree.title, tuple(classes), described
+
+
+def has_custom_interpretations() -> bool:
+    """Whether the program has told uproot its own way to read some branches."""
+    return bool(uproot.interpretation.identify._registered_interpretations)
+
+
+def lookalikes(branches: Mapping[str, Any]) -> dict[str, tuple[str, str]] | None:
+    """For each branch, its title and the first branch of its type; None unless the tree is flat.
+
+    Only plain numbers, and lists of them, are known to be alike without being parsed.
+    """
+    if not isinstance(branches, _LazyBranches) or len(branches) != len(branches.starts):
+        return None
+    if has_custom_interpretations() or None in branches.outlines:
+        return None
+    firsts: dict[Hashable, str] = {}
+    found = {}
+    for name, (names, leaf_names, kind) in zip(branches, branches.outlines, strict=True):
+        is_plain = kind[0] in _NUMBER_LEAVES and kind[1] == 1 and not _FIXED_SIZE.search(leaf_names)
+        found[name] = _title_in(names), firsts.setdefault(kind, name) if is_plain else name
+    return found
+
+
+def _title_in(names: bytes) -> str:
+    """Each text follows its length, which takes one byte, or five if it is 255 or more."""
+    at = 1 + names[0] if names[0] < 255 else 5 + _word(names, 1)
+    return names[at + (1 if names[at] < 255 else 5) :].decode(errors="surrogateescape")
 
 
 def _description(branch: Any) -> Hashable:
@@ -209,6 +241,17 @@ class _SkippingFile:
         return getattr(self._file, name)
 
 
+class _Cursor(uproot.Cursor):
+    def classname(self, chunk: Any, context: Any, move: bool = True) -> str:
+        """uproot copies all the rest of the tree to find where each name ends."""
+        start = self.index - chunk.start
+        name, ended, _ = chunk.raw_data[start : start + 64].tobytes().partition(b"\0")
+        if not ended:
+            return super().classname(chunk, context, move)
+        self.skip(move * (len(name) + 1))
+        return name.decode(errors="surrogateescape")
+
+
 class _References(dict[int, Any]):
     """Objects and classes by position. Asking for one in a skipped branch parses that branch."""
 
@@ -225,7 +268,7 @@ class _LazyBranches(Mapping[str, Any]):
         self._file = key.file
         self._chunk, start = key.get_uncompressed_chunk_cursor()
         references = _References()
-        cursor = uproot.Cursor(start.index, start.origin, references)
+        cursor = _Cursor(start.index, start.origin, references)
         model = self._file.class_named(key.fClassName)
         self._context = context = {"breadcrumbs": (), "TKey": key}
         skipping = _SkippingFile(self._file)
@@ -245,10 +288,14 @@ class _LazyBranches(Mapping[str, Any]):
 
     def description(self, number: int) -> Hashable:
         """A branch's name, title and type, which its bytes give far sooner than parsing does."""
-        return self._from_bytes(self.starts[number]) or _description(self._parsed(number))
+        return self.outlines[number] or _description(self._parsed(number))
+
+    @cached_property
+    def outlines(self) -> list[Any]:
+        return [self._from_bytes(start) for start in self.starts]
 
     def _from_bytes(self, start: int) -> Hashable | None:
-        """None unless this is a TBranch of version 12 or 13 with one leaf of its own."""
+        """None unless this is a TBranch of version 12 or 13 with one leaf and no branches."""
         data, named = self._bytes, start + _HEADER_BYTES
         version = int.from_bytes(data[start + 4 : named])
         if version not in (12, 13):
@@ -256,6 +303,8 @@ class _LazyBranches(Mapping[str, Any]):
         # Past the names, the fill attributes, and the counts of baskets, entries and bytes.
         at = _after(data, _after(data, named)) + 24
         at = (_after(data, at) if version == 13 else at) + 44
+        if _word(data, at + _HEADER_BYTES + _TOBJECT_BYTES + 1):
+            return None
         # Past the list of branches, to the size of the list of leaves, whose name is empty.
         at = _after(data, at) + _HEADER_BYTES + _TOBJECT_BYTES + 1
         size, _, count, tag = struct.unpack_from(">4I", data, at)

@@ -1,16 +1,18 @@
 """The check before any work: what each file holds, what is wrong with it, and where to cut it."""
 
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, partial, reduce
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from hcol.columns.branches import Origin, choices_for
+from hcol.columns.io.cache_store import ColumnCache, Store
+from hcol.columns.io.cached_sources import open_cached
 from hcol.columns.io.locations import ReadError, with_retries
 from hcol.columns.io.sources import FileBranches, RunsTotals, Source, open_source
 from hcol.engine.fingerprints import stamp_or_none
@@ -29,8 +31,14 @@ _KEPT = 2
 class OpenFiles:
     """The files that one thread has open. A copy sent to a worker starts with none."""
 
-    def __init__(self) -> None:
+    def __init__(self, cache: ColumnCache | None = None) -> None:
         self._sources: dict[str, Source] = {}
+        self.cache = cache
+
+    @cached_property
+    def _open(self) -> Callable[[str, str | None], Source]:
+        # On first use, so that the cache's folder is made only where files are read.
+        return partial(open_cached, Store(self.cache).trimmed()) if self.cache else open_source
 
     @contextmanager
     def source(self, path: str, tree: str | None) -> Iterator[Source]:
@@ -38,7 +46,7 @@ class OpenFiles:
         if source is not None and source.tree != tree:
             source.close()
             source = None
-        source = source or open_source(path, tree)
+        source = source or self._open(path, tree)
         try:
             yield source
         finally:
@@ -46,6 +54,7 @@ class OpenFiles:
             if source.failure:
                 source.close()
             else:
+                source.flush()
                 self._sources[path] = source
             self._keep(_KEPT)
 
@@ -60,7 +69,7 @@ class OpenFiles:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return OpenFiles, ()
+        return OpenFiles, (self.cache,)
 
 
 @dataclass(frozen=True)
