@@ -43,7 +43,7 @@ class Blueprint:
         """The form, without the fields that are put off."""
         if self._records is None:
             return ak.forms.from_dict(self._description)
-        empty = self._records | {"fields": [], "contents": []}
+        empty: dict[str, Any] = self._records | {"fields": [], "contents": []}
         is_list = self._records is not self._description
         return ak.forms.from_dict(self._description | {"content": empty} if is_list else empty)
 

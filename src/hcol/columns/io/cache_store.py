@@ -106,8 +106,9 @@ class Store:
         path = f"{self._root}/{group}/{name}{_SUFFIX}"
         try:
             with open(path, "rb", buffering=0) as stream:  # noqa: PTH123
-                size = os.fstat(stream.fileno()).st_size
-                data = np.fromfile(stream, np.uint8) if _HEAD.size < size <= self._limit else b""
+                if os.fstat(stream.fileno()).st_size > self._limit:
+                    return None
+                data: Any = np.fromfile(stream, np.uint8)
         except OSError:
             return None
         if len(data) <= _HEAD.size:

@@ -273,7 +273,8 @@ class CachedSource(Source):
 
     def _from_pieces(self, branch: str, start: int, stop: int) -> Column | None:
         """These entries from those of other chunks, as after a change of the chunk size."""
-        spans, at = [], start
+        spans: list[tuple[int, int]] = []
+        at = start
         while at < stop or not spans:
             around = [span for span in self._stored_spans[branch] if span[0] <= at < span[1]]
             if not around:
