@@ -1,6 +1,7 @@
 """The ADL queries as unchanged coffea processors, from full-width files and from the cache."""
 
 import tempfile
+import warnings
 from functools import cache, partial
 from statistics import geometric_mean
 
@@ -26,7 +27,8 @@ def same_histograms(ours, theirs):
 
 
 def under_hcol(processor, compression, cache=None):
-    return hcol.run(processor, adl_file(compression=compression), cache=cache).output
+    with warnings.catch_warnings(action="ignore"):
+        return hcol.run(processor, adl_file(compression=compression), cache=cache).output
 
 
 def under_coffea(processor, compression, chunk_size):

@@ -147,6 +147,16 @@ def test_branches_that_look_alike_get_the_forms_that_coffea_gives_them(tmp_path)
         assert_same_branches(source)
 
 
+def test_an_rntuples_nested_fields_are_those_that_coffea_finds(tmp_path):
+    nested = {"x": 1.5, "a": {"b": [{"c": 1, "d": [[2.0]]}], "e": (1, 2.0)}, "s": "text"}
+    with uproot.recreate(tmp_path / "a.root") as file:
+        file.mkrntuple("Events", ak.Array([nested]))
+    with open_source(str(tmp_path / "a.root")) as source:
+        assert_same_branches(source)
+        with uproot.open({source.path: "Events"}) as plain:
+            assert source.directory["Events"].keys() == plain.keys()
+
+
 @pytest.mark.parametrize(
     ("name", "schema"),
     [("nanoaod/nano_dy.root", NanoAODSchema), ("delphes/cepc_mumuH_bb.root", DelphesSchema)],

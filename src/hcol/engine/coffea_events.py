@@ -148,8 +148,9 @@ def _base_form(source: Any, is_podio: bool) -> dict[str, Any]:
     # A failure to read the tree is not to be blamed on the schema.
     with source.reading("its index"):
         flat = source.specimens() if source.format == "TTree" and not is_podio else None
-        if flat and not any("," in name or "!" in name for name in flat[1]):
-            return _flat_form(*flat)
+    if flat and not any("," in name or "!" in name for name in flat[1]):
+        return _flat_form(*flat)
+    with source.reading("its index"):
         tree = source.directory[source.tree]
     form = UprootSourceMapping._extract_base_form(tree) | {"typenames": tree.typenames()}
     return form | ({"podio_collection_types": podio_collection_types(tree)} if is_podio else {})

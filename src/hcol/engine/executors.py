@@ -47,6 +47,8 @@ class OnCluster:
         """The job's `method` of each file."""
         if cache := self._job.open_files.cache:
             self._placement = Placement(self._client, cache, (file.path for file in items))
+            if self._placement.is_spread:
+                self._window.wait_for_preferred()
         batches = enumerate(self._batches(items, len(items)))
         tasks = (((index, batch[0]), (method, batch)) for index, batch in batches)
         ended = self._window.completed(tasks, preferred=lambda label: self._holders(label[1]))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import cloudpickle
 
 from hcol.engine.cluster.connecting import GPU_RESOURCE
+from hcol.engine.cluster.dask_internals import keep_in_place
 from hcol.engine.cluster.shipping import CALL_SHIPPED, UNFIT, shipped, unfit_cluster
 from hcol.engine.cluster.waiting import Watch
 from hcol.engine.loaded_code import LoadedCode
@@ -95,7 +96,7 @@ class TaskWindow:
         self._client, self._name, self._watch = client, name, watch
         self._resources = {GPU_RESOURCE: 1} if device == "cuda" else None
         self._threads, self._counted = 1, -_RECOUNT_SECONDS
-        self._submitted = 0
+        self._submitted, self._placed = 0, "hcol"
         self.running: dict[Any, tuple[Any, Future]] = {}
 
     @property
@@ -105,6 +106,11 @@ class TaskWindow:
             self._threads = max(sum(self._client.nthreads().values()), 1)
             self._counted = time.monotonic()
         return self._threads
+
+    def wait_for_preferred(self) -> None:
+        """From now on, a task stays with a preferred worker even while others are idle."""
+        self._placed = "hcol_cached"
+        self._client.run_on_scheduler(keep_in_place, self._placed)
 
     def completed(
         self,
@@ -120,12 +126,13 @@ class TaskWindow:
         for label, item in labelled:
             self._submitted += 1
             workers = list(preferred(label))
+            prefix = self._placed if workers else "hcol"
             future = self._client.submit(
                 CALL_SHIPPED,
                 self._name,
                 # As bytes, which Dask neither searches for tasks nor unpacks on an unfit worker.
                 cloudpickle.dumps(item),
-                key=f"hcol-{self._name[-12:]}{self._submitted:020x}",
+                key=f"{prefix}-{self._name[-12:]}{self._submitted:020x}",
                 resources=self._resources,
                 workers=workers or None,
                 allow_other_workers=bool(workers),

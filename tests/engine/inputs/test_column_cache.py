@@ -1,5 +1,7 @@
 import os
+import signal
 import threading
+import time
 from contextlib import contextmanager
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -204,6 +206,7 @@ def test_a_url_is_reused_by_its_tag_and_its_token_is_never_stored(tmp_path, serv
 def test_chunks_go_back_to_the_worker_that_holds_them(tmp_path):
     def where(events):
         ak.sum(events.Muon_pt)
+        time.sleep(0.1 * (os.getpid() == slow))
         return [(events.metadata["filename"], events.metadata["entrystart"], os.getpid())]
 
     def entries():
@@ -216,14 +219,24 @@ def test_chunks_go_back_to_the_worker_that_holds_them(tmp_path):
     options = {"schema": BaseSchema, "chunk_size": 50, "cache": "$HCOL_SCRATCH/columns"}
     shape = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
     with (
-        config.set({"distributed.scheduler.work-stealing": False}),
+        config.set({"distributed.scheduler.work-stealing-interval": "20ms"}),
         LocalCluster(**shape, dashboard_address=None) as cluster,
         Client(cluster) as client,
     ):
         client.run(give_own_disk)
+        slow = None
         first, stored = hcol.run(where, paths, client=client, **options).output, entries()
         assert len({process for *_, process in first}) == 2
+        # The other worker now runs out of work, and must still leave these chunks alone.
+        slow = first[0][-1]
         again = hcol.run(where, paths[::-1], client=client, **options).output
         assert (sorted(again), entries()) == (sorted(first), stored)
-        client.retire_workers(list(client.nthreads())[:1])
-        assert len(hcol.run(where, paths, client=client, **options).output) == len(first)
+
+        def kill_the_holder(done, count):
+            if 0 < done < count and not killed:
+                killed.append(os.kill(slow, signal.SIGKILL))
+
+        killed = []
+        last = hcol.run(where, paths, client=client, progress=kill_the_holder, **options).output
+        assert killed
+        assert [chunk[:2] for chunk in last] == [chunk[:2] for chunk in first]

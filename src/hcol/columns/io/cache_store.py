@@ -84,6 +84,8 @@ class Store:
         try:
             # Its columns may come from files that others cannot read.
             self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if self._root.stat().st_uid not in (0, os.geteuid()):
+                raise OSError(errno.EPERM, "it is another user's")
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise HcolError(f"cannot use {folder} as a cache: {error.strerror}") from error
@@ -123,6 +125,8 @@ class Store:
         content, shapes = json.loads(bytes(data[_HEAD.size : at]))
         arrays = []
         for dtype, shape in shapes:
+            if np.dtype(dtype).hasobject:
+                return None
             at += -at % _ALIGNMENT
             arrays.append(np.ndarray(shape, dtype, data, at))
             at += arrays[-1].nbytes

@@ -11,6 +11,7 @@ import re
 import struct
 import threading
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from functools import cache, cached_property
 from typing import Any
@@ -101,7 +102,20 @@ def open_rntuple(directory: uproot.ReadOnlyDirectory, name: str) -> Any:
         return _plain(stored, max(size, place.num_bytes)), uproot.Cursor(0)
 
     ntuple.read_locator = read_locator
+    _list_subfields(ntuple)
     return ntuple
+
+
+def _list_subfields(ntuple: Any) -> None:
+    """In one pass, where uproot would look through all the fields for those of each."""
+    fields, children = ntuple.all_fields, defaultdict(list)
+    for number, record in enumerate(ntuple.field_records):
+        if record.parent_field_id != number:
+            children[record.parent_field_id].append(fields[number])
+    # A field comes after its parent, and one without a name stands for its own subfields.
+    for number in reversed(range(len(fields))):
+        groups = (child.fields if child.is_anonymous else [child] for child in children[number])
+        fields[number]._fields = [field for group in groups for field in group]
 
 
 def branches_by_name(directory: Any, tree: str) -> tuple[Any, Mapping[str, Any]]:

@@ -33,6 +33,13 @@ def orphaned_plugins(prefix: str, dask_scheduler: Any) -> list[str]:
     return [name for name in names if name.split("/")[1] not in dask_scheduler.clients]
 
 
+def keep_in_place(prefix: str) -> None:
+    """Stop idle workers from taking over the tasks whose keys start so."""
+    from distributed.stealing import fast_tasks
+
+    fast_tasks.add(prefix)
+
+
 def drop_worker(dask_scheduler: Any, address: str) -> None:
     """From another thread of the scheduler's process."""
     dask_scheduler.loop.add_callback(dask_scheduler.remove_worker, address, stimulus_id="hcol")

@@ -24,6 +24,8 @@ class Placement:
             for group, holding in held.items():
                 self._holders[group].setdefault(holding, []).append(worker)
         self._workers = len(answers)
+        #: Whether so many hold something that waiting for them beats reading the files again.
+        self.is_spread = 2 * sum(map(bool, answers.values())) >= len(answers) > 0
 
     def of_check(self, path: str) -> tuple[str, ...]:
         holders = self._holders[self._groups[path]].items()
