@@ -136,7 +136,8 @@ class Store:
         """Keep JSON and arrays of numbers, if there is room."""
         if not self._is_writing:
             return
-        text = json.dumps([content, [(array.dtype.str, array.shape) for array in arrays]]).encode()
+        shapes = [(array.dtype.str, array.shape) for array in arrays]
+        text = json.dumps([content, shapes], check_circular=False, separators=(",", ":")).encode()
         pieces: list[Any] = [len(text).to_bytes(8, "little"), text]
         size = _HEAD.size + len(text)
         for array in arrays:

@@ -9,7 +9,6 @@ version, so that what came from another version is never found:
 """
 
 import hashlib
-import json
 import os
 import sys
 import time
@@ -248,12 +247,7 @@ class CachedSource(Source):
         if found := self._store.load(group, entry):
             return found[0]
         content = self._from_file(work_out)
-        try:
-            is_json = json.loads(json.dumps(content)) == content
-        except (TypeError, ValueError):
-            is_json = False
-        if is_json:
-            self._store.save(group, entry, content)
+        self._store.save(group, entry, content)
         return content
 
     def read(self, name: str, start: int, stop: int, offsets: np.ndarray | None = None) -> Column:
