@@ -7,6 +7,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,6 +16,7 @@ __all__ = ["atomic_path", "read_json", "sha256_of", "write_json", "write_text"]
 PARTIAL_SUFFIX = ".hcol-partial"
 #: The largest JSON file that a user may give.
 MAX_JSON_BYTES = 256 << 20
+_WHOLE_URL = re.compile(r"\A(\w[\w+.-]*://)(?:[^/?]*@)?([^?]*)(?:\?.*)?", re.S)
 _URL = re.compile(r'://(?:[^/\s"\\]*@)?([^\s"\\<?]*)(?:\?[^\s"\\<]*)?')
 
 
@@ -29,12 +31,17 @@ def atomic_path(path: Path) -> Iterator[Path]:
         The temporary name, in the same folder.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    temporary = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
-        yield partial
-        partial.replace(path)
+        yield temporary
+        temporary.replace(path)
+    except OSError as error:
+        # A failed write names no file, and the temporary name would mean nothing.
+        if error.errno and error.filename in (None, str(temporary)):
+            error.filename = str(path)
+        raise
     finally:
-        partial.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -44,9 +51,9 @@ def write_text(path: Path, text: str) -> None:
         path: The file.
         text: URLs in it lose their user and their query, since those may hold tokens.
     """
-    with atomic_path(path) as partial:
+    with atomic_path(path) as temporary:
         # A path that is not UTF-8 becomes escapes, which JSON reads back as that path.
-        partial.write_text(_URL.sub(r"://\1", text), encoding="utf-8", errors="backslashreplace")
+        temporary.write_text(_URL.sub(r"://\1", text), encoding="utf-8", errors="backslashreplace")
 
 
 def write_json(path: Path, content: Any, *, indent: int | None = 2) -> None:
@@ -63,7 +70,20 @@ def write_json(path: Path, content: Any, *, indent: int | None = 2) -> None:
     ...     read_json(Path(folder, "a.json"))
     {'file': 'https://host/a.root'}
     """
-    write_text(path, json.dumps(content, indent=indent, ensure_ascii=False, allow_nan=False) + "\n")
+    dumps = partial(json.dumps, indent=indent, ensure_ascii=False, allow_nan=False)
+    text = dumps(content)
+    write_text(path, (dumps(without_secrets(content)) if "://" in text else text) + "\n")
+
+
+def without_secrets(content: Any) -> Any:
+    """Each URL loses its user and its query; a text that is one, even if those hold spaces."""
+    if isinstance(content, dict):
+        return {without_secrets(key): without_secrets(item) for key, item in content.items()}
+    if isinstance(content, list | tuple):
+        return list(map(without_secrets, content))
+    if isinstance(content, str):
+        return _URL.sub(r"://\1", _WHOLE_URL.sub(r"\1\2", content))
+    return content
 
 
 def read_json(path: Path) -> Any:

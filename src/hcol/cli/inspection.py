@@ -4,25 +4,15 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pkgutil import resolve_name
 
-import numpy as np
-
-from hcol.columns.branches import Jagged, Origin
-from hcol.columns.io.locations import BranchError, with_retries
-from hcol.columns.io.sources import Source, open_source
+from hcol.columns.branches import Origin
+from hcol.columns.io.locations import with_retries
+from hcol.columns.io.sources import FileBranches, Source, open_source
+from hcol.columns.weights import event_weights
 from hcol.engine.inputs.filesets import DEFAULT_DATASET, load_fileset
 from hcol.engine.inputs.survey import CHUNK_EVENTS, examine
 from hcol.errors import InputError
 from hcol.study.definition import find_study, study_names
 from hcol.study.study_file import load_study
-
-_WEIGHT_BRANCHES = (
-    "genWeight",  # NanoAOD
-    "Event.Weight",  # Delphes
-    "EventHeader.weight",  # EDM4hep
-    "EventInfoAuxDyn.mcEventWeights",  # ATLAS's xAOD, PHYSLITE included
-    "mcWeight",  # ATLAS's open data
-    "weight",  # A skim
-)
 
 
 def inspect(options: Namespace) -> None:
@@ -60,27 +50,14 @@ def _studies(source: Source) -> Iterator[tuple[str, str]]:
 
 
 def _weights(source: Source, has_runs: bool) -> str:
-    for name in _WEIGHT_BRANCHES:
-        if name in source.names and (total := _sum_of(source, name)) is not None:
-            return f"{total:,.8g} ({name})"
+    origin, total, name = Origin(DEFAULT_DATASET, source.path, source.file_id), 0.0, None
+    for start in range(0, source.num_entries or 1, CHUNK_EVENTS):
+        stop = min(start + CHUNK_EVENTS, source.num_entries)
+        name, weights = event_weights(FileBranches(source, origin, start, stop))
+        total += weights.sum(dtype=float)
+    if name:
+        return f"{total:,.8g} ({name})"
     # Only in NanoAOD does the lack of one branch say that the events are data.
     if {"run", "luminosityBlock"} <= set(source.names) and not has_runs:
         return "none: no generator weight, as in data"
     return "unknown: no branch has a name that hcol knows for a generator weight"
-
-
-def _sum_of(source: Source, name: str) -> float | None:
-    """None if the branch holds something other than weights."""
-    total = 0.0
-    for start in range(0, source.num_entries, CHUNK_EVENTS):
-        try:
-            column = source.read(name, start, min(start + CHUNK_EVENTS, source.num_entries))
-        except BranchError:
-            return None
-        if isinstance(column, Jagged):
-            # The nominal weight comes first, and its variations follow.
-            column = column.values[column.offsets[:-1][np.diff(column.offsets) > 0]]
-        if not isinstance(column, np.ndarray):
-            return None
-        total += float(column.sum(dtype=float))
-    return total

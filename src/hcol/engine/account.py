@@ -8,6 +8,7 @@ import numpy as np
 
 import hcol
 from hcol.engine.source_code import version_of
+from hcol.files import without_secrets
 
 #: Luminosity sections as CMS writes them: `{"315267": [[first, last], ...]}`.
 Sections = dict[str, list[list[int]]]
@@ -15,7 +16,7 @@ Sections = dict[str, list[list[int]]]
 
 @dataclass(frozen=True)
 class FileAccount:
-    """A file whose every event was processed."""
+    """A file that was processed."""
 
     path: str
     file_id: str
@@ -26,6 +27,10 @@ class FileAccount:
     runs_event_count: int | None
     chunks: int
     chunks_reused: int
+    #: If it is part of a skim, the count and the sum of weights of the events that it was cut from.
+    #: The sum is None where only some of the file was read.
+    events_before_cuts: int | None = None
+    sum_weights_before_cuts: float | None = None
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,8 @@ class DatasetAccount:
     failed_files: tuple[FailedFile, ...] = ()
     #: For data that lost a file, the sections of the files that were read.
     luminosity_sections_read: Sections | None = None
+    #: Whether `max_chunks`, or a fileset's `steps`, left events out.
+    is_partial: bool = False
 
     @property
     def events_read(self) -> int:
@@ -56,7 +63,9 @@ class DatasetAccount:
 
     @property
     def runs_sum_weights(self) -> float | None:
-        """The sum over the `Runs` trees; None unless each file with events has one."""
+        """The sum over the `Runs` trees; None unless each file has one and was read whole."""
+        if self.is_partial:
+            return None
         sums = [f.runs_sum_weights for f in self.files if f.events_read or f.runs_event_count]
         return None if not sums or None in sums else float(sum(filter(None, sums)))
 
@@ -71,7 +80,7 @@ class DatasetAccount:
         )
 
     def totals(self) -> dict[str, Any]:
-        names = ("events_read", "runs_sum_weights", "runs_event_count")
+        names = ("events_read", "runs_sum_weights", "runs_event_count", "is_partial")
         return {name: getattr(self, name) for name in names}
 
 
@@ -99,6 +108,11 @@ class Account:
         return sum(file.events_read for file in self.files)
 
     @property
+    def is_partial(self) -> bool:
+        """Whether `max_chunks`, or a fileset's `steps`, left events of any dataset out."""
+        return any(dataset.is_partial for dataset in self.datasets.values())
+
+    @property
     def chunks(self) -> int:
         return sum(file.chunks for file in self.files)
 
@@ -117,16 +131,18 @@ class Account:
             }
             for name, dataset in self.datasets.items()
         }
-        return {
+        record = {
             "events_read": self.events_read,
             "failed_files": [asdict(file) for file in self.failed_files],
             "chunks": self.chunks,
             "chunks_reused": self.chunks_reused,
+            "is_partial": self.is_partial,
             "notes": list(self.notes),
             "datasets": datasets,
             "processor": self.processor,
             "versions": self.versions,
         }
+        return without_secrets(record)
 
 
 def as_sections(pairs: np.ndarray) -> Sections:

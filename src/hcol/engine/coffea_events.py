@@ -68,7 +68,7 @@ class CoffeaEvents:
             "fileuuid": origin.file_id,
             **origin.metadata,
         }
-        schema = self._schema or _usual_schema(source)
+        schema = self._schema or usual_schema(source)
         kind = (origin.dataset, source.tree, schema, source.structure)
         if self._layout is None or self._layout.kind != kind:
             self._layout = _layout(source, schema, metadata, kind)
@@ -110,7 +110,7 @@ class _Factory(NanoEventsFactory):
         return events
 
 
-def _usual_schema(source: Source) -> Any:
+def usual_schema(source: Source) -> Any:
     if (note := source.skim_note) and not note.get("is_nanoaod"):
         return BaseSchema
     return DelphesSchema if source.tree == "Delphes" else NanoAODSchema

@@ -50,7 +50,9 @@ def input_fingerprint(fileset: Any) -> str:
     # A remote file's stamp costs a round trip.
     with ThreadPoolExecutor(16) as threads:
         stamps = list(threads.map(stamp_or_none, paths))
-    described = [(name, d.metadata, list(map(tuple, d.files))) for name, d in datasets.items()]
+    described = [
+        (name, d.metadata, list(map(tuple, d.files)), d.steps) for name, d in datasets.items()
+    ]
     return fingerprint(described, stamps)
 
 

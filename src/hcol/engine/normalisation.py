@@ -40,7 +40,13 @@ def scale_factor(
     setting = f"samples.{name}.sum_weights"
     if source not in ("auto", "events", "runs"):
         raise InputError(f"{setting} is {source!r}: use 'auto', 'events' or 'runs'")
-    read, generated = dataset_summary["events_read"], dataset_summary.get("runs_event_count")
+    read = dataset_summary.get("events_before_cuts") or dataset_summary["events_read"]
+    generated = dataset_summary.get("runs_event_count")
+    if dataset_summary.get("is_partial") and source == "runs":
+        raise InputError(
+            f"only some events of the sample {name!r} were read, so its Runs trees would count too "
+            f"many: read all of it, or set {setting} to 'events'"
+        )
     if source == "auto" and generated not in (None, read):
         raise InputError(
             f"sample {name!r} has {read:,} events, but its Runs trees count {generated:,}: set "

@@ -2,15 +2,18 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from math import isnan, nan
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from hcol.columns.io.sources import RunsTotals
 from hcol.engine.account import (
     Account,
     DatasetAccount,
@@ -24,11 +27,12 @@ from hcol.engine.executors import InProcess, OnCluster
 from hcol.engine.fingerprints import fingerprint, has_own_fingerprint
 from hcol.engine.inputs.filesets import Fileset, load_fileset
 from hcol.engine.inputs.refusals import refuse_problems, with_data_apart
-from hcol.engine.inputs.survey import Finding, listed_files
+from hcol.engine.inputs.survey import File, Finding, listed_files
 from hcol.engine.job import Job
 from hcol.engine.loaded_code import LoadedCode
 from hcol.engine.merging import Tally
 from hcol.engine.source_code import hcol_fingerprint
+from hcol.engine.summaries import ProgressLine, account_rows, as_html, as_text, outline
 from hcol.engine.tasks import Progress, task_window
 from hcol.errors import InputError
 from hcol.kernels.device import require_device
@@ -39,7 +43,7 @@ if TYPE_CHECKING:
 PHASES = ("check", "read", "compute", "score", "write", "merge")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class RunResult:
     """What `hcol.run` and `hcol.skim` give.
 
@@ -52,6 +56,31 @@ class RunResult:
     output: Any
     account: Account
     seconds: dict[str, float]
+
+    def __repr__(self) -> str:
+        return as_text(*self._table())
+
+    def _repr_html_(self) -> str:
+        return as_html(*self._table())
+
+    def _table(self) -> tuple[list[list[str]], list[str]]:
+        times = ", ".join(f"{name} {took:.2g} s" for name, took in self.seconds.items() if took)
+        lines = [f"output: {outline(self.output)}", f"time: {times}", *self.account.notes]
+        return account_rows(self.account), lines
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How much of the input a run takes, and how it shows its progress."""
+
+    max_chunks: int | None = None
+    shared_files: bool = False
+    progress: Progress | bool | None = None
+
+    def __post_init__(self) -> None:
+        most = self.max_chunks
+        if most is not None and not (isinstance(most, Integral) and most > 0):
+            raise InputError(f"max_chunks must be a whole number above 0, not {most!r}")
 
 
 def run(
@@ -66,7 +95,9 @@ def run(
     schema: Any = None,
     tree: str | None = None,
     skip_bad_files: bool = False,
-    progress: Progress | None = None,
+    max_chunks: int | None = None,
+    shared_files: bool = False,
+    progress: Progress | bool | None = None,
 ) -> RunResult:
     """Process every event of `fileset` exactly once, and add the outputs.
 
@@ -85,7 +116,11 @@ def run(
         schema: The NanoEvents schema for a plain coffea processor; by default `NanoAODSchema`.
         tree: The tree of files for which the fileset names none; by default it is found.
         skip_bad_files: Leave out, whole, files that cannot be read, and list them in the account.
-        progress: Called with the chunks done and the chunks in all.
+        max_chunks: For a quick try, read only so many chunks of each dataset. The account then
+            says that it is partial.
+        shared_files: Allow one file in several datasets, if they differ in their metadata.
+        progress: True shows the chunks done and the events per second. A function is called with
+            the chunks done and the chunks in all.
 
     Returns:
         The sum of the outputs, the account of the input, and where the time went.
@@ -113,7 +148,7 @@ def run(
         checkpoints=checkpoints,
         cache=cache,
     )
-    result = execute(job, datasets, identity, client, progress)
+    result = execute(job, datasets, identity, client, Reading(max_chunks, shared_files, progress))
     return replace(result, output=postprocessed(processor, result.output))
 
 
@@ -121,7 +156,7 @@ def check_input(processor: Any, fileset: Any, *, client: "Client | None", **opti
     """Raise what `run` would before any work, given its `chunk_size` and `skip_bad_files`."""
     job = Job(processor, schema=None, checkpoints=None, **options)
     with _executor(job, LoadedCode(processor), client) as executor:
-        _surveyed(job, load_fileset(fileset), executor)
+        _surveyed(job, load_fileset(fileset), executor, False)
 
 
 class Identity:
@@ -161,22 +196,30 @@ def execute(
     fileset: Fileset,
     identity: Identity,
     client: "Client | None",
-    progress: Progress | None,
+    reading: Reading,
     on_start: Callable[[], None] | None = None,
 ) -> RunResult:
     """Check the input, call `on_start`, do the work, and give its sum and its account."""
-    report = progress or (lambda done, total: None)
+    # Files past those that can hold the chunks are not even opened.
+    opened = {n: replace(d, files=d.files[: reading.max_chunks]) for n, d in fileset.items()}
     with _executor(job, identity.loaded, client) as executor:
-        findings = _with_empty_chunks(_surveyed(job, fileset, executor))
+        findings = _surveyed(job, opened, executor, reading.shared_files)
+        findings, spans, partial = _planned(findings, fileset, reading.max_chunks)
         if on_start:
             on_start()
         files, notes = [finding.file for finding in findings], []
         if job.checkpoints:
             job.checkpoints = job.checkpoints.for_input(files)
-            notes = job.checkpoints.passed_over(_chunks(findings))
+            notes = job.checkpoints.passed_over(_chunks(files, spans))
         count = sum(file.chunks for file in files)
+        report: Any = reading.progress or (lambda done, total: None)
+        report = (
+            ProgressLine(int(sum(np.diff(each).sum() for each in spans)))
+            if report is True
+            else report
+        )
         report(0, count)
-        tally = executor.tally(_chunks(findings), count, report)
+        tally = executor.tally(_chunks(files, spans), count, report)
         if job.checkpoints:
             job.checkpoints.drop_earlier_runs(files)
         findings = [
@@ -188,7 +231,10 @@ def execute(
         by_dataset: dict[str, list[Finding]] = {name: [] for name in fileset}
         for finding in findings:
             by_dataset.setdefault(finding.file.dataset, []).append(finding)
-        accounts = {name: _account(found, tally, executor) for name, found in by_dataset.items()}
+        accounts = {
+            name: replace(_account(found, spans, tally, executor), is_partial=name in partial)
+            for name, found in by_dataset.items()
+        }
     output = tally.output
     seconds = dict.fromkeys(PHASES, 0.0) | tally.seconds
     seconds["check"] += sum(finding.seconds for finding in findings)
@@ -196,8 +242,8 @@ def execute(
     return RunResult(output, account, seconds)
 
 
-def _chunks(findings: Sequence[Finding]) -> Iterator[Chunk]:
-    return (Chunk(f.file, *map(int, span)) for f in findings for span in pairwise(f.edges))
+def _chunks(files: Sequence[File], spans: Sequence[np.ndarray]) -> Iterator[Chunk]:
+    return (Chunk(file, *span) for file in files for span in spans[file.number].tolist())
 
 
 @contextmanager
@@ -221,27 +267,54 @@ def _executor(
             yield OnCluster(job, client, window)
 
 
-def _surveyed(job: Job, fileset: Fileset, executor: InProcess | OnCluster) -> Sequence[Finding]:
+def _surveyed(
+    job: Job, fileset: Fileset, executor: InProcess | OnCluster, shared_files: bool
+) -> Sequence[Finding]:
     findings = with_data_apart(executor.each("survey", listed_files(fileset)))
-    refuse_problems(findings, job.skip_bad_files)
+    refuse_problems(findings, job.skip_bad_files, shared_files)
     return findings
 
 
-def _with_empty_chunks(findings: Sequence[Finding]) -> list[Finding]:
-    """Give a dataset with no events one chunk of none, so that its output has the usual shape."""
-    served = {finding.file.dataset for finding in findings if finding.file.chunks}
-    completed = []
+def _planned(
+    findings: Sequence[Finding], fileset: Fileset, max_chunks: int | None
+) -> tuple[list[Finding], list[np.ndarray], set[str]]:
+    """The findings, each file's chunks as rows of start and stop, and the datasets left partial."""
+    listed = [(name, d) for name, d in fileset.items() for _ in d.files[:max_chunks]]
+    taken, spans, partial = Counter[str](), [], set()
+    for finding, (name, dataset) in zip(findings, listed, strict=True):
+        file, found = finding.file, np.column_stack([finding.edges[:-1], finding.edges[1:]])
+        if (steps := dataset.steps.get(file.path)) is not None:
+            found = np.concatenate([found[:0], *(found.clip(*step) for step in steps)])
+            found = found[found[:, 0] < found[:, 1]]
+        spans.append(found[: max_chunks and max_chunks - taken[name]])
+        taken[name] += len(spans[-1])
+        is_cut = not finding.unreadable and np.diff(spans[-1]).sum() < (file.events or 0)
+        if is_cut or len(dataset.files) > (max_chunks or len(dataset.files)):
+            partial.add(file.dataset)
+    served, planned = {f.file.dataset for f in findings if len(spans[f.file.number])}, []
     for finding in findings:
-        if finding.file.dataset not in served and not finding.unreadable:
-            served.add(finding.file.dataset)
-            file = replace(finding.file, chunks=1)
-            finding = replace(finding, file=file, edges=np.zeros(2, np.int64))
-        completed.append(finding)
-    return completed
+        file = finding.file
+        # A dataset with no events gets one chunk of none, so that its output has the usual shape.
+        # So does an empty file that states sums, which a skim must carry on.
+        has_sums = not file.events and any(s and s.events for s in (file.runs, file.before_cuts))
+        if (file.dataset not in served or has_sums) and not finding.unreadable:
+            served.add(file.dataset)
+            spans[file.number] = np.zeros((1, 2), np.int64)
+        if np.diff(spans[file.number]).sum() < (file.events or 0):
+            # The sums that the file states are not those of the events that are read.
+            runs, before = (
+                s and s._replace(sum_weights=nan) for s in (file.runs, file.before_cuts)
+            )
+            file = replace(file, runs=runs, before_cuts=before)
+        planned.append(replace(finding, file=replace(file, chunks=len(spans[file.number]))))
+    return planned, spans, partial
 
 
 def _account(
-    findings: Sequence[Finding], tally: Tally, executor: InProcess | OnCluster
+    findings: Sequence[Finding],
+    spans: Sequence[np.ndarray],
+    tally: Tally,
+    executor: InProcess | OnCluster,
 ) -> DatasetAccount:
     sections = [None] * len(findings)
     if any(finding.unreadable for finding in findings):
@@ -261,13 +334,19 @@ def _account(
                 path=file.path,
                 file_id=file.file_id,
                 tree=file.tree,
-                events_read=file.events or 0,
-                runs_sum_weights=file.runs.sum_weights if file.runs else None,
+                events_read=int(np.diff(spans[file.number]).sum()),
+                runs_sum_weights=_known_sum(file.runs),
                 runs_event_count=file.runs.events if file.runs else None,
                 chunks=file.chunks,
                 chunks_reused=tally.reused[file.number],
+                events_before_cuts=file.before_cuts.events if file.before_cuts else None,
+                sum_weights_before_cuts=_known_sum(file.before_cuts),
             )
         )
         sections_read += [] if pairs is None else [pairs]
     read = as_sections(np.concatenate(sections_read)) if sections_read else None
     return DatasetAccount(tuple(files), tuple(failed), read)
+
+
+def _known_sum(totals: RunsTotals | None) -> float | None:
+    return None if totals is None or isnan(totals.sum_weights) else totals.sum_weights

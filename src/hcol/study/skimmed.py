@@ -13,7 +13,7 @@ from hcol.engine.account import versions
 from hcol.engine.fingerprints import rows_fingerprint
 from hcol.engine.skims.reading import Skim, open_skim
 from hcol.engine.source_code import version_of
-from hcol.files import read_json
+from hcol.files import read_json, without_secrets
 from hcol.study.context import StageContext
 from hcol.study.definition import StudySettings
 from hcol.study.samples import generated_in
@@ -157,7 +157,7 @@ def common_results(
     settings: Any = context.settings
     results = {
         "study": settings.study,
-        "settings": settings.model_dump(mode="json", warnings=False),
+        "settings": without_secrets(settings.model_dump(mode="json", warnings=False)),
         "versions": versions() | {name: version_of(name) for name in libraries},
     }
     if not {"samples", "luminosity_fb"} <= vars(settings).keys():

@@ -110,7 +110,10 @@ def sample_fileset(samples: Mapping[str, Sample], out: Path) -> Fileset:
                 "share one cross section: make each a sample, or list them as one dataset"
             )
         files = tuple(file for dataset in datasets.values() for file in dataset.files)
-        fileset[name] = Dataset(files, {"is_data": sample.role == "data", **sample.metadata})
+        steps = {
+            path: each for dataset in datasets.values() for path, each in dataset.steps.items()
+        }
+        fileset[name] = Dataset(files, {"is_data": sample.role == "data", **sample.metadata}, steps)
     return fileset
 
 

@@ -163,10 +163,12 @@ def server(tmp_path, monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             httpd.requests += 1
-            file = tmp_path / self.path.lstrip("/")
+            file = tmp_path / self.path.lstrip("/").partition("?")[0]
             if httpd.requests in httpd.failing or not file.exists():
                 return self.send_error(503 if file.exists() else 404)
             content = file.read_bytes()
+            if not httpd.has_ranges:
+                del self.headers["Range"]
             span = self.headers.get("Range", "bytes=0-").removeprefix("bytes=").split("-")
             start, stop = int(span[0]), min(int(span[1] or len(content)) + 1, len(content))
             self.send_response(206 if "Range" in self.headers else 200)
@@ -181,7 +183,7 @@ def server(tmp_path, monkeypatch):
 
     monkeypatch.setattr(locations, "RETRY_DELAYS", (0, 0, 0))
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as httpd:
-        httpd.requests, httpd.failing = 0, ()
+        httpd.requests, httpd.failing, httpd.has_ranges = 0, (), True
         httpd.url = f"http://127.0.0.1:{httpd.server_port}"
         threading.Thread(target=httpd.serve_forever, args=(0.01,)).start()
         yield httpd
@@ -195,6 +197,26 @@ def test_a_server_that_fails_now_and_then_costs_nothing(server, tmp_path):
     for failing in range(1, server.requests + 1):
         server.requests, server.failing = 0, (failing, failing + 1)
         assert_matches(hcol.run(Leading(), url, chunk_size=100).output["input"], expected(0))
+
+
+def test_a_server_without_ranges_is_named_as_the_cause(server, tmp_path):
+    toy_file(tmp_path)
+    server.has_ranges = False
+    with pytest.raises(InputError, match=r"toy0\.root cannot be read: .*[Rr]ange"):
+        hcol.run(Leading(), f"{server.url}/toy0.root")
+
+
+def test_no_part_of_a_token_with_a_space_is_stored_or_shown(server, tmp_path):
+    toy_file(tmp_path)
+    query, out = "?authz=Bearer SECRET1 SECRET2", tmp_path / "out"
+    files = [f"{server.url}/{name}.root{query}" for name in ("toy0", "absent")]
+    result = hcol.skim(Leading(), files, out, skip_bad_files=True)
+    assert result.account.events_read == 200
+    stored = b"".join(path.read_bytes() for path in out.rglob("*") if path.is_file())
+    assert b"SECRET" not in stored + f"{result} {result.account.to_json()}".encode()
+    with pytest.raises(InputError) as caught:
+        hcol.run(Leading(), files)
+    assert "SECRET" not in str(caught.value)
 
 
 def test_a_server_that_stays_down_or_lacks_the_file_is_reported(server, tmp_path):

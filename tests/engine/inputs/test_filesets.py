@@ -97,7 +97,7 @@ def test_urls_are_listed_with_their_protocol(tmp_path):
     [
         ('{"a": ["x.root"], "a": ["y.root"]}', "'a' appears 2 times"),
         ('{"a": {"files": {"x.root": "T", "x.root": "T"}}}', "'x.root' appears 2 times"),
-        ('{"a": {"files": {"x.root": {"steps": [[0, 4]], "num_entries": 9}}}}', "leave events out"),
+        ('{"a": {"files": {"x.root": {"steps": [[0, 4], [3, 9]]}}}}', "they overlap"),
         ('{"a": {"files": ["x.root"], "metadata": {"dataset": 1}}}', "coffea reserves"),
         ('{"a": {"file": ["x.root"]}}', "has no `files`"),
         ('{"a": {"files": "x", "metadata": {"m": ' + "[" * 20 + "]" * 20 + "}}}", "20 levels"),

@@ -9,6 +9,7 @@ from typing import IO, TypeVar
 import fsspec
 
 from hcol.errors import HcolError, InputError, UnavailableError
+from hcol.files import without_secrets
 
 T = TypeVar("T")
 
@@ -29,7 +30,7 @@ class ReadError(InputError):
         self.path, self.reason, self.transient = path, reason, transient
 
     def __str__(self) -> str:
-        return f"{self.path} cannot be read: {self.reason}"
+        return f"{without_secrets(self.path)} cannot be read: {without_secrets(self.reason)}"
 
 
 class BranchError(InputError):

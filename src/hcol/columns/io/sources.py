@@ -136,7 +136,7 @@ class Source(ABC):
         return None
 
     def before_cuts(self) -> RunsTotals | None:
-        """In a part of a skim, the sum of weights and the count of the events that it was cut from."""
+        """In a part of a skim, the sums over the events that it was cut from."""
         return None
 
     def luminosity_sections(self) -> np.ndarray | None:

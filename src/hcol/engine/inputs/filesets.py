@@ -5,10 +5,12 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
+from operator import index
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import fsspec
 
@@ -21,6 +23,7 @@ DEFAULT_DATASET = "input"
 MAX_METADATA_DEPTH = 20
 # The keys that coffea's events carry in their metadata.
 _RESERVED = {"dataset", "filename", "treename", "entrystart", "entrystop", "fileuuid"}
+_IN_A_QUERY = "!#$%&'()*+,/:;=?@[]^`{|}~"
 _TREE_AFTER_COLON = re.compile(r"(.+\.root):([\w/;-]+)")
 _SUFFIXES = (".root", ".parquet", ".parq", ".pq")
 
@@ -35,6 +38,8 @@ class InputFile(NamedTuple):
 class Dataset:
     files: tuple[InputFile, ...]
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    #: The ranges of entries to read, for those paths of which the fileset lists some.
+    steps: Mapping[str, list[tuple[int, int]]] = field(default_factory=dict)
 
 
 Fileset = dict[str, Dataset]
@@ -89,8 +94,10 @@ def _datasets(content: Mapping[Any, Any], tree: str | None, home: Path | None) -
             raise InputError(f"a dataset's name must be text, not {name!r}")
         if isinstance(entry, Dataset):
             files = [InputFile(file.path, file.tree or tree) for file in entry.files]
-            fileset[name] = Dataset(tuple(files), entry.metadata)
+            fileset[name] = replace(entry, files=tuple(files))
         else:
+            # coffea's `DatasetSpec` is a pydantic model.
+            entry = entry.model_dump() if hasattr(entry, "model_dump") else entry
             fileset[name] = _dataset(f"dataset {name!r}", entry, tree, home)
     return fileset
 
@@ -109,17 +116,22 @@ def _dataset(where: str, entry: Any, tree: str | None, home: Path | None) -> Dat
     listed = entry["files"]
     details = listed.values() if isinstance(listed, Mapping) else None
     names = _names(listed, where)
-    files = []
+    files, steps = [], dict[str, list[tuple[int, int]]]()
     for name, detail in zip(names, details or [None] * len(names), strict=True):
-        own_tree = _tree_in(detail, name) or entry.get("treename") or tree
+        # coffea's preprocessing turns each file's tree into a mapping.
+        detail = detail if isinstance(detail, Mapping) else {"object_path": detail}
+        own_tree = detail.get("object_path") or entry.get("treename") or tree
         if match := _TREE_AFTER_COLON.fullmatch(name):
             name, own_tree = match.groups()
         if not isinstance(own_tree, str | None):
             raise InputError(f"{where}: the tree of {name} must be a name, not {own_tree!r}")
-        files += [InputFile(path, own_tree) for path in _expand(name, home)]
+        paths = _expand(name, home)
+        files += [InputFile(path, own_tree) for path in paths]
+        if detail.get("steps") is not None:
+            steps |= dict.fromkeys(paths, _ranges(detail["steps"], name))
     if not files:
         raise InputError(f"{where} has no files")
-    return Dataset(tuple(files), dict(metadata))
+    return Dataset(tuple(files), dict(metadata), steps)
 
 
 def _is_shallow(value: Any, levels: int) -> bool:
@@ -139,25 +151,25 @@ def _names(listed: Any, where: str) -> list[str]:
     return [os.fspath(name) for name in (sorted(names) if isinstance(listed, set) else names)]
 
 
-def _tree_in(detail: Any, name: str) -> Any:
-    """The tree in a file's entry, which coffea's preprocessing turns into a mapping."""
-    if not isinstance(detail, Mapping):
-        return detail
-    if steps := detail.get("steps"):
-        try:
-            starts, stops = zip(*steps, strict=True)
-            whole = (*starts, detail.get("num_entries") or stops[-1]) == (0, *stops)
-        except (TypeError, ValueError):
-            whole = False
-        if not whole:
-            raise InputError(f"the `steps` of {name} leave events out; hcol reads whole files")
-    return detail.get("object_path")
+def _ranges(steps: Any, name: str) -> list[tuple[int, int]]:
+    """coffea's `steps`, in order and with neighbours joined."""
+    ranges: list[tuple[int, int]] = []
+    try:
+        for start, stop in sorted((index(start), index(stop)) for start, stop in steps):
+            if not (ranges[-1][1] if ranges else 0) <= start <= stop:
+                raise ValueError("they overlap, or run backwards")
+            ranges.append((ranges.pop()[0] if ranges and ranges[-1][1] == start else start, stop))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the `steps` of {name} must be ranges of entries: {error}") from error
+    return ranges
 
 
 def _expand(name: str, home: Path | None) -> list[str]:
     name = name.removeprefix("file://")
     if is_url(name):
-        found = _expand_url(name)
+        # Whatever shows a URL can then tell where its token ends.
+        address, mark, query = name.partition("?")
+        found = _expand_url(address + mark + quote(query, safe=_IN_A_QUERY))
     else:
         here = files_at(with_home(name), Path.cwd())
         beside = here if home is None else files_at(with_home(name), home.absolute())

@@ -7,11 +7,13 @@ from dataclasses import replace
 
 from hcol.columns.io.locations import ReadError, is_url, with_retries
 from hcol.columns.io.sources import open_source
+from hcol.engine.fingerprints import fingerprint
 from hcol.engine.inputs.filesets import DEFAULT_DATASET
 from hcol.engine.inputs.survey import File, Finding
 from hcol.errors import InputError
 
 SKIP_ADVICE = " (--skip-bad-files, or skip_bad_files=True, leaves out such files and lists them)"
+_SHARING = ", or pass shared_files=True if each dataset takes other events from it"
 DATA_DATASET = "data"
 _PROBLEMS_SHOWN = 200
 _QUICK_TO_READ = 16 << 20
@@ -41,10 +43,12 @@ def _mixed(files: Sequence[File]) -> dict[str, str]:
     }
 
 
-def refuse_problems(findings: Sequence[Finding], skip_bad_files: bool) -> None:
+def refuse_problems(
+    findings: Sequence[Finding], skip_bad_files: bool, shared_files: bool = False
+) -> None:
     """Raise one error that lists everything wrong with the input."""
     files = [finding.file for finding in findings]
-    problems = [*_duplicates(files), *_mixed(files).values(), *_disagreements(files)]
+    problems = [*_duplicates(files, shared_files), *_mixed(files).values(), *_disagreements(files)]
     problems += [problem for finding in findings for problem in finding.problems]
     unreadable = [ReadError(f.file.path, f.unreadable) for f in findings if f.unreadable]
     if unreadable and not (skip_bad_files and len(unreadable) < len(findings)):
@@ -72,9 +76,9 @@ def _disagreements(files: Sequence[File]) -> list[str]:
     ]
 
 
-def _duplicates(files: Sequence[File]) -> list[str]:
+def _duplicates(files: Sequence[File], shared_files: bool) -> list[str]:
     pairs: list[tuple[File, File]] = []
-    for alike in _groups(files, _outline):
+    for alike in _groups(files, lambda f: (_outline(f), shared_files and fingerprint(f.metadata))):
         # Once the input is refused anyway, large files are not read through just to be listed.
         is_moot = bool(pairs) and alike[0].stored_bytes > _QUICK_TO_READ
         for first, *others in [alike] if is_moot else _with_same_events(alike):
@@ -87,7 +91,7 @@ def _duplicates(files: Sequence[File]) -> list[str]:
         ]
         problems.append(
             f"{names[0]} and {names[1]} are the same file, so its events would count twice: "
-            "list it once"
+            "list it once" + _SHARING * (fingerprint(first.metadata) != fingerprint(other.metadata))
         )
     return problems
 

@@ -5,6 +5,7 @@ therefore holds one such file, and one bit for each row.
 """
 
 import hashlib
+import json
 import math
 import uuid
 from collections import Counter, defaultdict
@@ -20,6 +21,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from hcol.columns.branches import Branches, Origin
+from hcol.columns.io.parquet import SKIM_KEY
 from hcol.engine.processor import ColumnProcessor, Processed, Table
 from hcol.engine.skims.parts import (
     WORK_FOLDER,
@@ -65,8 +67,10 @@ class NeedsNumbers(ColumnProcessor):
         return Processed({})
 
 
-def is_surely_data(processor: ColumnProcessor, branches: Branches) -> bool:
+def is_surely_data(processor: Any, branches: Branches) -> bool:
     """The default `is_data` is not enough: it would take a skim of simulation for data."""
+    if not isinstance(processor, ColumnProcessor):
+        return "genWeight" not in branches.names and bool(branches.origin.metadata.get("is_data"))
     verdict = processor.is_data(branches.names, branches.origin)
     if verdict is not None and (
         not verdict or type(processor).is_data is not ColumnProcessor.is_data
@@ -201,9 +205,10 @@ def _thin(out: Path, part: Part, repeats: np.ndarray) -> Thinned:
     """The part itself is kept: under another list of files, its rows may be the only copies."""
     with pq.ParquetFile(stored_path(out, part.path)) as file:
         table = file.read(use_threads=False)
+    note = json.loads(table.schema.metadata[SKIM_KEY])
     digest = hashlib.sha256(np.packbits(repeats).tobytes()).hexdigest()[:12]
     path = f"{part.path.removesuffix('.parquet')}-{digest}.parquet"
-    rows, size, checksum = stage_arrow(out, path, table.filter(~repeats))
+    rows, size, checksum = stage_arrow(out, path, table.filter(~repeats), note)
     if has_checksum(out / path, checksum):
         staged_path(out, path).unlink()  # so that its time stays, and later work on it is reused
     weight = float(part.rows - rows)

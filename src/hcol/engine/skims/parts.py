@@ -1,4 +1,4 @@
-"""The Parquet files of a skim, which workers write out of sight."""
+"""The files of a skim, which workers write out of sight."""
 
 import hashlib
 import json
@@ -50,12 +50,12 @@ def safe_name(name: str) -> str:
     return f"{readable}.{hashlib.sha256(ascii(name).encode()).hexdigest()[:10]}"
 
 
-def part_path(table: str, dataset: str, chunk_name: str) -> str:
+def part_path(table: str, dataset: str, chunk_name: str, ending: str = "parquet") -> str:
     """Where a part goes, relative to the skim."""
     folders = [*map(safe_name, table.split("/")), safe_name(dataset)]
     # A chunk's name ends with its last entry, which would count blinded events wherever listed.
     digest = hashlib.sha256(chunk_name.encode()).hexdigest()[:8]
-    return "/".join([*folders, f"part-{chunk_name.rpartition('-')[0]}-{digest}.parquet"])
+    return "/".join([*folders, f"part-{chunk_name.rpartition('-')[0]}-{digest}.{ending}"])
 
 
 def staged_path(out: Path, part: str) -> Path:
@@ -69,18 +69,32 @@ def stored_path(out: Path, part: str) -> Path:
     return staged if staged.exists() else out / part
 
 
-def stage_part(out: Path, part: str, name: str, columns: Mapping[str, Any]) -> tuple[int, int, int]:
-    """Write a table, and give its rows, its size and its checksum."""
+def stage_part(
+    out: Path, part: str, name: str, columns: Mapping[str, Any], note: Mapping[str, Any]
+) -> tuple[int, int, int]:
+    """Write a table, with a note of what it was cut from. Give its rows, size and checksum."""
     lengths = {column: len(values) for column, values in columns.items()}
     if len(set(lengths.values())) > 1:
         raise InputError(f"the columns of the table {name!r} differ in length: {lengths}")
-    arrays = {column: _to_arrow(values) for column, values in columns.items()}
-    return stage_arrow(out, part, pa.table(arrays))
+    if not part.endswith(".root"):
+        arrays = {column: _to_arrow(values) for column, values in columns.items()}
+        titles = note.get("titles", {})
+        fields = [
+            pa.field(key, array.type, metadata={"title": titles[key]} if key in titles else None)
+            for key, array in arrays.items()
+        ]
+        return stage_arrow(out, part, pa.table(arrays, pa.schema(fields)), note)
+    from hcol.engine.skims.root_parts import write_root
+
+    with atomic_path(staged_path(out, part)) as partial:
+        write_root(partial, columns, _placed(note, part))
+        return max(lengths.values()), *_size_and_checksum(partial)
 
 
-def stage_arrow(out: Path, part: str, table: pa.Table) -> tuple[int, int, int]:
-    note = json.dumps({"format_version": FORMAT_VERSION, "part": part})
-    table = table.replace_schema_metadata({SKIM_KEY: note})
+def stage_arrow(
+    out: Path, part: str, table: pa.Table, note: Mapping[str, Any]
+) -> tuple[int, int, int]:
+    table = table.replace_schema_metadata({SKIM_KEY: json.dumps(_placed(note, part))})
     with atomic_path(staged_path(out, part)) as partial:
         # Measured numbers seldom repeat, so dictionaries and statistics only cost time.
         with partial.open("wb") as stream:
@@ -92,8 +106,17 @@ def stage_arrow(out: Path, part: str, table: pa.Table) -> tuple[int, int, int]:
                 write_statistics=False,
                 write_page_checksum=True,
             )
-        written = partial.read_bytes()
-        return table.num_rows, len(written), zlib.crc32(written)
+        return table.num_rows, *_size_and_checksum(partial)
+
+
+def _placed(note: Mapping[str, Any], part: str) -> dict[str, Any]:
+    kept = {key: value for key, value in note.items() if key != "titles"}
+    return kept | {"format_version": FORMAT_VERSION, "part": part}
+
+
+def _size_and_checksum(file: Path) -> tuple[int, int]:
+    written = file.read_bytes()
+    return len(written), zlib.crc32(written)
 
 
 def _to_arrow(values: Any) -> Any:
@@ -114,6 +137,10 @@ def has_checksum(file: Path, checksum: int) -> bool:
 def claimed_place(file: Path) -> str | None:
     """Where in its skim a part says that it belongs; None for any other file."""
     try:
+        if file.suffix == ".root":
+            from hcol.engine.skims.root_parts import read_note
+
+            return read_note(file)["part"]
         return json.loads((pq.read_metadata(file).metadata or {})[SKIM_KEY])["part"]
-    except (OSError, ValueError, KeyError, TypeError):
+    except Exception:  # It is anything at all that has a part's name.
         return None

@@ -100,7 +100,7 @@ def require_parts(out: Path, parts: Sequence[Part]) -> None:
 
 def claimed_parts(out: Path) -> Iterator[Path]:
     """The parts that lie where a skim put them. Each names its place; a user's copy does not."""
-    for path in list(out.rglob("part-*.parquet")):
+    for path in list(out.rglob("part-*.*")):
         if claimed_place(path) == path.relative_to(out).as_posix():
             yield path
 

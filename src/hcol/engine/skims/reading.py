@@ -100,11 +100,17 @@ def listed_parts(summary: dict[str, Any]) -> Iterator[tuple[str, str, list[str]]
 
 
 def rows_in(file: Path) -> int | None:
-    """None if it is absent, or no whole Parquet file."""
+    """None if it is absent, or no whole file of events."""
     import pyarrow.parquet as pq
 
+    from hcol.columns.io.sources import open_source
+
     try:
-        return pq.read_metadata(file).num_rows
+        with file.open("rb") as stream:
+            if stream.read(4) != b"root":
+                return pq.read_metadata(stream).num_rows
+        with open_source(str(file)) as source:
+            return source.num_entries
     except (OSError, ValueError):
         return None
 

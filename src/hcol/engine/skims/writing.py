@@ -1,24 +1,27 @@
-"""Writing the rows that a processor keeps to a folder of Parquet files."""
+"""Writing the events that a processor keeps to a folder of Parquet or ROOT files."""
 
 import os
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import reduce
+from math import isnan
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from hcol.columns.io.sources import FileBranches
-from hcol.engine.account import Account
-from hcol.engine.checkpoints import writing_to
+from hcol.columns.io.sources import FileBranches, RunsTotals
+from hcol.columns.weights import event_weights
+from hcol.engine.account import Account, DatasetAccount
+from hcol.engine.checkpoints import Chunk, writing_to
+from hcol.engine.coffea_events import usual_schema
 from hcol.engine.inputs.filesets import Fileset, load_fileset
 from hcol.engine.job import Job
 from hcol.engine.locks import lock_folder
-from hcol.engine.merging import add_into
-from hcol.engine.processor import ColumnProcessor
-from hcol.engine.runner import Identity, RunResult, execute, postprocessed
+from hcol.engine.merging import Tally, add_into
+from hcol.engine.processor import ColumnProcessor, Processed
+from hcol.engine.runner import Identity, Reading, RunResult, execute, postprocessed
 from hcol.engine.skims import parts as skim_parts
 from hcol.engine.skims.duplicates import (
     EVENTS,
@@ -28,6 +31,7 @@ from hcol.engine.skims.duplicates import (
     refusal_to_join,
     without_duplicates,
 )
+from hcol.engine.skims.event_branches import EventBranches, as_events, counted, entries_of
 from hcol.engine.skims.parts import Part
 from hcol.engine.skims.publishing import Publisher, claimed_parts, require_parts
 from hcol.engine.skims.reading import FORMAT
@@ -39,75 +43,95 @@ if TYPE_CHECKING:
 
 #: The row that ends a cutflow from which duplicates were dropped.
 _DISTINCT = "distinct_events"
+#: The events in a chunk when every branch is kept: NanoAOD then takes about 10 kB for each.
+_WIDE_CHUNK = 25_000
 
 
 def skim(
-    processor: ColumnProcessor,
+    processor: Any,
     fileset: Any,
     out: str | os.PathLike[str],
     *,
+    format: Literal["parquet", "root"] = "parquet",
+    branches: Sequence[str] | None = None,
     client: "Client | None" = None,
     chunk_size: int | None = None,
     resume: bool | str = False,
     cache: Any = None,
+    schema: Any = None,
     tree: str | None = None,
     skip_bad_files: bool = False,
-    progress: Progress | None = None,
+    max_chunks: int | None = None,
+    shared_files: bool = False,
+    progress: Progress | bool | None = None,
     distinct: bool = False,
     joined: Sequence[Sequence[str]] = (),
 ) -> RunResult:
-    """Run a processor as `hcol.run` does, and write its tables to `out/TABLE/DATASET/*.parquet`.
+    """Run a processor as `hcol.run` does, and write the events that it keeps to `out`.
 
-    `out/summary.json` is written last and marks the skim as complete; `open_skim` reads it. The
-    folder is its own checkpoint, and a changed call replaces only what hcol wrote there.
+    The parts go to `out/events/DATASET/`. They carry the input's sums of weights, so that a skim
+    of them normalises as they do. `out/summary.json` is written last and marks the skim as
+    complete; `open_skim` reads it. The folder is its own checkpoint, and a changed call replaces
+    only what hcol wrote there.
 
     Args:
-        processor: A `ColumnProcessor`, whose tables are what is written.
-        fileset, client, chunk_size, resume, cache, tree, skip_bad_files, progress: As for `hcol.run`.
+        processor: A function or coffea processor that returns events, such as `events[selected]`.
+            Or a `ColumnProcessor`, whose tables are written.
         out: The folder of the skim.
+        format: "parquet", or "root" for a TTree. Events are in NanoAOD's layout in both.
+        branches: The input's branches to keep, by name, by collection or by a pattern such as
+            `HLT_Iso*`; by default all. Fields that the function adds are always kept.
+        fileset, client, chunk_size, resume, cache, schema, tree: As for `hcol.run`.
+        skip_bad_files, max_chunks, shared_files, progress: As for `hcol.run`.
         distinct: Keep in each dataset of data only the first row of `events` for each `run`,
             `luminosityBlock` and `event`. The processor's own output still counts every copy.
         joined: As `distinct`, and each of these lists of datasets is judged as one, in its order.
             Their data are refused if they lack those numbers.
 
     Returns:
-        The sum of the processor's summaries for each dataset, and the account of the input.
+        The account of the input, and for each dataset the sum of the processor's summaries. For a
+        function, that is `sum_weights` before cuts and a `cutflow`.
 
     >>> import tempfile, pyarrow as pa, pyarrow.parquet as pq
-    >>> from hcol.engine.processor import Processed
-    >>> class Hard(ColumnProcessor):
-    ...     def columns(self, available, origin):
-    ...         return ["pt"]
-    ...     def process_branches(self, branches, *, keep_rows=False):
-    ...         pt = branches.flat("pt")
-    ...         return Processed(len(pt), {"events": {"pt": pt[pt > 20]}})
+    >>> from coffea.nanoevents import BaseSchema
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     pq.write_table(pa.table({"pt": [10.0, 30.0]}), f"{folder}/a.parquet")
-    ...     print(skim(Hard(), f"{folder}/a.parquet", f"{folder}/out").output)
-    ...     print(pq.read_table(f"{folder}/out/events")["pt"].to_pylist())
-    {'input': 2}
+    ...     pq.write_table(pa.table({"pt": [10.0, 30.0]}), file := f"{folder}/a.parquet")
+    ...     result = skim(lambda e: e[e.pt > 20], file, f"{folder}/out", schema=BaseSchema)
+    ...     pq.read_table(f"{folder}/out/events")["pt"].to_pylist()
     [30.0]
     """
-    if not isinstance(processor, ColumnProcessor):
-        raise InputError(f"only a ColumnProcessor gives tables to skim, not {processor!r}")
+    branches = [branches] if isinstance(branches, str) else branches
+    if format not in ("parquet", "root"):
+        raise InputError(f"a skim's format is 'parquet' or 'root', not {format!r}")
+    if format == "root" and (distinct or joined):
+        raise InputError("duplicate events can be dropped only from a skim to Parquet")
+    if branches is not None and isinstance(processor, ColumnProcessor):
+        raise InputError("a ColumnProcessor chooses its own columns: leave `branches` out")
     folder = Path(out).absolute()
     datasets = load_fileset(fileset, tree=tree)
     identity, work = Identity(processor), folder / skim_parts.WORK_FOLDER
+    is_function = not isinstance(processor, ColumnProcessor)
+    # The first part of a file carries its sums, but only if the whole file is read.
+    layout = format, branches, schema, max_chunks, [each.steps for each in datasets.values()]
     job = _SkimJob(
         processor,
-        schema=None,
-        chunk_size=chunk_size,
+        schema=schema,
+        chunk_size=_WIDE_CHUNK
+        if chunk_size is None and is_function and not branches
+        else chunk_size,
         skip_bad_files=skip_bad_files,
-        checkpoints=identity.checkpoints(work, resume, "skim"),
+        checkpoints=identity.checkpoints(work, resume, "skim", layout),
         cache=cache,
     )
+    job.format, job.wanted, job.schema = format, branches, schema
     job.out, job.joined = folder, _joined_names(joined, datasets)
+    reading = Reading(max_chunks, shared_files, progress)
     with lock_folder(folder):
         publisher = Publisher(folder)
         datasets = _without_own_parts(datasets, folder)
-        result = execute(job, datasets, identity, client, progress, publisher.withdraw_summary)
+        result = execute(job, datasets, identity, client, reading, publisher.withdraw_summary)
         total = result.output or {"summaries": {}, "parts": [], "chunks": [], "data": set()}
-        output = postprocessed(processor, total["summaries"])
+        output = total["summaries"] if is_function else postprocessed(processor, total["summaries"])
         written = [Part(*part) for part in total["parts"]]
         require_parts(folder, written)
         with writing_to(folder):
@@ -123,9 +147,55 @@ class _SkimJob(Job):
     out: Path
     #: The datasets whose events must be recognised in other files.
     joined: set[str]
+    format: str
+    wanted: Sequence[str] | None
+    schema: Any
+
+    def add_chunk(self, tally: Tally, chunk: Chunk) -> None:
+        self._file = chunk.file
+        super().add_chunk(tally, chunk)
+
+    def _selected(self, processor: Any, branches: FileBranches) -> tuple[Processed, dict[str, Any]]:
+        """The chunk's summary and tables, and what each part should note of them."""
+        if isinstance(processor, ColumnProcessor):
+            return processor.process_branches(branches, keep_rows=True), {}
+        assert self._events is not None
+        events, source = self._events(branches), branches.source
+        schema = self.schema or usual_schema(source)
+        maker = EventBranches(events, source.names, schema, self.wanted)
+        kept = as_events(getattr(processor, "process", processor)(events))
+        columns = maker.of(kept)
+        if not columns:
+            raise InputError("none of the events' branches is among `branches`")
+        _, weights = event_weights(branches)
+        before = {"events": len(branches), "weight": weights.sum(dtype=float)}
+        cutflow = {"all": before}
+        if (entries := entries_of(kept)) is not None:
+            cutflow["selected"] = {"events": len(kept), "weight": weights[entries].sum(dtype=float)}
+        note = {
+            "is_nanoaod": hasattr(schema, "all_cross_references"),
+            "titles": {name: source.title(name) for name in columns if name in source.names},
+        }
+        table = counted(columns) | columns if self.format == "parquet" else columns
+        return Processed(
+            {"sum_weights": before["weight"], "cutflow": cutflow}, {EVENTS: table}
+        ), note
+
+    def _sums(self, summary: Any, branches: FileBranches) -> dict[str, Any]:
+        """What a file states goes into its first part alone, so that the parts add up to it."""
+        stated = summary.get("sum_weights") if isinstance(summary, Mapping) else None
+        counted_here = [len(branches) if stated is None else float(stated), len(branches)]
+
+        def share(sums: RunsTotals | None) -> list[float] | None:
+            is_carried = sums and (branches.start == 0 or isnan(sums.sum_weights))
+            return sums and (list(sums) if is_carried else [0.0, 0])
+
+        file = self._file
+        return {"runs": share(file.runs), "before_cuts": share(file.before_cuts) or counted_here}
 
     def process(self, processor: Any, branches: FileBranches, name: str) -> dict[str, Any]:
-        processed = processor.process_branches(branches, keep_rows=True)
+        processed, note = self._selected(processor, branches)
+        note |= self._sums(processed.summary, branches)
         dataset = branches.origin.dataset
         is_data = is_surely_data(processor, branches)
         lack = lacking_numbers(branches, processed.tables) if is_data else None
@@ -133,9 +203,11 @@ class _SkimJob(Job):
             raise refusal_to_join(branches.origin.path, lack)
         parts, checksums = [], {}
         for table, columns in processed.tables.items():
-            path = skim_parts.part_path(table, dataset, name)
+            path = skim_parts.part_path(table, dataset, name, self.format)
             with writing_to(self.out):
-                rows, size, checksums[path] = skim_parts.stage_part(self.out, path, table, columns)
+                rows, size, checksums[path] = skim_parts.stage_part(
+                    self.out, path, table, columns, note
+                )
             parts.append([*Part(table, dataset, path, rows, size, is_data and not lack)])
         output = {
             "summaries": {dataset: processed.summary},
@@ -220,7 +292,7 @@ def _summary(
             "is_data": name in data,
             "events_selected": selected,
             "duplicates_dropped": dropped[name],
-            "sum_weights": sum_weights,
+            **_before_cuts(name, dataset, sum_weights),
             "cutflow": cutflow,
             "failed_files": [asdict(file) for file in dataset.failed_files],
         }
@@ -248,6 +320,21 @@ def _summary(
         "tables": paths,
         "rows": rows,
     }
+
+
+def _before_cuts(name: str, dataset: DatasetAccount, sum_weights: float) -> dict[str, Any]:
+    """The events before any cut: those that were read, or those that their own skim read."""
+    counts = [file.events_before_cuts for file in dataset.files]
+    if set(counts) <= {None}:
+        return {"events_before_cuts": dataset.events_read, "sum_weights": sum_weights}
+    if None in counts:
+        raise InputError(
+            f"dataset {name!r} mixes parts of a skim with other files, and so could not be "
+            "normalised: make them two datasets"
+        )
+    sums = [file.sum_weights_before_cuts for file in dataset.files]
+    total = None if None in sums else float(sum(filter(None, sums)))
+    return {"events_before_cuts": sum(filter(None, counts)), "sum_weights": total}
 
 
 def _last_row(cutflow: dict[str, Any]) -> dict[str, Any]:
