@@ -64,9 +64,8 @@ class Scored:
                 )
                 units.append(abs(tested["weight"]).mean())
             else:
-                tried = max(
-                    summaries[name]["events_read"], summaries[name]["runs_event_count"] or 0
-                )
+                totals = "events_read", "events_before_cuts", "runs_event_count"
+                tried = max(summaries[name].get(key) or 0 for key in totals)
                 units.append(expected / max(tried * stored["fraction"], 1))
             parts.append(tested)
         counts = [len(tested["weight"]) for tested in parts]

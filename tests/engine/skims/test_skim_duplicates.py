@@ -192,7 +192,7 @@ def test_memory_does_not_grow_with_the_rows(tmp_path, monkeypatch, runs):
         for index in range(count):
             event = np.arange(5000) + 4000 * index
             columns = {"run": event % runs, "luminosityBlock": 0 * event, "event": event}
-            rows, size, _ = stage_part(tmp_path, f"{index}.parquet", "events", columns)
+            rows, size, _ = stage_part(tmp_path, f"{index}.parquet", "events", columns, {})
             parts.append(Part("events", "a", f"{index}.parquet", rows, size, True))
         tracemalloc.start()
         try:

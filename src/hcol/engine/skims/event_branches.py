@@ -3,8 +3,9 @@
 coffea's schema undoes this: `events.Muon.pt` is the branch `Muon_pt`, counted by `nMuon`.
 """
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
+from fnmatch import translate
 from typing import Any
 
 import awkward as ak
@@ -30,11 +31,13 @@ class EventBranches:
     def __init__(
         self, events: ak.Array, stored: Collection[str], schema: Any, wanted: Sequence[str] | None
     ) -> None:
-        self._wanted = wanted
+        self._wanted, self._stored = wanted, set(stored)
+        patterns = ("*",) if wanted is None else (*wanted, *_ALWAYS)
+        self._matches = re.compile("|".join(map(translate, patterns))).match
         self._links = getattr(schema, "all_cross_references", {})
         self._counted_links = getattr(schema, "nested_index_items", {}).values()
         self._renamed = getattr(schema, "rename_items", {})
-        self._given = {name for name, _ in _names(events.layout.form)}
+        self._given = {name for name, _ in _names(events.layout, self._stored)}
         # What NanoAOD's schema adds, such as `Muon_jetIdxG`, it will add again.
         self._derived = self._given - {*stored, *self._renamed} if self._links else set()
         watched = {target for name, target in self._links.items() if self._is_kept(name)}
@@ -48,8 +51,7 @@ class EventBranches:
 
     def of(self, events: ak.Array) -> dict[str, ak.Array]:
         """The branches of what the function returned, without their counters."""
-        form = events.layout.form
-        names = dict(_names(form))
+        names = dict(_names(events.layout, self._stored))
         offered = {self._renamed.get(name, name) for name in names} | {*events.fields}
         offered |= {f"n{name}" for name in events.fields}
         for pattern in self._wanted or ():
@@ -58,7 +60,8 @@ class EventBranches:
                     f"`branches` names {pattern}, which these events lack: correct it, or write "
                     f"{pattern}* if only some files have it"
                 )
-        origins = {name: _origin(form, path) for name, path in names.items()}
+        were = {top: _origin(events.layout, top) for top in events.fields}
+        origins = {name: "_".join((were[top], *rest)) for name, (top, *rest) in names.items()}
         chosen = [name for name in names if self._is_written(name, origins[name])]
         tops = {names[name][0] for name in chosen}
         branches, collections = {}, {top: events[top] for top in tops}
@@ -84,8 +87,7 @@ class EventBranches:
     def _is_kept(self, name: str) -> bool:
         """Whether the user has chosen this branch of the input, or its whole collection."""
         spellings = self._renamed.get(name, name), name.partition("_")[0]
-        patterns = ("*",) if self._wanted is None else (*self._wanted, *_ALWAYS)
-        return name in self._given and any(fnmatchcase(s, p) for s in spellings for p in patterns)
+        return name in self._given and any(map(self._matches, spellings))
 
     def _is_written(self, name: str, origin: str) -> bool:
         if origin in self._derived or name.endswith(_POSITION):
@@ -129,27 +131,32 @@ def as_events(returned: Any) -> ak.Array:
     return ak.drop_none(events, axis=0) if events.layout.is_option else events
 
 
-def _record(form: Any) -> Any:
+def _record(layout: Any) -> Any:
     """The record within lists and options; None if there is none."""
-    while not form.is_record and hasattr(form, "content"):
-        form = form.content
-    return form if form.is_record else None
+    while layout.is_list or layout.is_option or layout.is_indexed:
+        layout = layout.content
+    return layout if layout.is_record else None
 
 
-def _names(form: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, tuple[str, ...]]]:
+def _names(
+    layout: Any, stored: Collection[str], path: tuple[str, ...] = ()
+) -> Iterator[tuple[str, tuple[str, ...]]]:
     """Each branch's name, and the fields that lead to it."""
-    if (record := _record(form)) is None:
+    if (record := _record(layout)) is None:
         yield "_".join(path), path
-    else:
-        for field, content in zip(record.fields, record.contents, strict=True):
-            yield from _names(content, (*path, field))
+        return
+    for field in record.fields:
+        # Fields are made on demand, and there are too many to look into each.
+        if path and (name := "_".join((*path, field))) in stored:
+            yield name, (*path, field)
+        else:
+            yield from _names(record.content(field), stored, (*path, field))
 
 
-def _origin(form: Any, path: tuple[str, ...]) -> str:
-    """The input's name for a branch: `GoodJet_pt`, of a selection of jets, was `Jet_pt`."""
-    collection = _record(_record(form).content(path[0]))
-    name = collection.parameter("collection_name") if collection else None
-    return "_".join((name or path[0], *path[1:]))
+def _origin(events: Any, field: str) -> str:
+    """The input's name for a collection: `GoodJet`, a selection of jets, was `Jet`."""
+    collection = _record(_record(events).content(field))
+    return (collection is not None and collection.parameter("collection_name")) or field
 
 
 def _is_whole(objects: ak.Array) -> bool:
