@@ -100,6 +100,7 @@ def test_links_follow_objects_that_are_dropped_and_sorted(files, tmp_path, forma
         jets = events.Jet[events.Jet.pt > 15]
         events["Jet"] = jets[ak.argsort(jets.btag)]
         events["GoodMuon"] = events.Muon[events.Muon.pt > 10]
+        events["Pair"] = ak.combinations(events.Muon, 2, fields=["a", "b"])
         return events
 
     def surviving(events):
@@ -109,6 +110,9 @@ def test_links_follow_objects_that_are_dropped_and_sorted(files, tmp_path, forma
     hcol.skim(pruned, files, out := tmp_path / "out", format=format)
     after = listed(parts_of(out), lambda e: ak.fill_none(e.Muon.matched_jet.pt, -1))
     assert after == listed(files, surviving)
+    assert listed(parts_of(out), lambda e: e.Pair.b_jetIdx) == listed(
+        parts_of(out), lambda e: ak.combinations(e.Muon.jetIdx, 2)["1"]
+    )
     assert listed(parts_of(out), lambda e: e.GoodMuon.jetIdx) == listed(
         parts_of(out), lambda e: e.Muon.jetIdx[e.Muon.pt > 10]
     )

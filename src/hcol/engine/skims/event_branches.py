@@ -19,6 +19,7 @@ _ALWAYS = ("run", "luminosityBlock", "event", "genWeight")
 _MOMENTUM = ("pt", "eta", "phi", "mass", "charge", "rawPt")
 #: While the function runs, this field holds each event's or object's position in the input.
 _POSITION = "hcolPosition"
+Fields = tuple[str, ...]
 
 
 class EventBranches:
@@ -37,7 +38,7 @@ class EventBranches:
         self._links = getattr(schema, "all_cross_references", {})
         self._counted_links = getattr(schema, "nested_index_items", {}).values()
         self._renamed = getattr(schema, "rename_items", {})
-        self._given = {name for name, _ in _names(events.layout, self._stored)}
+        self._given = {name for name, *_ in _names(events.layout, self._stored)}
         # What NanoAOD's schema adds, such as `Muon_jetIdxG`, it will add again.
         self._derived = self._given - {*stored, *self._renamed} if self._links else set()
         watched = {target for name, target in self._links.items() if self._is_kept(name)}
@@ -51,7 +52,9 @@ class EventBranches:
 
     def of(self, events: ak.Array) -> dict[str, ak.Array]:
         """The branches of what the function returned, without their counters."""
-        names = dict(_names(events.layout, self._stored))
+        # coffea's order of collections differs from one process to the next.
+        found = sorted(_names(events.layout, self._stored), key=lambda each: each[1][0])
+        names = {name: path for name, path, _ in found}
         offered = {self._renamed.get(name, name) for name in names} | {*events.fields}
         offered |= {f"n{name}" for name in events.fields}
         for pattern in self._wanted or ():
@@ -60,18 +63,18 @@ class EventBranches:
                     f"`branches` names {pattern}, which these events lack: correct it, or write "
                     f"{pattern}* if only some files have it"
                 )
-        were = {top: _origin(events.layout, top) for top in events.fields}
-        origins = {name: "_".join((were[top], *rest)) for name, (top, *rest) in names.items()}
-        chosen = [name for name in names if self._is_written(name, origins[name])]
+        origins = {name: origin for name, _, origin in found}
+        chosen = {name for name in names if self._is_written(name, origins[name])}
         tops = {names[name][0] for name in chosen}
         branches, collections = {}, {top: events[top] for top in tops}
         for name, (top, *members) in names.items():
             is_needed = top in tops and len(members) == 1 and members[0] in _MOMENTUM
             if name in chosen or (is_needed and origins[name] not in self._derived):
                 values = collections[top][tuple(members)] if members else collections[top]
+                values = _without_none(name, values)
                 if (target := self._links.get(origins[name])) in tops:
                     values = self._following(name, values, collections[target])
-                branches[self._renamed.get(name, name)] = _without_none(name, values)
+                branches[self._renamed.get(name, name)] = values
         for name, target in self._counted_links:
             owner = name.partition("_")[0]
             if name in branches and target in tops and not _is_whole(collections[owner]):
@@ -139,24 +142,23 @@ def _record(layout: Any) -> Any:
 
 
 def _names(
-    layout: Any, stored: Collection[str], path: tuple[str, ...] = ()
-) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """Each branch's name, and the fields that lead to it."""
+    layout: Any, stored: Collection[str], path: Fields = (), origin: Fields = ()
+) -> Iterator[tuple[str, Fields, str]]:
+    """Each branch's name, the fields that lead to it, and its name in the input.
+
+    `GoodJet_pt`, in a selection of jets, was `Jet_pt` there.
+    """
     if (record := _record(layout)) is None:
-        yield "_".join(path), path
+        yield "_".join(path), path, "_".join(origin)
         return
+    if collection := record.parameter("collection_name"):
+        origin = (collection,)
     for field in record.fields:
         # Fields are made on demand, and there are too many to look into each.
         if path and (name := "_".join((*path, field))) in stored:
-            yield name, (*path, field)
+            yield name, (*path, field), "_".join((*origin, field))
         else:
-            yield from _names(record.content(field), stored, (*path, field))
-
-
-def _origin(events: Any, field: str) -> str:
-    """The input's name for a collection: `GoodJet`, a selection of jets, was `Jet`."""
-    collection = _record(_record(events).content(field))
-    return (collection is not None and collection.parameter("collection_name")) or field
+            yield from _names(record.content(field), stored, (*path, field), (*origin, field))
 
 
 def _is_whole(objects: ak.Array) -> bool:
