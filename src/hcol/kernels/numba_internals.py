@@ -15,6 +15,7 @@ from llvmlite import ir
 from numba.core import cgutils, entrypoints
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.compiler import Compiler
+from numba.core.registry import CPUDispatcher
 from numba.core.typing.templates import builtin_registry
 
 #: Options for a function that allocates nothing, and so need not count references to its arrays.
@@ -29,6 +30,11 @@ def cache_on_disk(kernel: Any, digest_of: Callable[[Any], str | None]) -> None:
     """Keep a kernel's code under `digest_of(kernel)`, or not at all where that gives None."""
     kernel._compilation_chain_init_hook = lambda: None  # it would load the extensions
     kernel._cache = _Cache(kernel, digest_of)
+
+
+def always_compiled(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    """What `numba.jit` gives unless NUMBA_DISABLE_JIT is set."""
+    return CPUDispatcher(function, targetoptions=options)
 
 
 class _Cache(NullCache):

@@ -1,0 +1,152 @@
+"""Awkward's layouts as the columns that a function of one event reads.
+
+Nothing is read or copied until the compiled code needs a buffer. Masks and slices stay as the
+indices that awkward holds them as, which the compiled code follows.
+"""
+
+import inspect
+from functools import cached_property
+from typing import Any
+
+import awkward as ak
+import numpy as np
+from awkward import contents
+
+from hcol.kernels.events.cartesian import cartesian
+from hcol.kernels.events.objects import CARTESIAN, coordinates
+from hcol.kernels.events.outside import MISSING, Column
+from hcol.kernels.events.values import NUMBERS
+
+_POLAR = ("pt", "phi", "eta", "mass")
+_KINEMATICS = (
+    "vector.",
+    "coffea.nanoevents.methods.vector.",
+    "coffea.nanoevents.methods.candidate.",
+)
+
+
+class LayoutColumns:
+    """The columns of one array of events. A layout that two paths lead to is one column."""
+
+    def __init__(self, events: ak.Array) -> None:
+        self.behavior, self.attrs = events.behavior, events.attrs
+        self._known: dict[int, tuple[contents.Content, Column]] = {}
+
+    def of(self, layout: Any, title: str) -> Column:
+        if id(layout) not in self._known:
+            self._known[id(layout)] = layout, self._new(layout, title)
+        return self._known[id(layout)][1]
+
+    def _new(self, layout: Any, title: str) -> Column:
+        if isinstance(layout, contents.UnmaskedArray):
+            return self.of(layout.content, title)
+        if layout.is_unknown:
+            return self.of(layout.to_NumpyArray(np.float64), title)
+        if layout.is_numpy and layout.purelist_depth > 1:
+            return self.of(layout.to_RegularArray(), title)
+        if layout.is_record:
+            return _Records(self, layout, title, serial=len(self._known))
+        return _Plain(self, layout, title)
+
+    def forget(self) -> None:
+        """Columns refer back to this, so their buffers would otherwise wait for a collection."""
+        self._known.clear()
+
+
+class _Plain(Column):
+    def __init__(self, columns: LayoutColumns, layout: Any, title: str) -> None:
+        self._columns, self._layout, self.title = columns, layout, title
+        if layout.parameter("__array__") in ("string", "bytestring"):
+            self.form = "unusable", "text"
+        elif layout.is_numpy:
+            kind = np.dtype(layout.dtype.name).type if layout.dtype.kind in "biuf" else None
+            self.form = ("numbers", kind) if kind in NUMBERS else ("unusable", str(layout.dtype))
+        elif layout.is_list:
+            self.form = ("lists",)
+        elif layout.is_union:
+            self.form = "union", len(layout.contents)
+        else:
+            self.form = "indexed", layout.is_option
+
+    def child(self, name: int) -> Column:
+        layout = self._layout
+        return self._columns.of(
+            layout.content(name) if layout.is_union else layout.content, self.title
+        )
+
+    def buffer(self, name: str) -> np.ndarray:
+        layout = self._layout
+        if name == "values":
+            return np.require(
+                ak.materialize(layout, highlevel=False).data, self.form[1], ["C", "A"]
+            )
+        if name == "index" and not hasattr(layout, "index"):
+            layout = layout.to_IndexedOptionArray64()
+        dtype = np.int8 if name == "tags" else np.int64
+        return np.require(np.asarray(getattr(layout, name).data), dtype, ["C", "A"])
+
+
+class _Records(Column):
+    def __init__(self, columns: LayoutColumns, layout: Any, title: str, serial: int) -> None:
+        self._columns, self._layout, self.title = columns, layout, title
+        self.fields = tuple(layout.fields)
+        self._stored = coordinates(set(self.fields).__contains__)
+        is_polar = tuple(self._stored) == _POLAR and all(
+            self._field(name).purelist_depth == 1
+            and (self._field(name).is_numpy or isinstance(self._field(name), contents.IndexedArray))
+            and not self._field(name).fields
+            for name in self._stored.values()
+        )
+        self.form = "records", serial, is_polar
+
+    def _field(self, name: str) -> Any:
+        # `content(name)` would cut it to the records' length, which may read a column.
+        return self._layout.contents[self.fields.index(name)]
+
+    def child(self, name: str) -> Column:
+        return self._columns.of(self._field(name), f"{self.title}.{name}")
+
+    def buffer(self, name: str) -> np.ndarray:
+        return self._cartesian[CARTESIAN.index(name)]
+
+    @cached_property
+    def _cartesian(self) -> tuple[np.ndarray, ...]:
+        fields = (self._field(self._stored[name]) for name in ("pt", "eta", "phi", "mass"))
+        polar = [np.ascontiguousarray(ak.to_numpy(each)) for each in fields]
+        return cartesian(*(each[: min(map(len, polar))] for each in polar))
+
+    @cached_property
+    def _class(self) -> type:
+        name = self._layout.parameter("__record__")
+        found = (self._columns.behavior or {}).get(name) or ak.behavior.get(name)
+        return found if isinstance(found, type) and issubclass(found, ak.Record) else ak.Record
+
+    def behaviour(self, name: str) -> tuple[str, Any]:
+        owner = next((each for each in self._class.__mro__ if name in vars(each)), None)
+        if owner is None:
+            return "field" if name in self.fields else "absent", None
+        member, home = vars(owner)[name], f"{owner.__module__}."
+        if name == "fields":
+            return "fields", None
+        if home.startswith((*_KINEMATICS, "awkward.")):
+            return "kinematics", None
+        if home.startswith("coffea.") and isinstance(member, property):
+            return self._of_all(name)
+        if isinstance(member, property):
+            return "property", member.fget
+        if inspect.isfunction(member):
+            return "method", member
+        return "value", getattr(self._class, name, MISSING)
+
+    def _of_all(self, name: str) -> tuple[str, Any]:
+        """coffea's properties, such as `matched_jet`, are worked out for all objects at once."""
+        columns = self._columns
+        try:
+            found = getattr(
+                ak.Array(self._layout, behavior=columns.behavior, attrs=columns.attrs), name
+            )
+        except AttributeError:
+            return "absent", None
+        if isinstance(found, ak.Array):
+            return "column", columns.of(found.layout, f"{self.title}.{name}")
+        return "value", found

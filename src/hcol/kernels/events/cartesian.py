@@ -1,0 +1,35 @@
+"""The Cartesian components of a whole collection, worked out once and not for each combination."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from hcol.kernels.elementary import nearest_whole, sin_cos, sinh_cosh
+from hcol.kernels.rows import RowKernel
+
+
+@RowKernel
+def _from_single_precision(row: int, inputs: Any, outputs: Any) -> None:
+    pt, eta = np.float64(inputs[0][row]), np.float64(inputs[1][row])
+    phi, mass = np.float64(inputs[2][row]), np.float64(inputs[3][row])
+    sin, cos = sin_cos(phi - math.tau * nearest_whole(phi * (1 / math.tau)))
+    # One step of Newton's method makes sin² + cos² one, which a light object's mass rests on.
+    transverse = pt * (1.5 - 0.5 * (sin * sin + cos * cos))
+    pz = pt * sinh_cosh(eta)[0]
+    squared = pt * pt + pz * pz + mass * abs(mass)
+    outputs[0][row], outputs[1][row] = transverse * cos, transverse * sin
+    outputs[2][row], outputs[3][row] = pz, math.sqrt(0.0 if squared < 0 else squared)
+
+
+def cartesian(*polar: np.ndarray) -> tuple[np.ndarray, ...]:
+    """From pT, η, φ and mass to p_x, p_y, p_z and energy, in float64."""
+    if all(each.dtype == np.float32 for each in polar):
+        components = tuple(np.empty((4, len(polar[0]))))
+        _from_single_precision(len(polar[0]), polar, components)
+        return components
+    pt, eta, phi, mass = (each.astype(np.float64, copy=False) for each in polar)
+    with np.errstate(all="ignore"):
+        pz = pt * np.sinh(eta)
+        energy = np.sqrt(np.maximum(pt * pt + pz * pz + mass * abs(mass), 0))
+        return pt * np.cos(phi), pt * np.sin(phi), pz, energy

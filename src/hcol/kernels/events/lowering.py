@@ -1,0 +1,165 @@
+"""From a program's listing to machine code, by way of a numba intrinsic that suits both devices."""
+
+import hashlib
+import math
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+
+from hcol.kernels.events.program import Assembly
+from hcol.kernels.numba_internals import (
+    NO_RUNTIME,
+    always_compiled,
+    cache_on_disk,
+    call_llvm,
+    intrinsic,
+)
+
+#: What a program returns when it has done all its events. Otherwise it returns one of its stops.
+FINISHED = -1
+_INTEGER, _REAL = ir.IntType(64), ir.DoubleType()
+_THIS_FILE = Path(__file__).read_bytes()
+_kernels: dict[str, Any] = {}
+_LOCK = threading.Lock()
+
+
+def body_of(listing: Assembly) -> Any:
+    """`body(table)` for compiled code on either device, where `table` is the inputs' address.
+
+    The inputs name a range of events and some scratch memory, so a GPU thread needs only its own.
+    """
+
+    @intrinsic
+    def body(typing_context: Any, table: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return _Lowering(context, builder, arguments[0]).run(listing)
+
+        return numba.int64(numba.int64), generate
+
+    return body
+
+
+def kernel_of(listing: Assembly) -> Callable[[int], int]:
+    """The program for the CPU. Functions that translate to the same one share its code."""
+    digest = hashlib.sha256(_THIS_FILE + repr(listing.blocks).encode()).hexdigest()
+    with _LOCK:
+        if digest not in _kernels:
+            body = body_of(listing)
+
+            def per_event(table: int) -> int:
+                return body(table)
+
+            per_event.__qualname__ = "per_event"
+            # Python cannot run the body, so this is compiled under NUMBA_DISABLE_JIT too.
+            options = {"nopython": True, "nogil": True, "error_model": "numpy", **NO_RUNTIME}
+            kernel = always_compiled(per_event, options)
+            cache_on_disk(kernel, lambda kernel: digest)
+            _kernels[digest] = kernel
+        return _kernels[digest]
+
+
+class _Lowering:
+    def __init__(self, context: Any, builder: Any, table: Any) -> None:
+        self._context, self._builder, self._table = context, builder, table
+        self._variables: dict[str, Any] = {}
+
+    def run(self, listing: Assembly) -> Any:
+        builder = self._builder
+        blocks = [builder.append_basic_block() for _ in listing.blocks]
+        end = builder.append_basic_block()
+        builder.branch(blocks[0])
+        for block, instructions in zip(blocks, listing.blocks, strict=True):
+            builder.position_at_end(block)
+            for target, operation, arguments in instructions:
+                if operation == "jump":
+                    builder.branch(blocks[arguments[0]])
+                elif operation == "branch":
+                    condition = self._truth(self._value(arguments[0]))
+                    builder.cbranch(condition, blocks[arguments[1]], blocks[arguments[2]])
+                elif operation in ("stop", "finish"):
+                    builder.store(_INTEGER(*arguments or [FINISHED]), self._variable("i_status"))
+                    builder.branch(end)
+                else:
+                    kind = _REAL if target and target[0] == "f" else _INTEGER
+                    name, _, detail = operation.partition(" ")
+                    result = self._result(name, detail, kind, *map(self._value, arguments))
+                    if target:
+                        builder.store(result, self._variable(target))
+        builder.position_at_end(end)
+        return self._value("i_status")
+
+    def _variable(self, name: str) -> Any:
+        if name not in self._variables:
+            with self._builder.goto_entry_block():
+                self._variables[name] = self._builder.alloca(_REAL if name[0] == "f" else _INTEGER)
+        return self._variables[name]
+
+    def _value(self, operand: Any) -> Any:
+        if isinstance(operand, str):
+            return self._builder.load(self._variable(operand))
+        return _REAL(operand) if isinstance(operand, float) else _INTEGER(int(operand))
+
+    def _truth(self, value: Any) -> Any:
+        return self._builder.icmp_signed("!=", value, _INTEGER(0))
+
+    def _place(self, kind: Any, address: Any, index: Any) -> Any:
+        return self._builder.gep(self._builder.inttoptr(address, kind.as_pointer()), [index])
+
+    def _unchanging(self, kind: Any, address: Any, index: Any) -> Any:
+        value = self._builder.load(self._place(kind, address, index))
+        value.set_metadata("invariant.load", self._builder.module.add_metadata([]))
+        return value
+
+    def _result(self, name: str, detail: str, kind: Any, *values: Any) -> Any:
+        builder, first = self._builder, values[0]
+        match name:
+            case "copy":
+                return first
+            case "input":
+                return self._unchanging(kind, self._table, first)
+            case "load":
+                value = self._unchanging(_stored(detail), *values)
+                if value.type == kind:
+                    return value
+                widen = {"f": builder.fpext, "i": builder.sext}.get(detail[0], builder.zext)
+                return widen(value, kind)
+            case "store":
+                value, stored = values[2], _stored(detail)
+                if value.type != stored:
+                    value = (builder.fptrunc if detail[0] == "f" else builder.trunc)(value, stored)
+                return builder.store(value, self._place(stored, *values[:2]))
+            case "peek":
+                return builder.load(self._place(kind, *values))
+            case "poke":
+                return builder.store(values[2], self._place(values[2].type, *values[:2]))
+            case "select":
+                return builder.select(self._truth(first), *values[1:])
+            case "compare" | "unsigned":
+                compare = builder.icmp_signed if name == "compare" else builder.icmp_unsigned
+                if first.type == _REAL:
+                    compare = builder.fcmp_unordered if detail == "!=" else builder.fcmp_ordered
+                return builder.zext(compare(detail, *values), _INTEGER)
+            case "overflows":
+                outcome = getattr(builder, f"s{detail}_with_overflow")(*values)
+                return builder.zext(builder.extract_value(outcome, 1), _INTEGER)
+            case "single":
+                return builder.fpext(builder.fptrunc(first, ir.FloatType()), _REAL)
+            case "sitofp" | "uitofp" | "fptosi" | "fptoui":
+                return getattr(builder, name)(first, kind)
+            case "math" if detail in ("floor", "ceil", "trunc", "rint"):
+                return call_llvm(builder, f"llvm.{detail}.f64", _REAL, values)
+            case "math":
+                signature = numba.float64(*[numba.float64] * len(values))
+                return self._context.get_function(getattr(math, detail), signature)(builder, values)
+        return getattr(builder, name)(*values)
+
+
+def _stored(dtype: str) -> Any:
+    if dtype[0] == "f":
+        return ir.FloatType() if dtype == "float32" else _REAL
+    return ir.IntType(8 * np.dtype(dtype).itemsize)

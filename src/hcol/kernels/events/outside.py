@@ -1,0 +1,191 @@
+"""All that a translation takes from outside the function's text: columns, arguments and globals.
+
+Each is reached by a step from an earlier one. A later call takes the same steps from its own
+function and arguments, and may use the translation only if each leads to the same form.
+"""
+
+import builtins
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping
+from enum import Enum
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from hcol.kernels.events.values import NUMBERS, Literal, Value
+
+MISSING = object()
+#: A longer list of numbers is read from memory, and not written into the code.
+_LONGEST_WRITTEN_OUT = 12
+_LIBRARIES = ("builtins", "math", "numpy", "itertools", "operator", "_operator")
+
+
+class Column(ABC):
+    """One level of nested data. Its `form` is one of these, and says which buffers it has.
+
+    | form                        | buffers                          | children       |
+    |-----------------------------|----------------------------------|----------------|
+    | "numbers", type             | values                           |                |
+    | "lists"                     | starts, stops                    | 0              |
+    | "indexed", may be negative  | index                            | 0              |
+    | "union", count              | tags, index                      | 0, 1, ...      |
+    | "records", serial, is polar | px, py, pz, energy, if polar     | by field       |
+    | "unusable", what it holds   |                                  |                |
+    """
+
+    form: tuple[Any, ...]
+    fields: tuple[str, ...] = ()
+
+    @abstractmethod
+    def child(self, name: Any) -> Any: ...
+
+    @abstractmethod
+    def buffer(self, name: str) -> np.ndarray: ...
+
+    def behaviour(self, name: str) -> tuple[str, Any]:
+        """What an attribute of its records is, as `Objects` takes it, and what that needs."""
+        return "absent", None
+
+
+class _Table(Column):
+    """A NumPy array, or a list of Python's numbers, whose first axis is that of the column."""
+
+    def __init__(self, array: np.ndarray, kind: type) -> None:
+        self._array, self._kind = array, kind
+        self.form = ("lists",) if array.ndim > 1 else ("numbers", kind)
+
+    def child(self, name: Any) -> Column:
+        rows, width, *rest = self._array.shape
+        return _Table(self._array.reshape(rows * width, *rest), self._kind)
+
+    def buffer(self, name: str) -> np.ndarray:
+        if name == "values":
+            return np.ascontiguousarray(self._array, self._kind)
+        return (np.arange(len(self._array)) + (name == "stops")) * self._array.shape[1]
+
+
+def _global(function: FunctionType, name: str) -> Any:
+    if name in function.__code__.co_freevars:
+        cell = (function.__closure__ or ())[function.__code__.co_freevars.index(name)]
+        try:
+            return cell.cell_contents
+        except ValueError:
+            return MISSING
+    return function.__globals__.get(name, vars(builtins).get(name, MISSING))
+
+
+def _default(function: FunctionType, name: str) -> Any:
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    defaults = dict(zip(reversed(names), reversed(function.__defaults__ or ()), strict=False))
+    return (defaults | (function.__kwdefaults__ or {})).get(name, MISSING)
+
+
+def _table(values: Any, _: Any) -> Column:
+    kind = values.dtype.type if isinstance(values, np.ndarray) else type(values[0])
+    return _Table(np.asarray(values)[None], kind)
+
+
+_STEPS: dict[str, Callable[[Any, Any], Any]] = {
+    "argument": lambda arguments, name: arguments[name],
+    "own": lambda _, function: function,
+    "global": _global,
+    "default": _default,
+    "attribute": lambda owner, name: getattr(owner, name, MISSING),
+    "item": lambda owner, key: owner[key],
+    "member": lambda owner, index: sorted(owner, key=repr)[index],
+    "table": _table,
+    "child": lambda column, name: column.child(name),
+    "has": lambda column, name: name in column.fields,
+    "behaviour": lambda column, name: column.behaviour(name),
+}
+
+
+def _form(value: Any, is_variable: bool) -> tuple[Any, ...]:
+    """All that a translation may rely on in a value, without taking another step."""
+    kind = type(value)
+    if value is MISSING:
+        return ("missing",)
+    if isinstance(value, Column):
+        return value.form
+    fits = kind in NUMBERS and (kind is not int or abs(value) < 2**63)
+    if is_variable and fits and kind not in (bool, np.bool_):
+        return "variable", kind
+    if isinstance(value, Enum) and isinstance(value, int):
+        return "constant", Literal(int(value))
+    if value is None or kind in NUMBERS or isinstance(value, str | Enum):
+        return "constant", Literal(value)
+    if kind is np.ndarray and value.ndim and value.dtype.type in NUMBERS:
+        return ("table",)
+    if isinstance(value, list | tuple):
+        kinds = set(map(type, value))
+        if len(value) > _LONGEST_WRITTEN_OUT and len(kinds) == 1 and kinds <= {*NUMBERS}:
+            return ("table",)
+        return "tuple", len(value), getattr(value, "_fields", None), isinstance(value, list)
+    if isinstance(value, set | frozenset):
+        return "set", len(value)
+    is_dict = isinstance(value, Mapping) and not hasattr(value, "__missing__")
+    if is_dict and all(type(key) in NUMBERS or isinstance(key, str) for key in value):
+        return "dict", tuple(map(Literal, value))
+    if isinstance(value, range):
+        return "range", value.start, value.step, len(value)
+    return _code_form(value)
+
+
+def _code_form(value: Any) -> tuple[Any, ...]:
+    kind, name = type(value), getattr(value, "__name__", None)
+    if isinstance(value, MethodType | partial | ModuleType):
+        return (kind.__name__,)
+    home = str(getattr(value, "__module__", "")).partition(".")[0]
+    if isinstance(name, str) and (isinstance(value, np.ufunc) or home in _LIBRARIES):
+        home = "numpy" if isinstance(value, np.ufunc) else home
+        if getattr(__import__(home), name, None) is value:
+            return "library", f"{home.lstrip('_')}.{name}", value
+    if isinstance(value, FunctionType):
+        return "function", value.__code__, value.__code__.co_filename
+    is_compiled = kind.__module__.startswith(("hcol.", "numba."))
+    if is_compiled and inspect.isfunction(getattr(value, "__wrapped__", None)):
+        return ("wrapper",)
+    if isinstance(value, type) and issubclass(value, tuple) and hasattr(value, "_fields"):
+        return "named tuple", value._fields
+    return "object", f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
+
+
+class Outside:
+    """The steps of one translation. A key is a step's number, and key 0 is the arguments."""
+
+    def __init__(self, arguments: Mapping[Any, Any]) -> None:
+        self.values: list[Any] = [arguments]
+        self.forms: list[tuple[Any, ...]] = [("arguments",)]
+        self._keys: dict[tuple[int, str, Hashable], int] = {}
+        # The numbers among the arguments are given to each call, so a new cut compiles nothing.
+        self._is_variable = [False]
+
+    def step(self, start: int, how: str, name: Hashable = None) -> int:
+        if (start, how, name) not in self._keys:
+            value = _STEPS[how](self.values[start], name)
+            is_variable = how in ("attribute", "item") and self._is_variable[start]
+            self._keys[start, how, name] = len(self.values)
+            self._is_variable.append(is_variable or how == "argument")
+            self.values.append(value)
+            self.forms.append(_form(value, self._is_variable[-1]))
+        return self._keys[start, how, name]
+
+    def form_of(self, value: Value) -> tuple[Any, ...]:
+        return self.forms[value.static] if value.kind == "outside" else ("inside",)
+
+    def pin(self, key: int) -> None:
+        """Make a number among the arguments a constant, since the code's shape depends on it."""
+        self._is_variable[key] = False
+        self.forms[key] = _form(self.values[key], is_variable=False)
+
+    def retraced(self, arguments: Mapping[Any, Any]) -> list[Any] | None:
+        """The values of another call by their keys, or None if it needs another translation."""
+        values: list[Any] = [arguments]
+        for (start, how, name), key in self._keys.items():
+            values.append(_STEPS[how](values[start], name))
+            if _form(values[key], self._is_variable[key]) != self.forms[key]:
+                return None
+        return values

@@ -1,0 +1,143 @@
+import itertools
+import math
+import os
+import pickle
+
+import awkward as ak
+import numpy as np
+import pytest
+
+import hcol
+from tests.columns.per_event.made_up import agrees, made_up_events, made_up_function
+
+EVENTS = made_up_events()
+WEIGHTS, BINS = np.arange(6.0).reshape(2, 3), {"low": [20, 30.5], "high": {1, 3}}
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HCOL_TEST_FUNCTIONS", "8"))))
+def test_a_generated_function_agrees_with_itself_uncompiled(seed, tmp_path):
+    agrees(made_up_function(seed, tmp_path), made_up_events(seed=seed))
+
+
+def top(event, least_pt=10.0):
+    jets = [jet for jet in event.Jet if jet.pt > least_pt and abs(jet.eta) < 2.4]
+    if len(jets) < 3:
+        return None
+    best = min(itertools.combinations(jets, 3), key=lambda t: abs(sum(t[1:], t[0]).mass - 172.5))
+    a, b, c = best
+    p = a + b + c
+    angles = {"dr": p.delta_r(a), "dphi": a.delta_phi(b), "eta": p.eta, "y": c.rapidity}
+    return {"pt": p.pt, "q": p.charge, "e": (a - b).energy, "px": a.px, "phi": p.phi, **angles}
+
+
+def lists(event):
+    ranks = [(int(jet.bits), index) for index, jet in enumerate(event.Jet)]
+    ranks.sort(key=lambda pair: pair[0], reverse=True)
+    same = ranks
+    same += [(9, -1)]
+    while len(ranks) > 1:
+        yield ranks.pop(0)[1]
+    for jet, muon in zip(event.Jet, reversed(event.Muon), strict=False):
+        yield WEIGHTS[int(jet.good), muon.bits % 3] + (jet.bits in BINS["high"])
+    jets = list(event.Jet[:3])
+    yield sum(a is not b for a in jets for b in jets) + event.event % 3
+    yield next((pt for pt in event.Jet.pt if pt > BINS["low"][1]), None)
+
+
+def records(event):
+    found = {"n": len(event.Jet)}
+    for name in ("Jet", "Muon"):
+        if len(event[name]) > 1:
+            found[f"{name}_pt"] = math.hypot(event[name][-1].pt, 1)
+    if "genWeight" in event.fields:
+        found["weight"] = event.genWeight
+    return found
+
+
+def test_kinematics_agree_with_coffea():
+    agrees(top, EVENTS, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("function", [lists, records])
+def test_none_one_and_a_hundred_objects(function):
+    agrees(function, made_up_events(jets=(0, 1, 100, 17, 2)), tolerance=1e-15)
+
+
+def test_memory_grows_when_an_event_needs_more():
+    @hcol.per_event
+    def pairs(event):
+        yield from sorted(a - b for a, b in itertools.combinations(event.x, 2))
+
+    values = np.random.default_rng(0).random(100)
+    found = pairs(ak.Array({"x": [[1.0, 3.0], values, []]})).tolist()
+    assert found == [[-2.0], sorted(a - b for a, b in itertools.combinations(values, 2)), []]
+
+
+def test_slices_masks_and_replaced_fields():
+    def momenta(event):
+        for jet in event.Jet:
+            yield None if jet is None else jet.px + jet.pt
+
+    replaced = ak.with_field(EVENTS, EVENTS.Jet.pt * 2, ("Jet", "pt"))
+    cut, masked = EVENTS.Jet[EVENTS.Jet.good], ak.mask(EVENTS.Jet, EVENTS.Jet.good)
+    both = ak.concatenate([EVENTS.Jet, ak.with_field(EVENTS.Muon, 1, "extra")], axis=1)
+    changed = [ak.with_field(EVENTS, jets, "Jet")[::-1] for jets in (cut, masked, both)]
+    for events in [EVENTS[2:], EVENTS[:0], EVENTS.mask[EVENTS.met > 40], replaced, *changed]:
+        agrees(momenta, events, tolerance=1e-4)
+
+
+def test_a_stored_field_compares_in_its_stored_type():
+    events = ak.Array({"pt": np.float32([30.1])})
+    assert hcol.per_event(lambda event, cut: event.pt > cut)(events, 30.1).tolist() == [False]
+    assert hcol.per_event(lambda event: float(event.pt) > 30.1)(events).tolist() == [True]
+
+
+def test_a_bad_index_names_the_event():
+    with pytest.raises(IndexError, match=r"(?s)events\[1\] \(event 8\).*event.Jet\[1\]") as caught:
+        hcol.per_event(lambda event: event.Jet[1].pt)(EVENTS.mask[EVENTS.event > 7])
+    assert isinstance(pickle.loads(pickle.dumps(caught.value)), hcol.HcolError)
+
+
+def used_twice(event):
+    pts = (jet.pt for jet in event.Jet)
+    return sum(pts) + sum(pts)
+
+
+def aliased(event):
+    one = {"a": 1}
+    other = one
+    one["a"] = 2
+    return other
+
+
+def recursive(event):
+    return recursive(event) if event.met > 1 else 0
+
+
+def unassigned(event):
+    for jet in event.Jet:
+        pt = jet.pt
+    return pt
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda event: event.Jet[0].ptt, "event.Jet has no `ptt`.*nearest is `pt`"),
+        (lambda event: ak.sum(event.Jet.pt), "whole arrays"),
+        (lambda event: event.Jet.pt > 30, "one at a time"),
+        (lambda event: [jet.pt for jet in event.Jet], "`yield` each"),
+        (lambda event: print(event.met), "on one event"),
+        (lambda event: math.sqrt(-event.met), "domain"),
+        (lambda event: 1 / len(event.Jet), "division by zero"),
+        (lambda event: max(event.Jet.pt), "no items"),
+        (lambda event: sum(jet.bits * 200 for jet in event.Jet), "uint8"),
+        (used_twice, "used already"),
+        (aliased, "cannot be assigned"),
+        (recursive, "calls itself"),
+        (unassigned, "before it is assigned"),
+    ],
+)
+def test_one_message_gives_the_users_line(function, message):
+    with pytest.raises(hcol.HcolError, match=rf'(?s){message}.*test_language.py", line \d+'):
+        hcol.per_event(function)(EVENTS)
