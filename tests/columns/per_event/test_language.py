@@ -54,11 +54,35 @@ def records(event):
     return found
 
 
+def matching(event):
+    used, kept = [False] * len(event.Jet), []
+    for muon in event.Muon:
+        free = [(abs(muon.eta - jet.eta), i) for i, jet in enumerate(event.Jet) if not used[i]]
+        if free:
+            used[min(free)[1]] = True
+            kept = free if len(free) % 2 else kept
+    yield from (i for _, i in kept)
+    yield from (sum(group) for group in [[j.pt for j in event.Jet if j.bits == b] for b in (1, 2)])
+
+
+def operations(event):
+    a, b = event.a, event.b
+    return a + b, a * b, a / b, a // b, a % b, a < b, a >= b, a == b, b <= -1, abs(a), a // 2
+
+
+@pytest.mark.parametrize("types", ["f4 f8", "f4 f4", "i4 u1", "i4 i4", "u8 i4", "u8 u8", "? f4"])
+def test_arithmetic_is_numpys(types):
+    floats, signed = [-7.5, 0, 0.1, 3, np.nan, np.inf], [-7, 0, 1, 3, 5, -1]
+    values = {"f4": floats, "f8": floats, "i4": signed, "u8": [7, 0, 1, 3, 2**63 + 5, 2]}
+    a, b = (np.array(values.get(each, [7, 0, 1, 3, 5, 2]), each) for each in types.split())
+    agrees(operations, ak.Array({"a": np.repeat(a, 6), "b": np.tile(b, 6)}))
+
+
 def test_kinematics_agree_with_coffea():
     agrees(top, EVENTS, tolerance=1e-4)
 
 
-@pytest.mark.parametrize("function", [lists, records])
+@pytest.mark.parametrize("function", [lists, records, matching])
 def test_none_one_and_a_hundred_objects(function):
     agrees(function, made_up_events(jets=(0, 1, 100, 17, 2)), tolerance=1e-15)
 

@@ -92,7 +92,8 @@ def test_nanoaod_is_read_only_where_it_is_used():
     @hcol.per_event
     def references(event):
         for p in event.GenPart:
-            yield {"id": p.parent.pdgId if p.parent else None, "prompt": p.hasFlags("isPrompt")}
+            parent = None if p.parent is None else p.parent.pdgId
+            yield {"id": parent, "prompt": p.hasFlags("isPrompt")}
 
     found = references(events)
     assert found.id.tolist() == events.GenPart.parent.pdgId.tolist()

@@ -118,14 +118,12 @@ class Arithmetic(Flow):
         rest = self.real("frem", a, b)
         signs = [self.integer("compare <", each, 0.0) for each in (rest, b)]
         is_left = self.integer("compare !=", rest, 0.0)
-        rest = self.select(
-            self.integer("and_", is_left, self.integer("xor", *signs)),
-            self.real("fadd", rest, b),
-            rest,
-        )
+        is_short = self.integer("and_", is_left, self.integer("xor", *signs))
         if name == "mod":
+            rest = self.select(is_short, self.real("fadd", rest, b), rest)
             return self.real("math copysign", rest, b)
         quotient = self.real("math rint", self.real("fdiv", self.real("fsub", a, rest), b))
+        quotient = self.real("fsub", quotient, self.real("sitofp", is_short))
         return self.select(self.integer("compare ==", b, 0.0), self.real("fdiv", a, b), quotient)
 
     def _on_integers(self, name: str, kind: Any, a: Operand, b: Operand) -> Operand:

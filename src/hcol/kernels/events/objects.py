@@ -98,6 +98,8 @@ class Objects(Sequences):
                 return truth_value(self.integer("compare !=", self.length(each), 0))
             if each.kind == "collection":
                 self.refuse("a collection is neither true nor false: test `len(...) > 0`")
+            if each.kind in ("record", "momentum"):
+                self.refuse("an object is neither true nor false: test `... is not None`")
             if each.kind == "outside" and self.outside.forms[each.static][0] == "object":
                 self.refuse("an object from outside cannot be tested for truth: use `is None`")
             return TRUE
@@ -257,6 +259,8 @@ class Objects(Sequences):
         kinds = {left.kind, right.kind}
         if known := self.folded(getattr(operator, name), left, right):
             return known
+        if NONE in (left, right):
+            self.fail(TypeError, "None is used in arithmetic: test for `is None` first")
         if kinds & {"record", "momentum"}:
             return self._on_momenta(name, left, right)
         if kinds == {"tuple"} and name == "add":
@@ -280,12 +284,16 @@ class Objects(Sequences):
             return self.split_all((left, right), lambda a, b: self.compare(sign, a, b))
         if known := self.folded(getattr(operator, COMPARISONS[sign]), left, right):
             return known
+        if NONE in (left, right):
+            if sign not in ("==", "!="):
+                self.fail(TypeError, f"None is compared with `{sign}`: test for `is None` first")
+            return constant(sign == "!=")
         kinds = {as_number(left).kind, as_number(right).kind}
         if kinds == {"tuple"}:
             return self._compare_items(sign, left.parts, right.parts)
         if sign in ("==", "!=") and "constant" in kinds and kinds <= {"constant", "number"}:
             return constant(sign == "!=")
-        if kinds & {"record", "momentum"} and NONE not in (left, right):
+        if kinds & {"record", "momentum"}:
             self.refuse(
                 "objects cannot be compared: compare a field, or their indices, or use `is`"
             )
