@@ -1,4 +1,4 @@
-"""The ADL queries as unchanged coffea processors, from full-width files and from the cache."""
+"""The ADL queries on full-width files: as unchanged coffea processors, and from the cache."""
 
 import tempfile
 import warnings
@@ -13,6 +13,7 @@ from bench.event_files import FOLDER
 from bench.peers.adl_coffea import QUERIES, QueryProcessor
 from bench.peers.coffea_runner import under_runner
 from bench.results import Comparison, Figure, NotRun
+from bench.rows import adl_events
 from bench.timing import Row, compare, seconds_per_call
 
 #: What the cut of each of these queries is changed to for a rerun.
@@ -44,16 +45,16 @@ def best_chunk_size(number, compression):
     return min((-(-ADL_EVENTS // parts) for parts in (3, 2, 1)), key=seconds)
 
 
-def against_coffea(work, ours, number, compression, *cut, agree=same_histograms, target=None):
+def against_coffea(work, ours, number, compression, theirs, agree=same_histograms):
     size = best_chunk_size(number, compression)
-    peer = partial(under_coffea, QueryProcessor(number, *cut), compression, size)
+    peer = partial(under_coffea, theirs, compression, size)
     note = f"coffea's chunks hold {size:,} events"
-    return compare(work, ours, BEST, peer, agree=agree, target=target, note=note).run()
+    return compare(work, ours, BEST, peer, agree=agree, target=1, note=note).run()
 
 
 def unchanged(work, number, compression):
     ours = partial(under_hcol, QueryProcessor(number), compression)
-    return against_coffea(work, ours, number, compression, target=1)
+    return against_coffea(work, ours, number, compression, QueryProcessor(number))
 
 
 def scratch():
@@ -62,16 +63,30 @@ def scratch():
     return tempfile.TemporaryDirectory(dir=FOLDER)
 
 
-def rerun(work, number, processor=QueryProcessor, agree=same_histograms):
-    cut = CHANGED_CUTS[number]
+def rerun(work, number):
+    changed = QueryProcessor(number, CHANGED_CUTS[number])
     with scratch() as folder:
-        under_hcol(processor(number), "lzma", folder)
-        ours = partial(under_hcol, processor(number, cut), "lzma", folder)
-        return against_coffea(work, ours, number, "lzma", cut, agree=agree, target=1)
+        under_hcol(QueryProcessor(number), "lzma", folder)
+        ours = partial(under_hcol, changed, "lzma", folder)
+        return against_coffea(work, ours, number, "lzma", changed)
 
 
-def filling(work, number, processor=QueryProcessor):
-    plain = partial(under_hcol, processor(number), "lzma")
+def above_met(query, least_met, events):
+    return query(events[events.MET.pt > least_met])
+
+
+def compiled_rerun(work, number):
+    """The changed cut is one on the MET, before the query, which keeps 99% of the events."""
+    compiled = partial(adl_events.ours, number)
+    with scratch() as folder:
+        under_hcol(partial(above_met, compiled, 0.0), "lzma", folder)
+        ours = partial(under_hcol, partial(above_met, compiled, 4.0), "lzma", folder)
+        theirs = partial(above_met, QUERIES[number], 4.0)
+        return against_coffea(work, ours, number, "lzma", theirs, adl_events.agree)
+
+
+def filling(work, number):
+    plain = partial(under_hcol, partial(adl_events.ours, number), "lzma")
     with scratch() as folder:
         options = {"agree": same_histograms, "at_most": 1.15, "memory": False, "rounds": 5}
         empty = partial(tempfile.mkdtemp, dir=folder)
@@ -110,5 +125,7 @@ def rows():
         yield from series(title, QUERIES, partial(unchanged, compression=compression), BEST, 3)
     title = f"ADL, unchanged processors, rerun on LZMA with a changed cut, {size}"
     yield from series(title, CHANGED_CUTS, rerun, BEST)
-    title = f"ADL, unchanged processors, filling the cache from LZMA, {size}"
+    title = f"ADL as per_event, rerun on LZMA with a changed cut, {size}"
+    yield from series(title, CHANGED_CUTS, compiled_rerun, BEST, 20)
+    title = f"ADL as per_event, filling the cache from LZMA, {size}"
     yield from series(title, CHANGED_CUTS, filling, "no cache")
