@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from hcol.columns.io.cache_store import ColumnCache
 from hcol.columns.io.sources import RunsTotals
 from hcol.engine.account import (
     Account,
@@ -91,7 +92,7 @@ def run(
     chunk_size: int | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     resume: bool | str = False,
-    cache: Any = None,
+    cache: str | os.PathLike[str] | ColumnCache | None = None,
     schema: Any = None,
     tree: str | None = None,
     skip_bad_files: bool = False,
@@ -113,6 +114,7 @@ def run(
         resume: True says that nothing has changed since the last run with this `checkpoint`, so
             that its chunks may be reused. An earlier run can be given by its name.
         cache: A folder, on each worker's disk, that keeps decompressed columns for the next run.
+            A `hcol.columns.ColumnCache` also sets its size.
         schema: The NanoEvents schema for a plain coffea processor; by default `NanoAODSchema`.
         tree: The tree of files for which the fileset names none; by default it is found.
         skip_bad_files: Leave out, whole, files that cannot be read, and list them in the account.

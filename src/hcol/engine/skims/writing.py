@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from hcol.columns.io.cache_store import ColumnCache
 from hcol.columns.io.sources import FileBranches, RunsTotals
 from hcol.columns.weights import event_weights
 from hcol.engine.account import Account, DatasetAccount
@@ -57,7 +58,7 @@ def skim(
     client: "Client | None" = None,
     chunk_size: int | None = None,
     resume: bool | str = False,
-    cache: Any = None,
+    cache: str | os.PathLike[str] | ColumnCache | None = None,
     schema: Any = None,
     tree: str | None = None,
     skip_bad_files: bool = False,
