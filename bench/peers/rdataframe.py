@@ -15,7 +15,6 @@ from bench.timing import Elsewhere
 from hcol.errors import UnavailableError
 from hcol.files import atomic_path
 
-SOURCE = Path(__file__).with_name("rdataframe_selection.cpp")
 _ABSENT = (
     "ROOT is not installed: `conda create --prefix DIR --channel conda-forge root_base`, "
     "and set HCOL_BENCH_ROOT_CONFIG=DIR/bin/root-config"
@@ -46,7 +45,8 @@ class Program(Elsewhere):
 
 
 @contextmanager
-def program(path, build_folder):
+def program(path, build_folder, name="selection", *arguments):
+    source = Path(__file__).with_name(f"rdataframe_{name}.cpp")
     config = shutil.which(os.environ.get("HCOL_BENCH_ROOT_CONFIG", "root-config"))
     if config is None:
         raise UnavailableError(_ABSENT)
@@ -57,13 +57,13 @@ def program(path, build_folder):
     def output(*command):
         return subprocess.check_output(command, **options).split()
 
-    digest = hashlib.sha256(SOURCE.read_bytes() + config.encode()).hexdigest()[:12]
+    digest = hashlib.sha256(source.read_bytes() + config.encode()).hexdigest()[:12]
     built = build_folder / f"rdataframe-{digest}"
     if not built.exists():
         flags = ["-O3", "-march=native", *output(config, "--cflags", "--libs")]
         flags.append(f"-Wl,-rpath,{output(config, '--libdir')[0]}")
         with atomic_path(built) as partial:
-            output(*output(config, "--cxx"), SOURCE, *flags, "-o", partial)
+            output(*output(config, "--cxx"), source, *flags, "-o", partial)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with psutil.Popen([built, path], **pipes, **options) as process:
+    with psutil.Popen([built, path, *arguments], **pipes, **options) as process:
         yield Program(process)

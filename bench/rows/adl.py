@@ -113,7 +113,7 @@ def series(title, numbers, measure, peer, target=None):
     for number in numbers:
         work = f"{title}, query {number}"
         yield Row(f"{work}, against {peer}", partial(one, work, number))
-    if peer == BEST:
+    if peer == BEST or target:
         work = f"{title}, geometric mean, against {peer}"
         yield Row(work, partial(mean, work))
 

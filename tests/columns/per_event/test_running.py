@@ -77,6 +77,21 @@ def test_whatever_is_read_from_outside_is_read_afresh(tmp_path):
     assert compiled(events)[0] == 6
 
 
+def test_annotations_and_methods(tmp_path):
+    (path := tmp_path / "a.py").write_text(
+        "from __future__ import annotations\n"
+        "import hcol\n"
+        "class Cuts:\n"
+        "    @hcol.per_event\n"
+        "    def passes(self, event):\n"
+        "        def above(x: float) -> bool: return x > self.least\n"
+        "        return above(event.x)\n"
+    )
+    cuts = runpy.run_path(path)["Cuts"]()
+    for cuts.least, expected in [(0.5, True), (1.5, False)]:
+        assert cuts.passes(ak.Array({"x": [1.0]}))[0] == expected
+
+
 def real(name, tree, **options):
     if "HCOL_TEST_DATA" not in os.environ:
         pytest.skip("needs HCOL_TEST_DATA")

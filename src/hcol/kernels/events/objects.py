@@ -127,6 +127,8 @@ class Objects(Sequences):
         if owner.kind == "record":
             column = self.outside.values[owner.static]
             known, title = list(column.fields), column.title
+            if name in known:
+                self.refuse(f'a method hides the field `{name}` of {title}: write `["{name}"]`')
         dimensions = len(self._coordinates(owner))
         known += [each for each, least in _KINEMATICS.items() if least <= dimensions]
         by_case = {each.lower(): each for each in known}

@@ -1,5 +1,7 @@
 """Finding the syntax of a function, and making sure that it is what Python has loaded."""
 
+import __future__
+
 import ast
 import dis
 import linecache
@@ -94,7 +96,7 @@ def _matching(code: CodeType, text: str) -> Definition | None:
     named = [node for node in _definitions(text) if _name(node) == code.co_name]
     for node in sorted(named, key=lambda node: abs(node.lineno - code.co_firstlineno)):
         with suppress(SyntaxError):
-            if _essence(_compiled(node, code.co_freevars)) == _essence(code):
+            if _essence(_compiled(node, code)) == _essence(code):
                 return node
     return None
 
@@ -110,14 +112,15 @@ def _name(node: Definition) -> str:
     return getattr(node, "name", "<lambda>")
 
 
-def _compiled(node: Definition, captured: tuple[str, ...]) -> CodeType:
+def _compiled(node: Definition, like: CodeType) -> CodeType:
+    captured, flags = like.co_freevars, like.co_flags & __future__.annotations.compiler_flag
     module: Any = ast.parse(f"def outer({', '.join(captured)}): pass")
     body: list[Any] = [node if isinstance(node, ast.FunctionDef) else ast.Expr(node)]
     if isinstance(node, ast.FunctionDef) and node.name not in captured:
         body.insert(0, ast.Global([node.name]))
     module.body[0].body = body
     with warnings.catch_warnings(action="ignore"):
-        code = compile(ast.fix_missing_locations(module), "", "exec", dont_inherit=True)
+        code = compile(ast.fix_missing_locations(module), "", "exec", flags, dont_inherit=True)
     return _last_within(_last_within(code))
 
 
