@@ -8,12 +8,12 @@ from statistics import geometric_mean
 import numpy as np
 
 import hcol
+from bench import adl_compiled
 from bench.adl_files import ADL_EVENTS, COMPRESSIONS, adl_file
 from bench.event_files import FOLDER
 from bench.peers.adl_coffea import QUERIES, QueryProcessor
 from bench.peers.coffea_runner import under_runner
 from bench.results import Comparison, Figure, NotRun
-from bench.rows import adl_events
 from bench.timing import Row, compare, seconds_per_call
 
 #: What the cut of each of these queries is changed to for a rerun.
@@ -77,16 +77,16 @@ def above_met(query, least_met, events):
 
 def compiled_rerun(work, number):
     """The changed cut is one on the MET, before the query, which keeps 99% of the events."""
-    compiled = partial(adl_events.ours, number)
+    compiled = partial(adl_compiled.ours, number)
     with scratch() as folder:
         under_hcol(partial(above_met, compiled, 0.0), "lzma", folder)
         ours = partial(under_hcol, partial(above_met, compiled, 4.0), "lzma", folder)
         theirs = partial(above_met, QUERIES[number], 4.0)
-        return against_coffea(work, ours, number, "lzma", theirs, adl_events.agree)
+        return against_coffea(work, ours, number, "lzma", theirs, adl_compiled.agree)
 
 
 def filling(work, number):
-    plain = partial(under_hcol, partial(adl_events.ours, number), "lzma")
+    plain = partial(under_hcol, partial(adl_compiled.ours, number), "lzma")
     with scratch() as folder:
         options = {"agree": same_histograms, "at_most": 1.15, "memory": False, "rounds": 5}
         empty = partial(tempfile.mkdtemp, dir=folder)
