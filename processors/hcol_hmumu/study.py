@@ -29,9 +29,10 @@ def _cells(row: dict[str, Any]) -> list[str]:
 
 
 def make_processor(settings: HmumuSettings, device: str) -> "hcol_hmumu.HmumuProcessor":
+    """It selects on the CPU whatever the device: reading is most of a skim, and needs the cores."""
     features = "J" if "J" in settings.features else "S" if settings.features else "auto"
     return hcol_hmumu.HmumuProcessor(
-        settings.selection, settings.branches, settings.corrections, features, device
+        settings.selection, settings.branches, settings.corrections, features
     )
 
 
