@@ -12,6 +12,7 @@ from hcol.learn.onnx_export import export_onnx as export_onnx
 from hcol.learn.particle_net.network import ParticleNet as ParticleNet
 from hcol.learn.particle_net.training import train_particle_net as train_particle_net
 from hcol.learn.scoring.scorer import Scorer as Scorer
+from hcol.stats.building import build_workspace as build_workspace
 from hcol.stats.dependence.correlation import (
     distance_correlation as distance_correlation,
     distance_correlation_gradient as distance_correlation_gradient,

@@ -1,8 +1,14 @@
 """The rule for bins in which too few simulated events left no positive background."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+
+
+class Repairs(NamedTuple):
+    notes: list[str]
+    #: For each channel that had bins merged, the first of the old bins in each new one.
+    starts: dict[str, np.ndarray]
 
 
 def merged_starts(background: np.ndarray, occupied: np.ndarray) -> np.ndarray:
@@ -29,13 +35,13 @@ def merged_starts(background: np.ndarray, occupied: np.ndarray) -> np.ndarray:
     return np.flatnonzero(is_start)
 
 
-def repair_bins(workspace: dict[str, Any], configured: dict[str, Any], poi: str) -> list[str]:
+def repair_bins(workspace: dict[str, Any], configured: dict[str, Any], poi: str) -> Repairs:
     """Merge or floor, in place, the bad bins of a checked workspace, and say what was done.
 
     `configured` holds the measurement's settings by parameter name.
     """
     observations = {each["name"]: each for each in workspace["observations"]}
-    notes = []
+    notes, merged = [], {}
     for channel in workspace["channels"]:
         samples, observation = channel["samples"], observations[channel["name"]]
         scales = np.array([_scale_without_signal(sample, configured, poi) for sample in samples])
@@ -45,6 +51,7 @@ def repair_bins(workspace: dict[str, Any], configured: dict[str, Any], poi: str)
             starts = merged_starts(background, occupied=observation["data"] != 0)
             if len(starts) < len(background):
                 _merge(samples, observation, starts)
+                merged[channel["name"]] = starts
                 stops = np.r_[starts[1:], len(background)]
                 groups = [f"{a}-{b - 1}" for a, b in zip(starts, stops, strict=True) if b > a + 1]
                 notes.append(
@@ -62,7 +69,7 @@ def repair_bins(workspace: dict[str, Any], configured: dict[str, Any], poi: str)
                 f"channel {channel['name']!r}: floored the negative background of bins "
                 f"{_some(list(map(str, negative)))} at its absolute value"
             )
-    return notes
+    return Repairs(notes, merged)
 
 
 def _scale_without_signal(sample: dict[str, Any], configured: dict[str, Any], poi: str) -> float:

@@ -96,7 +96,8 @@ class Likelihood:
         configured = {each["name"]: each for each in config["parameters"]}
         if len(configured) < len(config["parameters"]):
             raise InputError("the measurement configures a parameter twice: keep one entry")
-        self.notes = repair_bins(spec, configured, names[0])
+        self.repairs = repair_bins(spec, configured, names[0])
+        self.notes = [*getattr(workspace, "notes", ()), *self.repairs.notes]
 
         specs = sorted(spec["channels"], key=lambda channel: channel["name"])
         self.parameters = parameters = Parameters(specs, configured)
