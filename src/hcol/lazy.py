@@ -4,10 +4,9 @@ import ast
 import sys
 from collections.abc import Callable
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-
-__all__ = ["names_from_stub"]
 
 __all__ = ["names_from_stub"]
 
@@ -29,8 +28,10 @@ def names_from_stub(package: str) -> tuple[Callable[[str], Any], Callable[[], An
     homes = {alias.name: node.module or "" for node in imports for alias in node.names}
 
     def load(name: str) -> Any:
-        if name not in homes:
-            raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return members.setdefault(name, getattr(import_module(homes[name]), name))
+        if name in homes:
+            return members.setdefault(name, getattr(import_module(homes[name]), name))
+        if name.isidentifier() and not name.startswith("_") and find_spec(f"{package}.{name}"):
+            return import_module(f"{package}.{name}")  # `import hcol` is enough for `hcol.jets`
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
     return load, lambda: sorted(homes), sorted(homes)

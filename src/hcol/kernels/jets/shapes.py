@@ -207,13 +207,24 @@ class Substructure(NamedTuple):
     pull_phi: Buffer
 
 
-def substructure(jets: JetAxes, constituents: Constituents, beta: float) -> Substructure:
+def require_weights(weights: Buffer) -> None:
+    if (weights < 0).any():
+        raise InputError(
+            f"a constituent has the weight {float(weights[weights < 0][0]):g}, but weights scale "
+            "momenta and cannot be negative"
+        )
+
+
+def substructure(
+    jets: JetAxes, constituents: Constituents, beta: float, weights: Buffer | None = None
+) -> Substructure:
     """Measure jets that are given as flat buffers. `hcol.jet_substructure` takes awkward arrays.
 
     Args:
         jets: Each jet's pT and direction.
         constituents: Their constituents, on the same device.
         beta: The angular exponent of C1.
+        weights: A factor on each constituent's pT, such as PUPPI's. One of weight 0 is no track.
 
     Returns:
         The variables of each jet, on that device.
@@ -231,6 +242,10 @@ def substructure(jets: JetAxes, constituents: Constituents, beta: float) -> Subs
                 f"a jet has {largest:,} constituents, and the limit is {MAX_CONSTITUENTS:,}: "
                 "give each jet its own list"
             )
+    if weights is not None:
+        require_weights(weights)
+        pt = (constituents.pt * weights).astype(constituents.pt.dtype, copy=False)
+        constituents = constituents._replace(pt=pt, charged=constituents.charged & (weights != 0))
     jets = JetAxes(*(xp.ascontiguousarray(column, np.float64) for column in jets))
     result = Substructure(xp.empty(count, np.int64), *xp.empty((6, count)))
     sum_pairs(count, (jets, constituents, float(beta)), (result.c1,))
