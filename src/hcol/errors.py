@@ -35,6 +35,9 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError as error:
+        absent = isinstance(error, ModuleNotFoundError) and error.name == module.partition(".")[0]
+        state = "is not installed" if absent else f"cannot be loaded ({error})"
+        other = ", or hcol[cuda12] for a CUDA 12 driver" * (extra == "cuda")
         raise UnavailableError(
-            f"{module} is not installed: install hcol's `{extra}` extra (hcol[{extra}])"
+            f"{module} {state}: install hcol's `{extra}` extra (hcol[{extra}]{other})"
         ) from error

@@ -15,6 +15,10 @@ from hcol.kernels.rows import map_leaves
 PARAMETER_BYTES = 4096
 
 
+class FirstGpu(nullcontext):
+    id = 0
+
+
 def launch_without_driver(kernel, rows, inputs, outputs):
     """Compile and link for an H100, check the arguments against the PTX, and return the PTX."""
     from cuda.core._kernel_arg_handler import ParamHolder
@@ -51,4 +55,6 @@ def launch_without_driver(kernel, rows, inputs, outputs):
 def _as_if_on_gpu(value):
     if not isinstance(value, np.ndarray):
         return value
-    return SimpleNamespace(__cuda_array_interface__=value.__array_interface__, owner=value)
+    return SimpleNamespace(
+        __cuda_array_interface__=value.__array_interface__, owner=value, device=FirstGpu()
+    )

@@ -10,6 +10,8 @@ from types import ModuleType, SimpleNamespace
 import numpy as np
 from numba import cuda
 
+from tests.kernels.driverless import FirstGpu
+
 
 def _unwrap(value, *, host_allowed=False):
     if isinstance(value, list | tuple):
@@ -35,6 +37,7 @@ def _on_device(function, **unwrapping):
 
 class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
     __cuda_array_interface__ = True
+    device = FirstGpu()
 
     def __init__(self, host):
         self.host = np.asarray(host)
@@ -78,7 +81,8 @@ class _CuPy(ModuleType):
     ndarray = DeviceArray
     asarray = staticmethod(_on_device(np.array, host_allowed=True))
     cuda = SimpleNamespace(
-        is_available=lambda: True, get_current_stream=lambda: SimpleNamespace(ptr=0)
+        runtime=SimpleNamespace(getDeviceCount=lambda: 1),
+        get_current_stream=lambda: SimpleNamespace(ptr=0),
     )
 
     def __getattr__(self, name):

@@ -1,12 +1,15 @@
 """From awkward layouts to flat buffers, and between devices."""
 
+from contextlib import AbstractContextManager
+from typing import Any
+
 import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
 from hcol.columns.branches import Jagged
 from hcol.errors import InputError, import_extra
-from hcol.kernels.device import Buffer, array_module, on_gpu
+from hcol.kernels.device import Buffer, array_module, on_device_of, on_gpu
 
 
 def flat_buffer(layout: Content, name: str) -> Buffer:
@@ -77,6 +80,24 @@ def to_gpu(buffer: Buffer) -> Buffer:
         A CuPy array, which is `buffer` itself if that was one.
     """
     return import_extra("cupy", "cuda").asarray(buffer)
+
+
+def on_device_holding(*arrays: ak.Array) -> AbstractContextManager:
+    """`on_device_of` for awkward arrays."""
+    held = [array.layout for array in arrays if ak.backend(array) == "cuda"]
+    return on_device_of(*map(_any_buffer, held))
+
+
+def _any_buffer(layout: Any) -> Buffer | None:
+    if layout.is_numpy:
+        return layout.data
+    inner = (
+        layout.contents
+        if layout.is_record or layout.is_union
+        else [getattr(layout, "content", None)]
+    )
+    buffers = (_any_buffer(each) for each in inner if each is not None)
+    return next(filter(on_gpu, buffers), None)
 
 
 def beside(other: Buffer, buffer: Buffer) -> Buffer:

@@ -12,6 +12,8 @@ import awkward as ak
 import numpy as np
 from awkward import contents
 
+from hcol.columns.buffers import to_gpu, to_host
+from hcol.kernels.device import Buffer, array_module
 from hcol.kernels.events.cartesian import cartesian
 from hcol.kernels.events.objects import CARTESIAN, coordinates
 from hcol.kernels.events.outside import MISSING, Column
@@ -28,8 +30,8 @@ _KINEMATICS = (
 class LayoutColumns:
     """The columns of one array of events. A layout that two paths lead to is one column."""
 
-    def __init__(self, events: ak.Array) -> None:
-        self.behavior, self.attrs = events.behavior, events.attrs
+    def __init__(self, events: ak.Array, device: str) -> None:
+        self.behavior, self.attrs, self.device = events.behavior, events.attrs, device
         self._known: dict[int, tuple[contents.Content, Column]] = {}
 
     def of(self, layout: Any, title: str) -> Column:
@@ -56,6 +58,7 @@ class LayoutColumns:
 class _Plain(Column):
     def __init__(self, columns: LayoutColumns, layout: Any, title: str) -> None:
         self._columns, self._layout, self.title = columns, layout, title
+        self._buffers: dict[str, Buffer] = {}
         if layout.parameter("__array__") in ("string", "bytestring"):
             self.form = "unusable", "text"
         elif layout.is_numpy:
@@ -74,16 +77,29 @@ class _Plain(Column):
             layout.content(name) if layout.is_union else layout.content, self.title
         )
 
-    def buffer(self, name: str) -> np.ndarray:
+    def buffer(self, name: str) -> Buffer:
+        if name not in self._buffers:
+            self._buffers[name] = self._read(name)
+        return self._buffers[name]
+
+    def _read(self, name: str) -> Buffer:
         layout = self._layout
         if name == "values":
-            return np.require(
-                ak.materialize(layout, highlevel=False).data, self.form[1], ["C", "A"]
-            )
-        if name == "index" and not hasattr(layout, "index"):
-            layout = layout.to_IndexedOptionArray64()
-        dtype = np.int8 if name == "tags" else np.int64
-        return np.require(np.asarray(getattr(layout, name).data), dtype, ["C", "A"])
+            stored, dtype = layout.data, self.form[1]
+        else:
+            if name == "index" and not hasattr(layout, "index"):
+                layout = layout.to_IndexedOptionArray64()
+            stored, dtype = getattr(layout, name).data, np.int8 if name == "tags" else np.int64
+        stored = stored.materialize() if hasattr(stored, "materialize") else stored
+        if self._columns.device == "cpu":
+            return np.require(to_host(stored), dtype, ["C", "A"])
+        return array_module(uploaded := to_gpu(stored)).ascontiguousarray(uploaded, dtype)
+
+
+def _numbers(column: Any) -> Buffer:
+    if column.form[0] == "numbers":
+        return column.buffer("values")
+    return _numbers(column.child(0))[column.buffer("index")]
 
 
 class _Records(Column):
@@ -106,13 +122,12 @@ class _Records(Column):
     def child(self, name: str) -> Column:
         return self._columns.of(self._field(name), f"{self.title}.{name}")
 
-    def buffer(self, name: str) -> np.ndarray:
+    def buffer(self, name: str) -> Buffer:
         return self._cartesian[CARTESIAN.index(name)]
 
     @cached_property
-    def _cartesian(self) -> tuple[np.ndarray, ...]:
-        fields = (self._field(self._stored[name]) for name in ("pt", "eta", "phi", "mass"))
-        polar = [np.ascontiguousarray(ak.to_numpy(each)) for each in fields]
+    def _cartesian(self) -> tuple[Buffer, ...]:
+        polar = [_numbers(self.child(self._stored[name])) for name in ("pt", "eta", "phi", "mass")]
         return cartesian(*(each[: min(map(len, polar))] for each in polar))
 
     @cached_property

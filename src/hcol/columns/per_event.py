@@ -1,5 +1,6 @@
 """`hcol.per_event`: from awkward's events to the compiler in `kernels/events`, and back."""
 
+import inspect
 import sys
 from collections.abc import Callable
 from functools import cache, update_wrapper
@@ -10,8 +11,10 @@ import awkward as ak
 import numpy as np
 from awkward import contents, index
 
+from hcol.columns.buffers import on_device_holding, to_gpu, to_host
 from hcol.columns.event_columns import LayoutColumns
 from hcol.errors import InputError
+from hcol.kernels.device import Buffer, require_device
 from hcol.kernels.events import sources
 from hcol.kernels.events.running import EventFailed, Outcome, run
 from hcol.kernels.events.translation import FUNCTION, Result
@@ -32,6 +35,8 @@ def per_event(function: Callable[..., Any]) -> Callable[..., Any]:
     Returns:
         A function that takes NanoEvents, or any awkward array of records, in place of the event.
         It gives an array with one result for each event, or one list if `function` yields.
+        Its keyword `device`, "cpu" or "cuda", says where to compute: by default, where the events
+        are. Only the columns that are used are moved, and the result is left beside the events.
 
     >>> @per_event
     ... def hard_jets(event, least_pt):
@@ -44,6 +49,11 @@ def per_event(function: Callable[..., Any]) -> Callable[..., Any]:
         return function
     if not isinstance(function, FunctionType):
         raise InputError(f"per_event takes a plain Python function, and is given {function!r}")
+    if "device" in inspect.signature(function).parameters:
+        raise InputError(
+            f"{function.__name__} has an argument `device`, by which per_event is told where to "
+            "compute: give yours another name"
+        )
     sources.note_text(function)
     return PerEvent(function)
 
@@ -73,7 +83,7 @@ class PerEvent:
             function.__qualname__ += ".__wrapped__"
         return _unpickled, (function, self.__qualname__, sources.texts_for(function))
 
-    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+    def __call__(self, /, *arguments: Any, device: str | None = None, **named: Any) -> Any:
         function, given = self.__wrapped__, dict[Any, Any](enumerate(arguments)) | named
         awkward = (each for each in given.values() if isinstance(each, ak.Array | ak.Record))
         if isinstance(next(awkward, None), ak.Record):
@@ -86,24 +96,34 @@ class PerEvent:
                 "Dask's arrays must be computed first"
             )
         events = given[arrays[0]]
-        if ak.backend(events) != "cpu":
-            raise InputError(f"{function.__name__} takes events on the CPU: use `ak.to_backend`")
+        backend = ak.backend(events)
+        if backend not in ("cpu", "cuda"):
+            raise InputError(
+                f"{function.__name__} cannot take events on awkward's {backend} back end"
+            )
+        require_device(device := device or backend)
+        with on_device_holding(events):
+            return ak.Array(self._on_all(given, arrays[0], device))
+
+    def _on_all(self, given: dict[Any, Any], name: Any, device: str) -> Any:
+        function, events = self.__wrapped__, given[name]
         layout, rows = _present(events.layout)
-        columns = LayoutColumns(events)
-        given |= {arrays[0]: columns.of(layout, "event"), FUNCTION: function}
+        columns = LayoutColumns(events, device)
+        given |= {name: columns.of(layout, "event"), FUNCTION: function}
         try:
-            result = _layout(run(given, arrays[0], len(layout)))
+            outcome = run(given, name, len(layout), device)
         except EventFailed as error:
-            row = error.row if rows is None else int(np.flatnonzero(rows >= 0)[error.row])
+            row = error.row if rows is None else int(np.flatnonzero(to_host(rows) >= 0)[error.row])
             kind, message, line = error.failure
             raise event_error(
                 kind, f"{function.__name__} failed at {_name(events, row)}: {message}\n{line}"
             ) from None
         finally:
             columns.forget()
-        if rows is not None:
-            result = contents.IndexedOptionArray.simplified(index.Index64(rows), result)
-        return ak.Array(result)
+        result = _layout(outcome, to_gpu if ak.backend(events) == "cuda" else to_host)
+        if rows is None:
+            return result
+        return contents.IndexedOptionArray.simplified(index.Index64(rows), result)
 
 
 def _unpickled(function: FunctionType, name: str, texts: dict[str, list[str]]) -> PerEvent:
@@ -113,18 +133,21 @@ def _unpickled(function: FunctionType, name: str, texts: dict[str, list[str]]) -
     return restored
 
 
-def _present(layout: Any) -> tuple[Any, np.ndarray | None]:
+def _present(layout: Any) -> tuple[Any, Buffer | None]:
     """The events that are not None, and where each event is among them."""
     if not layout.is_option:
         return layout, None
     layout = layout.to_IndexedOptionArray64()
-    places = np.asarray(layout.index.data)
+    places = ak.materialize(contents.NumpyArray(layout.index.data), highlevel=False).data
     present = places >= 0
     kept = contents.IndexedArray(index.Index64(places[present]), layout.content)
-    return kept, np.where(present, np.cumsum(present) - 1, -1)
+    return kept, present * present.cumsum() - 1
 
 
-def _layout(outcome: Outcome) -> Any:
+def _layout(outcome: Outcome, moved: Callable[[Buffer], Buffer]) -> Any:
+    def buffer(*name: Any) -> Buffer:
+        return moved(outcome.buffers[name][: outcome.length])
+
     def column(result: Result) -> Any:
         content: Any
         if result.fields:
@@ -132,16 +155,16 @@ def _layout(outcome: Outcome) -> Any:
             parts = list(map(column, result.fields.values()))
             content = contents.RecordArray(parts, names, outcome.length)
         else:
-            content = contents.NumpyArray(outcome.buffers["values", result.path][: outcome.length])
+            content = contents.NumpyArray(buffer("values", result.path))
         if not result.may_be_none:
             return content
-        mask = index.Index8(outcome.buffers["present", result.path][: outcome.length])
+        mask = index.Index8(buffer("present", result.path))
         return contents.ByteMaskedArray(mask, content, valid_when=True)
 
     found = column(outcome.result)
     if outcome.offsets is None:
         return found
-    return contents.ListOffsetArray(index.Index64(outcome.offsets), found)
+    return contents.ListOffsetArray(index.Index64(moved(outcome.offsets)), found)
 
 
 def _name(events: ak.Array, row: int) -> str:

@@ -6,6 +6,7 @@ It changes only hcol's own compiled functions, and leaves numba as it was for ev
 import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -26,10 +27,15 @@ intrinsic: Any = numba.extending.intrinsic
 _THIS_FILE = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
 
 
-def cache_on_disk(kernel: Any, digest_of: Callable[[Any], str | None]) -> None:
-    """Keep a kernel's code under `digest_of(kernel)`, or not at all where that gives None."""
+def cache_on_disk(
+    kernel: Any, digest_of: Callable[[Any], str | None], files: type = FunctionCache
+) -> None:
+    """Keep a kernel's code under `digest_of(kernel)`, or not at all where that gives None.
+
+    `files` is the class with which the kernel's compiler stores its code.
+    """
     kernel._compilation_chain_init_hook = lambda: None  # it would load the extensions
-    kernel._cache = _Cache(kernel, digest_of)
+    kernel._cache = _Cache(kernel, digest_of, files)
 
 
 def always_compiled(function: Callable[..., Any], options: dict[str, Any]) -> Any:
@@ -44,8 +50,8 @@ class _Cache(NullCache):
     index, so two processes that compile different things at once can take the same number.
     """
 
-    def __init__(self, kernel: Any, digest_of: Callable[[Any], str | None]) -> None:
-        self._digest_of = digest_of
+    def __init__(self, kernel: Any, digest_of: Callable[[Any], str | None], files: type) -> None:
+        self._digest_of, self._new_files = digest_of, _by_signature(files)
         self._kernel, self._name = kernel, kernel.py_func.__qualname__
         self._files: dict[Any, Any] = {}
 
@@ -60,7 +66,7 @@ class _Cache(NullCache):
         version = f"{_THIS_FILE} {digest} {signature} {context.codegen().magic_tuple()}"
         function.__qualname__ = f"{self._name}_{hashlib.sha256(version.encode()).hexdigest()[:16]}"
         with suppress(RuntimeError):  # no folder is writable, or the function is in no file
-            self._files[signature] = _Files(function)
+            self._files[signature] = self._new_files(function)
         if signature not in self._files:
             return None
         # Kernels take plain arrays, and loading awkward's and vector's numba extensions costs most
@@ -77,10 +83,10 @@ class _Cache(NullCache):
             self._files[signature].save_overload(signature, result)
 
 
-class _Files(FunctionCache):
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        """numba's holds a pickle of the closure, which differs from one process to the next."""
-        return signature
+@cache
+def _by_signature(files: type) -> type:
+    """numba's key holds a pickle of the closure, which differs from one process to the next."""
+    return type("Files", (files,), {"_index_key": lambda self, signature, codegen: signature})
 
 
 class Unaliased(Compiler):

@@ -81,7 +81,7 @@ class RowKernel:
             )
         if rows == 0:
             return
-        if _any_on_gpu((outputs, inputs)):
+        if any(map(on_gpu, leaves((outputs, inputs)))):
             from hcol.kernels.cuda import launch
 
             launch(self.gpu_kernel, rows, inputs, outputs)
@@ -116,7 +116,7 @@ class RowKernel:
     def gpu_kernel(self) -> Any:
         from hcol.kernels.cuda import row_kernel
 
-        return row_kernel(self.body)
+        return row_kernel(self.body, self._outside_values.digest)
 
 
 def _unpickled(body: Body, cpu_loop: Body | None, formulas: dict[Any, Any]) -> RowKernel:
@@ -161,8 +161,8 @@ def map_leaves(convert: Callable[[Any], Any], tree: Any) -> Any:
     return getattr(tree, "_make", tuple)(map_leaves(convert, item) for item in tree)
 
 
-def _any_on_gpu(tree: Any) -> bool:
-    return any(map(_any_on_gpu, tree)) if isinstance(tree, tuple) else on_gpu(tree)
+def leaves(tree: Any) -> list[Any]:
+    return [leaf for item in tree for leaf in leaves(item)] if isinstance(tree, tuple) else [tree]
 
 
 def read_only(value: Any) -> Any:

@@ -34,14 +34,16 @@ def made_up_events(jets=(0, 1, 2, 3, 5, 4), seed=0):
     return ak.zip(columns, depth_limit=1, behavior=candidate.behavior)
 
 
-def agrees(function, events, *arguments, tolerance=0):
+def agrees(function, events, *arguments, tolerance=0, device="cpu"):
     def plain(event):
         with warnings.catch_warnings(action="ignore"):
             result = None if event is None else function(event, *arguments)
             return list(result) if inspect.isgenerator(result) else result
 
     expected = [plain(event) for event in events]
-    _same(hcol.per_event(function)(events, *arguments).tolist(), expected, tolerance)
+    found = hcol.per_event(function)(events, *arguments, device=device)
+    # A GPU rounds a product and the sum that it enters only once.
+    _same(found.tolist(), expected, tolerance if device == "cpu" else max(tolerance, 1e-12))
 
 
 def _same(found, expected, tolerance):

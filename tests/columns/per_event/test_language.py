@@ -15,8 +15,8 @@ WEIGHTS, BINS = np.arange(6.0).reshape(2, 3), {"low": [20, 30.5], "high": {1, 3}
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("HCOL_TEST_FUNCTIONS", "8"))))
-def test_a_generated_function_agrees_with_itself_uncompiled(seed, tmp_path):
-    agrees(made_up_function(seed, tmp_path), made_up_events(seed=seed))
+def test_a_generated_function_agrees_with_itself_uncompiled(seed, tmp_path, device):
+    agrees(made_up_function(seed, tmp_path), made_up_events(seed=seed), device=device)
 
 
 def top(event, least_pt=10.0):
@@ -71,33 +71,49 @@ def operations(event):
 
 
 @pytest.mark.parametrize("types", ["f4 f8", "f4 f4", "i4 u1", "i4 i4", "u8 i4", "u8 u8", "? f4"])
-def test_arithmetic_is_numpys(types):
+def test_arithmetic_is_numpys(types, device):
     floats, signed = [-7.5, 0, 0.1, 3, np.nan, np.inf], [-7, 0, 1, 3, 5, -1]
     values = {"f4": floats, "f8": floats, "i4": signed, "u8": [7, 0, 1, 3, 2**63 + 5, 2]}
     a, b = (np.array(values.get(each, [7, 0, 1, 3, 5, 2]), each) for each in types.split())
-    agrees(operations, ak.Array({"a": np.repeat(a, 6), "b": np.tile(b, 6)}))
+    agrees(operations, ak.Array({"a": np.repeat(a, 6), "b": np.tile(b, 6)}), device=device)
 
 
-def test_kinematics_agree_with_coffea():
-    agrees(top, EVENTS, tolerance=1e-4)
+def functions(event):
+    x, y = event.x, event.y
+    roots = math.sqrt(y), math.exp(x), math.expm1(x), math.pow(y, x), math.hypot(x, y)
+    logarithms = math.log(y), math.log1p(y), math.log2(y), math.log10(y), math.lgamma(y)
+    angles = math.sin(y), math.cos(y), math.tan(y), math.asin(x), math.acos(x), math.atan2(x, y)
+    hyperbolic = math.sinh(y), math.cosh(y), math.tanh(y), math.asinh(y), math.acosh(1 + y)
+    others = math.atan(y), math.atanh(x), math.erf(x), math.erfc(y), math.gamma(y)
+    whole = math.floor(x * y), math.ceil(x * y), round(y), int(x * y), math.copysign(y, x)
+    return *roots, *logarithms, *angles, *hyperbolic, *others, *whole
+
+
+def test_mathematical_functions(device):
+    x, y = np.random.default_rng(0).uniform([[-1], [0.1]], [[1], [9]], (2, 20))
+    agrees(functions, ak.Array({"x": x, "y": y}), tolerance=1e-13, device=device)
+
+
+def test_kinematics_agree_with_coffea(device):
+    agrees(top, EVENTS, tolerance=1e-4, device=device)
 
 
 @pytest.mark.parametrize("function", [lists, records, matching])
-def test_none_one_and_a_hundred_objects(function):
-    agrees(function, made_up_events(jets=(0, 1, 100, 17, 2)), tolerance=1e-15)
+def test_none_one_and_a_hundred_objects(function, device):
+    agrees(function, made_up_events(jets=(0, 1, 100, 17, 2)), tolerance=1e-15, device=device)
 
 
-def test_memory_grows_when_an_event_needs_more():
+def test_memory_grows_when_an_event_needs_more(device):
     @hcol.per_event
     def pairs(event):
         yield from sorted(a - b for a, b in itertools.combinations(event.x, 2))
 
     values = np.random.default_rng(0).random(100)
-    found = pairs(ak.Array({"x": [[1.0, 3.0], values, []]})).tolist()
+    found = pairs(ak.Array({"x": [[1.0, 3.0], values, []]}), device=device).tolist()
     assert found == [[-2.0], sorted(a - b for a, b in itertools.combinations(values, 2)), []]
 
 
-def test_slices_masks_and_replaced_fields():
+def test_slices_masks_and_replaced_fields(device):
     def momenta(event):
         for jet in event.Jet:
             yield None if jet is None else jet.px + jet.pt
@@ -107,7 +123,7 @@ def test_slices_masks_and_replaced_fields():
     both = ak.concatenate([EVENTS.Jet, ak.with_field(EVENTS.Muon, 1, "extra")], axis=1)
     changed = [ak.with_field(EVENTS, jets, "Jet")[::-1] for jets in (cut, masked, both)]
     for events in [EVENTS[2:], EVENTS[:0], EVENTS.mask[EVENTS.met > 40], replaced, *changed]:
-        agrees(momenta, events, tolerance=1e-4)
+        agrees(momenta, events, tolerance=1e-4, device=device)
 
 
 def test_a_stored_field_compares_in_its_stored_type():
@@ -116,9 +132,9 @@ def test_a_stored_field_compares_in_its_stored_type():
     assert hcol.per_event(lambda event: float(event.pt) > 30.1)(events).tolist() == [True]
 
 
-def test_a_bad_index_names_the_event():
+def test_a_bad_index_names_the_event(device):
     with pytest.raises(IndexError, match=r"(?s)events\[1\] \(event 8\).*event.Jet\[1\]") as caught:
-        hcol.per_event(lambda event: event.Jet[1].pt)(EVENTS.mask[EVENTS.event > 7])
+        hcol.per_event(lambda event: event.Jet[1].pt)(EVENTS.mask[EVENTS.event > 7], device=device)
     assert isinstance(pickle.loads(pickle.dumps(caught.value)), hcol.HcolError)
 
 

@@ -2,19 +2,24 @@ import os
 import runpy
 import subprocess
 import sys
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
 import awkward as ak
+import numpy as np
 import pytest
 from coffea.nanoevents import DelphesSchema, NanoEventsFactory
 
 import hcol
 from hcol.columns.event_columns import LayoutColumns
-from hcol.kernels.events.lowering import body_of
+from hcol.kernels.cuda import launch
+from hcol.kernels.events.lowering import gpu_kernel_of
 from hcol.kernels.events.translation import FUNCTION, translate
 from tests.columns.per_event.made_up import agrees, made_up_events
 from tests.columns.per_event.test_language import top
+from tests.kernels.driverless import launch_without_driver
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 SCRIPT = """
@@ -125,15 +130,16 @@ def test_delphes():
     agrees(pairs, events[:5], tolerance=1e-3)
 
 
-def test_the_body_compiles_for_cuda():
-    pytest.importorskip("numba_cuda")
-    from numba import cuda, int64
-
+@pytest.mark.skipif(not find_spec("numba_cuda"), reason="needs the `cuda` extra")
+def test_the_kernel_compiles_for_a_gpu():
     events = made_up_events()
-    column = LayoutColumns(events).of(events.layout, "event")
-    body = body_of(translate({FUNCTION: top, 0: column}, 0).listing)
+    column = LayoutColumns(events, "cpu").of(events.layout, "event")
+    kernel = gpu_kernel_of(translate({FUNCTION: top, 0: column}, 0).listing)
+    rows = np.arange(5)
+    arguments = 5, (0, rows, rows, 5, 0, 0, 0), (np.int32(rows),)
+    assert "sqrt.rn.f64" in launch_without_driver(partial(launch, kernel), *arguments)
 
-    def kernel(tables, statuses):
-        statuses[cuda.grid(1)] = body(tables[cuda.grid(1)])
 
-    assert "sqrt.rn.f64" in cuda.compile_ptx(kernel, (int64[:], int64[:]), cc=(9, 0))[0]
+def test_a_function_cannot_take_the_name_device():
+    with pytest.raises(hcol.HcolError, match="another name"):
+        hcol.per_event(lambda event, device: 0)

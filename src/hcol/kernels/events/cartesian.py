@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hcol.kernels.device import Buffer, array_module
 from hcol.kernels.elementary import nearest_whole, sin_cos, sinh_cosh
 from hcol.kernels.rows import RowKernel
 
@@ -22,14 +23,15 @@ def _from_single_precision(row: int, inputs: Any, outputs: Any) -> None:
     outputs[2][row], outputs[3][row] = pz, math.sqrt(0.0 if squared < 0 else squared)
 
 
-def cartesian(*polar: np.ndarray) -> tuple[np.ndarray, ...]:
+def cartesian(*polar: Buffer) -> tuple[Buffer, ...]:
     """From pT, η, φ and mass to p_x, p_y, p_z and energy, in float64."""
+    xp = array_module(polar[0])
     if all(each.dtype == np.float32 for each in polar):
-        components = tuple(np.empty((4, len(polar[0]))))
+        components = tuple(xp.empty((4, len(polar[0]))))
         _from_single_precision(len(polar[0]), polar, components)
         return components
     pt, eta, phi, mass = (each.astype(np.float64, copy=False) for each in polar)
     with np.errstate(all="ignore"):
-        pz = pt * np.sinh(eta)
-        energy = np.sqrt(np.maximum(pt * pt + pz * pz + mass * abs(mass), 0))
-        return pt * np.cos(phi), pt * np.sin(phi), pz, energy
+        pz = pt * xp.sinh(eta)
+        energy = xp.sqrt(xp.maximum(pt * pt + pz * pz + mass * abs(mass), 0))
+        return pt * xp.cos(phi), pt * xp.sin(phi), pz, energy

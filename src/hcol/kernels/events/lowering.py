@@ -3,7 +3,7 @@
 import hashlib
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,40 +19,30 @@ from hcol.kernels.numba_internals import (
     call_llvm,
     intrinsic,
 )
+from hcol.kernels.rows import formula
 
 #: What a program returns when it has done all its events. Otherwise it returns one of its stops.
 FINISHED = -1
+#: The threads of a GPU that run in step.
+WARP = 32
 _INTEGER, _REAL = ir.IntType(64), ir.DoubleType()
 _THIS_FILE = Path(__file__).read_bytes()
 _kernels: dict[str, Any] = {}
 _LOCK = threading.Lock()
 
 
-def body_of(listing: Assembly) -> Any:
-    """`body(table)` for compiled code on either device, where `table` is the inputs' address.
-
-    The inputs name a range of events and some scratch memory, so a GPU thread needs only its own.
-    """
-
-    @intrinsic
-    def body(typing_context: Any, table: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return _Lowering(context, builder, arguments[0]).run(listing)
-
-        return numba.int64(numba.int64), generate
-
-    return body
-
-
 def kernel_of(listing: Assembly) -> Callable[[int], int]:
-    """The program for the CPU. Functions that translate to the same one share its code."""
-    digest = hashlib.sha256(_THIS_FILE + repr(listing.blocks).encode()).hexdigest()
+    """The program for the CPU, which takes the address of the table of its inputs.
+
+    Functions that translate to the same program share its code.
+    """
+    digest = _digest(listing.blocks)
     with _LOCK:
         if digest not in _kernels:
-            body = body_of(listing)
+            body = _body(listing, (), on_gpu=False)
 
             def per_event(table: int) -> int:
-                return body(table)
+                return body(table, ())
 
             per_event.__qualname__ = "per_event"
             # Python cannot run the body, so this is compiled under NUMBA_DISABLE_JIT too.
@@ -63,9 +53,59 @@ def kernel_of(listing: Assembly) -> Callable[[int], int]:
         return _kernels[digest]
 
 
+def gpu_kernel_of(listing: Assembly) -> Any:
+    """The program as a row kernel, in which each thread takes one event at a time."""
+    from hcol.kernels.cuda import row_kernel
+
+    own = [(name,) for name in ("first", "last", "written", "scratch", "progress")]
+    digest = _digest(listing.blocks, [each in own and each for each in listing.inputs])
+    with _LOCK:
+        if digest not in _kernels:
+            body = _body(listing, own, on_gpu=True)
+
+            def per_event(thread: int, inputs: Any, outputs: Any) -> None:
+                table, events, written, threads, scratch, words, progress = inputs
+                # A warp's threads have their words side by side, so that one access serves all.
+                lane = thread % WARP
+                scratch += 8 * ((thread - lane) * words + lane)
+                for place in range(thread, len(events), threads):
+                    event = events[place]
+                    first = written[event] if len(written) else 0
+                    mine = event, event + 1, first, scratch, progress + 8 * thread
+                    outputs[0][place] = body(table, mine)
+
+            _kernels[digest] = row_kernel(formula(per_event), digest)
+        return _kernels[digest]
+
+
+def _digest(*program: Any) -> str:
+    return hashlib.sha256(_THIS_FILE + repr(program).encode()).hexdigest()
+
+
+def _body(listing: Assembly, own: Sequence[Any], on_gpu: bool) -> Any:
+    """`body(table, values)`, where `values` stand in for the table's inputs that `own` names."""
+
+    @intrinsic
+    def body(typing_context: Any, table: Any, values: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            given = {
+                index: builder.extract_value(arguments[1], own.index(meaning))
+                for index, meaning in enumerate(listing.inputs)
+                if meaning in own
+            }
+            return _Lowering(context, builder, arguments[0], given, on_gpu).run(listing)
+
+        return numba.int64(numba.int64, values), generate
+
+    return body
+
+
 class _Lowering:
-    def __init__(self, context: Any, builder: Any, table: Any) -> None:
+    def __init__(
+        self, context: Any, builder: Any, table: Any, given: dict[int, Any], on_gpu: bool
+    ) -> None:
         self._context, self._builder, self._table = context, builder, table
+        self._given, self._on_gpu = given, on_gpu
         self._variables: dict[str, Any] = {}
 
     def run(self, listing: Assembly) -> Any:
@@ -110,6 +150,10 @@ class _Lowering:
     def _place(self, kind: Any, address: Any, index: Any) -> Any:
         return self._builder.gep(self._builder.inttoptr(address, kind.as_pointer()), [index])
 
+    def _scratch(self, kind: Any, address: Any, index: Any) -> Any:
+        spacing = _INTEGER(WARP if self._on_gpu else 1)
+        return self._place(kind, address, self._builder.mul(index, spacing))
+
     def _unchanging(self, kind: Any, address: Any, index: Any) -> Any:
         value = self._builder.load(self._place(kind, address, index))
         value.set_metadata("invariant.load", self._builder.module.add_metadata([]))
@@ -120,6 +164,8 @@ class _Lowering:
         match name:
             case "copy":
                 return first
+            case "input" if first.constant in self._given:
+                return self._given[first.constant]
             case "input":
                 return self._unchanging(kind, self._table, first)
             case "load":
@@ -134,9 +180,9 @@ class _Lowering:
                     value = (builder.fptrunc if detail[0] == "f" else builder.trunc)(value, stored)
                 return builder.store(value, self._place(stored, *values[:2]))
             case "peek":
-                return builder.load(self._place(kind, *values))
+                return builder.load(self._scratch(kind, *values))
             case "poke":
-                return builder.store(values[2], self._place(values[2].type, *values[:2]))
+                return builder.store(values[2], self._scratch(values[2].type, *values[:2]))
             case "select":
                 return builder.select(self._truth(first), *values[1:])
             case "compare" | "unsigned":
@@ -151,8 +197,14 @@ class _Lowering:
                 return builder.fpext(builder.fptrunc(first, ir.FloatType()), _REAL)
             case "sitofp" | "uitofp" | "fptosi" | "fptoui":
                 return getattr(builder, name)(first, kind)
+            # NVIDIA's compiler lacks the next three of LLVM's operations.
+            case "fneg":
+                return builder.fsub(_REAL(-0.0), first)
+            case "frem" if self._on_gpu:
+                return call_llvm(builder, "__nv_fmod", _REAL, values)
             case "math" if detail in ("floor", "ceil", "trunc", "rint"):
-                return call_llvm(builder, f"llvm.{detail}.f64", _REAL, values)
+                function = f"__nv_{detail}" if self._on_gpu else f"llvm.{detail}.f64"
+                return call_llvm(builder, function, _REAL, values)
             case "math":
                 signature = numba.float64(*[numba.float64] * len(values))
                 return self._context.get_function(getattr(math, detail), signature)(builder, values)

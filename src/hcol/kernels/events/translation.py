@@ -74,7 +74,8 @@ class _Translator(Syntax):
         def append(value: Value) -> None:
             is_full = self.integer("compare >=", written, self.input(("room",)))
             self.stop_if(is_full, NEEDS_RESULTS)
-            self._give(value, written)
+            # With a step of 0 the results are only counted, and overwrite each other.
+            self._give(value, self.integer("mul", written, self.input(("step",))))
             self.set(written, "add", written, 1)
 
         def one_event(count: Register) -> None:
