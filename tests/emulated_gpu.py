@@ -24,6 +24,7 @@ import ptx2c  # noqa: E402
 from tests.stats.dependence import distance_backends  # noqa: E402
 
 distance_backends.pretend_tensors_are_on_gpu = mocktorch.on
+distance_backends.CUDA = "cpu"
 
 
 @pytest.hookimpl(wrapper=True)
@@ -41,5 +42,7 @@ def pytest_runtest_call(item):
         if traceback.extract_tb(error.__traceback__)[-1].filename == ptx2c.__file__:
             pytest.skip(f"the emulator lacks the instruction {error}")
         raise
+    finally:
+        mocktorch.on(False)
     assert not mockgpu.ERRORS
     return result

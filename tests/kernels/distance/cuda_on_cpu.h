@@ -23,10 +23,21 @@ struct Dimensions {
   unsigned x, y;
 };
 inline thread_local Dimensions threadIdx;
-inline Dimensions blockIdx, gridDim;
+inline Dimensions blockIdx, blockDim, gridDim;
 inline std::barrier<>* block_barrier;
 
 inline void __syncthreads() { block_barrier->arrive_and_wait(); }
+
+// It serves only where all the block's threads call it together.
+template <class Value>
+Value __shfl_xor_sync(unsigned, Value value, int step) {
+  static Value values[1024];
+  values[threadIdx.x] = value;
+  __syncthreads();
+  value = values[threadIdx.x ^ step];
+  __syncthreads();
+  return value;
+}
 
 // Returns false unless there is one 64-bit word for each of the kernel's parameters.
 template <class... Parameters>
@@ -37,6 +48,7 @@ bool launch(void (*kernel)(Parameters...), Dimensions grid, unsigned threads,
     kernel(std::bit_cast<Parameters>(words[I])...);
   };
   gridDim = grid;
+  blockDim = {threads, 1};
   // Backwards, so that a block which writes past its own rows spoils finished results.
   for (unsigned block = grid.x * grid.y; block--;) {
     blockIdx = {block % grid.x, block / grid.x};

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from hcol.kernels.distance.cuda import CudaSums
-from hcol.stats.dependence.formula import Statistic, evaluate
+from hcol.kernels.distance.cuda import groups_of
+from hcol.stats.dependence.formula import Statistic
+from hcol.stats.dependence.samples import Paired, measure_on_gpu
 
 
 def main():
@@ -16,10 +17,10 @@ def main():
         for sizes in [[1], [129], [1, 2, 1021, 1, 130]]:
             n = sum(sizes)
             x, y = (cupy.asarray(rng.random((n, d), dtype)) for d in (dx, dy))
-            stops = np.cumsum(sizes)
-            bounds = cupy.asarray(np.repeat([stops - sizes, stops], sizes, axis=1), order="C")
-            sums = CudaSums(x, y, cupy.asarray(rng.random(n)), bounds if len(sizes) > 1 else None)
-            value, gradients = evaluate(sums, Statistic(), [0, 1])
+            labels = cupy.asarray(rng.permutation(np.arange(len(sizes)).repeat(sizes)))
+            groups = groups_of(labels, x, y) if len(sizes) > 1 else None
+            sample = Paired(x, y, cupy.asarray(rng.random(n, dtype)))
+            value, gradients = measure_on_gpu(sample, Statistic(), [0, 1], groups, dtype)
             assert all(np.isfinite(array.get()).all() for array in (value, *gradients))
 
 

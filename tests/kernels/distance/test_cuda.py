@@ -10,10 +10,12 @@ import torch
 import hcol
 from hcol.kernels.distance import cuda
 from tests.cuda_tools import find_tool, lacking
+from tests.gpu_work import gpu_work
 from tests.kernels.distance.emulation import KERNELS, emulate_gpu
+from tests.learn.test_loss import dense_loss
 from tests.stats.dependence.distance_backends import REFERENCE, Backend, assert_same, dependent
 
-GPU = Backend("cuda", "auto", "cuda")
+GPU = Backend("cuda", "auto")
 SHAPES = [(np.float32, 1, 1), (np.float64, 1, 1), (np.float32, 1, 3), (np.float64, 8, 8)]
 
 
@@ -61,10 +63,24 @@ def test_float32_sums_stay_accurate_on_tied_data(monkeypatch):
     expected = hcol.distance_correlation(*arrays, squared=True)
     emulate_gpu(monkeypatch, small_blocks=False)
     monkeypatch.setattr(cuda, "_BLOCKS", 1)
-    assert hcol.distance_correlation(*arrays, squared=True) == pytest.approx(expected, abs=3e-7)
+    found = hcol.distance_correlation(*map(torch.tensor, arrays), squared=True)
+    assert found.item() == pytest.approx(expected, abs=3e-7)
+
+
+def test_more_than_a_batch_is_grouped_by_sorting_and_summed_on_the_cpu(pair_backend, monkeypatch):
+    monkeypatch.setattr(cuda, "BATCH_ROWS", 20)
+    monkeypatch.setattr(cuda, "most_pairwise_rows", lambda x, y: 50)
+    made, make = [], cuda.CudaSums
+    monkeypatch.setattr(cuda, "CudaSums", lambda x, *rest: made.append(len(x)) or make(x, *rest))
+    for n in (50, 51):
+        arrays = *dependent(n), np.arange(n) % 3
+        expected = REFERENCE.run(dense_loss, *arrays)
+        assert_same(pair_backend.run(hcol.DisCoLoss(), *arrays), expected)
+    assert made == [50] * (pair_backend.name in ("emulated", "cuda"))
 
 
 @pytest.mark.gpu
+@pytest.mark.card
 @pytest.mark.parametrize("shape", [*SHAPES, (np.float32, 2, 100)], ids=str)
 def test_many_blocks_agree_with_the_cpu_and_give_the_same_bits_again(shape):
     dtype, dx, dy = shape
@@ -76,18 +92,22 @@ def test_many_blocks_agree_with_the_cpu_and_give_the_same_bits_again(shape):
 
 
 @pytest.mark.gpu
-def test_a_million_independent_rows_in_float32():
+@pytest.mark.card
+@pytest.mark.parametrize("method", ["auto", "pairwise"])
+def test_a_million_independent_rows_in_float32(method):
     rng = np.random.default_rng(0)
     arrays = rng.random(10**6, np.float32), 125 + 2 * rng.standard_normal(10**6, np.float32)
-    assert_same(GPU.run(hcol.DisCoLoss(), *arrays), REFERENCE.run(hcol.DisCoLoss(), *arrays), 1e-3)
+    expected = REFERENCE.run(hcol.DisCoLoss(), *arrays)
+    assert_same(GPU.run(hcol.DisCoLoss(method=method), *arrays), expected, 1e-3)
 
 
 @pytest.mark.gpu
-def test_cupy_arrays_give_a_cupy_scalar():
+@pytest.mark.parametrize("method", ["auto", "sorted"])
+def test_cupy_arrays_give_a_cupy_scalar(method):
     import cupy
 
-    arrays = dependent(3000)
-    value = hcol.distance_covariance(*map(cupy.asarray, arrays))
+    arrays = dependent(1500)
+    value = hcol.distance_covariance(*map(cupy.asarray, arrays), method=method)
     assert isinstance(value, cupy.ndarray) and value.shape == ()
     assert value.item() == pytest.approx(hcol.distance_covariance(*arrays), rel=1e-10)
     with pytest.raises(ValueError, match="different devices"):
@@ -95,6 +115,25 @@ def test_cupy_arrays_give_a_cupy_scalar():
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("labels", [None, np.bool_, np.float32])
+def test_a_step_is_a_few_launches(labels):
+    x, y, weights = dependent(600, dtype=np.float32)
+    groups = labels and (np.arange(600) % 2).astype(labels)
+    counts = []
+
+    def counted(x, *rest):
+        for _ in range(2):  # The first step compiles.
+            with gpu_work() as done:
+                torch.autograd.grad(hcol.DisCoLoss()(x, *rest), x)
+        counts.append(done)
+        return hcol.DisCoLoss()(x, *rest)
+
+    GPU.run(lambda x, y, *rest: counted(x, y.detach(), *rest) + 0 * y.sum(), x, y, weights, groups)
+    assert 0 < counts[0]["launches"] <= 15 and counts[0]["downloaded"] == 0
+
+
+@pytest.mark.gpu
+@pytest.mark.card
 def test_a_step_queues_on_torchs_stream_and_never_waits():
     import cupy
 

@@ -7,14 +7,25 @@ import torch
 
 from tests.kernels.distance.emulation import emulate_gpu
 
+#: An emulator replaces these two.
+CUDA = "cuda"
+
+
+def pretend_tensors_are_on_gpu(flag):
+    pass
+
 
 class Backend(NamedTuple):
     name: str
     method: str
-    device: str
+
+    @property
+    def device(self):
+        return CUDA if self.name == "cuda" else "cpu"
 
     def run(self, function, x, y, *per_row):
         """The value of `function`, and its gradients with respect to x and y, in NumPy."""
+        pretend_tensors_are_on_gpu(self.name == "cuda")
         x, y, *per_row = (
             None if array is None else torch.tensor(array, device=self.device)
             for array in (x, y, *per_row)
@@ -24,14 +35,15 @@ class Backend(NamedTuple):
         return value.item(), *(g.cpu().numpy() for g in torch.autograd.grad(value, (x, y)))
 
 
-REFERENCE = Backend("dense", "", "cpu")
+REFERENCE = Backend("dense", "")
 
 
 def choose(name, monkeypatch):
     if name == "emulated":
         emulate_gpu(monkeypatch)
     method = name if name in ("sorted", "pairwise") else "auto"
-    return Backend(name, method, "cuda" if name == "cuda" else "cpu")
+    pretend_tensors_are_on_gpu(name == "cuda")
+    return Backend(name, method)
 
 
 def dependent(n, dx=None, dy=None, dtype=np.float64, seed=0):

@@ -50,7 +50,7 @@ def test_any_ties_give_the_dense_value_and_gradient(rows, method):
 
     arrays = np.array(rows, float).T
     expected = REFERENCE.run(dense_covariance_squared, *arrays)
-    got = Backend(method, method, "cpu").run(ours, *arrays)
+    got = Backend(method, method).run(ours, *arrays)
     assert got[0] == pytest.approx(expected[0], abs=1e-12)
     for gradient, wanted in zip(got[1:], expected[1:], strict=True):
         np.testing.assert_allclose(gradient, wanted, atol=1e-12)

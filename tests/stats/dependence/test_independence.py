@@ -4,7 +4,6 @@ import torch
 
 import hcol
 from bench.peers.dense_distance import dense_correlation, dense_covariance_squared, distances
-from tests.kernels.distance.emulation import emulate_gpu
 from tests.stats.dependence.distance_backends import dependent
 
 
@@ -21,12 +20,16 @@ def test_the_statistic_is_the_dense_one(device, dimensions):
     assert result.n == pytest.approx(1 / (w @ w).item())
 
 
-def test_the_gpu_path_shuffles_as_the_cpu_does(monkeypatch):
-    arrays = dependent(16, 3, 2)
-    expected = hcol.independence_test(*arrays, permutations=9)
-    emulate_gpu(monkeypatch)
-    result = hcol.independence_test(*map(torch.tensor, arrays), permutations=9)
-    assert vars(result) == pytest.approx(vars(expected))
+@pytest.mark.parametrize("dimensions", [(), (3, 2)])
+def test_one_seed_gives_one_p_value_on_every_device(pair_backend, dimensions):
+    x, _, weights = dependent(16, *dimensions)
+    y = dependent(16, *dimensions, seed=1)[1]
+    tensors = (torch.tensor(array, device=pair_backend.device) for array in (x, y, weights))
+    result = hcol.independence_test(*tensors, permutations=29)
+    assert vars(result) == pytest.approx(
+        vars(hcol.independence_test(x, y, weights, permutations=29))
+    )
+    assert 0.1 < result.p_value < 0.95
 
 
 @pytest.mark.parametrize("tied", [False, True])

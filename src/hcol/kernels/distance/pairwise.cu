@@ -4,9 +4,10 @@
 // THREADS to a block and ROWS to a thread over tiles of TILE columns, and GROUP_THREADS to a block
 // in the kernels that pass once over each group.
 //
-// Rows are sorted by group. `bounds` is null for a single group; otherwise bounds[i] is the first
-// row of the group of row i, and bounds[n + i] is one past its last. A group's result is then
-// stored once for each of its rows, since the host does not know how many groups there are.
+// Rows are taken in the order of their groups. `order` and `bounds` are null for a single group.
+// Otherwise row i is the input's row order[i], its group's first row is bounds[i], and one past its
+// last is bounds[n + i]. A group's result is then stored once for each of its rows, since the host
+// does not know how many groups there are.
 //
 // There are no atomics: each sum has one order, so each run gives the same bits.
 
@@ -14,6 +15,7 @@ typedef REAL real;
 typedef long long Index;
 
 __device__ inline Index lesser(Index a, Index b) { return a < b ? a : b; }
+__device__ inline Index given_row(const Index* order, Index i) { return order ? order[i] : i; }
 
 struct Groups {
   const Index* bounds;
@@ -22,6 +24,36 @@ struct Groups {
   __device__ Index start(Index row) const { return bounds ? bounds[row] : 0; }
   __device__ Index stop(Index row) const { return bounds ? bounds[n + row] : n; }
 };
+
+// Sorts rows by their labels, stably: each counts the labels before its own. That is one launch
+// where a radix sort is a dozen, and costs less than the sums over pairs that follow.
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    arrange(Index n, const Index* labels, Index* order, Index* bounds) {
+  __shared__ Index tile[THREADS];
+  const Index top = Index(blockIdx.x) * THREADS, row = top + threadIdx.x;
+  const Index label = labels[lesser(row, n - 1)];
+  int lower = 0, same = 0, same_before = 0;
+  for (Index left = 0; left < n; left += THREADS) {
+    __syncthreads();
+    tile[threadIdx.x] = labels[lesser(left + threadIdx.x, n - 1)];
+    __syncthreads();
+    if (left == top) {
+      same_before = same;
+      for (int j = 0; j < int(threadIdx.x); ++j) same_before += tile[j] == label;
+    }
+    const int width = int(lesser(THREADS, n - left));
+#pragma unroll 8
+    for (int j = 0; j < width; ++j) {
+      lower += tile[j] < label;
+      same += tile[j] == label;
+    }
+  }
+  if (row >= n) return;
+  const Index place = lower + same_before;
+  order[place] = row;
+  bounds[place] = lower;
+  bounds[n + place] = lower + same;
+}
 
 // ---- One block to a group ----
 
@@ -32,25 +64,34 @@ struct Larger {
   __device__ double operator()(double a, double b) const { return a > b ? a : b; }
 };
 
-// Every thread gets the block's result. Zero must be the identity of `combine`.
-template <class Combine>
-__device__ double reduce(double value, Combine combine) {
-  constexpr int LANES = GROUP_THREADS < 32 ? GROUP_THREADS : 32;
-  __shared__ double values[GROUP_THREADS], lanes[LANES];
-  const int thread = threadIdx.x;
-  values[thread] = value;
+// Every thread gets the block's results. Zero must be the identity of `combine`.
+template <class Combine, int COUNT>
+__device__ void reduce(double (&values)[COUNT], Combine combine) {
+  constexpr int LANES = GROUP_THREADS < 32 ? GROUP_THREADS : 32, WARPS = GROUP_THREADS / LANES;
+  __shared__ double of_warps[COUNT][LANES];
+  const int lane = threadIdx.x % LANES;
+  auto across_lanes = [&](double value) {
+#pragma unroll
+    for (int step = LANES / 2; step; step /= 2)
+      value = combine(value, __shfl_xor_sync(0xffffffff, value, step));
+    return value;
+  };
   __syncthreads();
-  if (thread < LANES) {
-    double lane = 0;
-    for (int t = thread; t < GROUP_THREADS; t += LANES) lane = combine(lane, values[t]);
-    lanes[thread] = lane;
+#pragma unroll
+  for (int k = 0; k < COUNT; ++k) {
+    const double of_warp = across_lanes(values[k]);
+    if (lane == 0) of_warps[k][threadIdx.x / LANES] = of_warp;
   }
   __syncthreads();
-  // The next call cannot overwrite `lanes` until every thread has reached its first barrier.
-  double result = 0;
-#pragma unroll 4
-  for (int t = 0; t < LANES; ++t) result = combine(result, lanes[t]);
-  return result;
+#pragma unroll
+  for (int k = 0; k < COUNT; ++k) values[k] = across_lanes(lane < WARPS ? of_warps[k][lane] : 0);
+}
+
+template <class Combine>
+__device__ double reduce(double value, Combine combine) {
+  double values[] = {value};
+  reduce(values, combine);
+  return values[0];
 }
 
 // Visits, with the whole block, each group that starts among the block's GROUP_THREADS rows.
@@ -88,42 +129,49 @@ struct OwnedGroup {
 // Divides by a power of two so that the values span about 1, and returns it. A row of no weight
 // may hold any placeholder, so it takes the values of the row `counted`.
 template <int D>
-__device__ double rescale_points(const OwnedGroup& group, const real* __restrict__ points,
-                                 const double* w, Index counted, real* __restrict__ scaled) {
+__device__ double rescale_points(const OwnedGroup& group, const Index* __restrict__ order,
+                                 const real* __restrict__ points, const double* __restrict__ w,
+                                 Index counted, real* __restrict__ scaled) {
+  const real* origin = points + given_row(order, counted) * D;
   double span = 0;
   FOR_ROWS(i, group) {
+    const real* point = points + given_row(order, i) * D;
     for (int k = 0; k < D; ++k) {
-      const double half_step = 0.5 * points[i * D + k] - 0.5 * points[counted * D + k];
+      const double half_step = 0.5 * point[k] - 0.5 * origin[k];
       if (w[i] > 0) span = fmax(span, fabs(half_step));
     }
   }
   span = reduce(span, Larger());
   const double factor = span > 0 ? ldexp(1.0, -ilogb(fmin(fmax(span, 1e-300), 1e300)) - 1) : 1.0;
   FOR_ROWS(i, group) {
-    const Index source = w[i] == 0 ? counted : i;
-    for (int k = 0; k < D; ++k) scaled[i * D + k] = real(points[source * D + k] * factor);
+    const real* point = w[i] == 0 ? origin : points + given_row(order, i) * D;
+    for (int k = 0; k < D; ++k) scaled[i * D + k] = real(point[k] * factor);
   }
   return 1 / factor;
 }
 
-// Scales x, y and the weights (null for none) as `PairSums` describes. `units` has 2 rows.
+// Puts the rows in order, and scales x, y and the weights as `PairSums` describes. The weights are
+// `floats` or `doubles`, or both are null. `units` has 2 rows.
 extern "C" __global__ void __launch_bounds__(GROUP_THREADS, 1)
-    rescale(Index n, const Index* bounds, const real* x, const real* y, const double* weights,
-            real* scaled_x, real* scaled_y, double* w, double* units) {
+    rescale(Index n, const Index* bounds, const Index* order, const real* x, const real* y,
+            const float* floats, const double* doubles, real* scaled_x, real* scaled_y,
+            double* __restrict__ w, double* units) {
   for (OwnedGroup group(bounds, n); group.next();) {
     double largest = 0, offset = 0;
-    if (weights) {
-      FOR_ROWS(i, group) largest = fmax(largest, weights[i]);
-      largest = reduce(largest, Larger());
+    FOR_ROWS(i, group) {
+      const Index row = given_row(order, i);
+      w[i] = floats ? floats[row] : doubles ? doubles[row] : 1.0;
+      largest = fmax(largest, w[i]);
     }
+    largest = reduce(largest, Larger());
     FOR_ROWS(i, group) {
       // Every sum must see the same weights, or the terms of V^2 will not cancel.
-      w[i] = weights ? real(weights[i] / (largest > 0 ? largest : 1.0)) : real(1);
+      w[i] = real(w[i] / (largest > 0 ? largest : 1.0));
       if (w[i] > 0) offset = double(i - group.start);
     }
     const Index counted = group.start + Index(reduce(offset, Larger()));
-    group.store(units, 0, rescale_points<DX>(group, x, w, counted, scaled_x));
-    group.store(units, 1, rescale_points<DY>(group, y, w, counted, scaled_y));
+    group.store(units, 0, rescale_points<DX>(group, order, x, w, counted, scaled_x));
+    group.store(units, 1, rescale_points<DY>(group, order, y, w, counted, scaled_y));
   }
 }
 
@@ -162,12 +210,13 @@ extern "C" __global__ void __launch_bounds__(GROUP_THREADS, 1)
   }
 }
 
-// sum_i u_i times 1, a_i, b_i, a_i^2, a_i b_i and b_i^2: the 6 rows of `results`.
+// sum_i u_i times 1, a_i, b_i, a_i^2, a_i b_i, b_i^2 and c_i: the 7 rows of `results`. `rows` holds
+// a, b and c.
 extern "C" __global__ void __launch_bounds__(GROUP_THREADS, 1)
-    moments(Index n, const Index* bounds, const double* u, const double* a, const double* b,
-            double* results) {
+    moments(Index n, const Index* bounds, const double* u, const double* rows, double* results) {
+  const double *a = rows, *b = rows + n, *c = rows + 2 * n;
   for (OwnedGroup group(bounds, n); group.next();) {
-    double sums[6] = {};
+    double sums[7] = {};
     FOR_ROWS(i, group) {
       const double ua = u[i] * a[i], ub = u[i] * b[i];
       sums[0] += u[i];
@@ -176,10 +225,23 @@ extern "C" __global__ void __launch_bounds__(GROUP_THREADS, 1)
       sums[3] += ua * a[i];
       sums[4] += ua * b[i];
       sums[5] += ub * b[i];
+      sums[6] += u[i] * c[i];
     }
+    reduce(sums, Add());
 #pragma unroll
-    for (int k = 0; k < 6; ++k) group.store(results, k, reduce(sums[k], Add()));
+    for (int k = 0; k < 7; ++k) group.store(results, k, sums[k]);
   }
+}
+
+// Adds up a value of each group, with a single block, into `as_float` or `as_double`.
+extern "C" __global__ void __launch_bounds__(GROUP_THREADS, 1)
+    add_groups(Index n, const Index* bounds, const double* values, float* as_float,
+               double* as_double) {
+  double sum = 0;
+  for (Index i = threadIdx.x; i < (bounds ? n : 1); i += GROUP_THREADS)
+    if (!bounds || bounds[i] == i) sum += values[i];
+  sum = reduce(sum, Add());
+  if (threadIdx.x == 0) as_float ? *as_float = float(sum) : *as_double = sum;
 }
 
 // ---- Pairs ----
@@ -295,10 +357,10 @@ __device__ void add_tile(const Points& points, Index left, Index stop, const Poi
 }
 
 // Sums `Term` over the columns j in the group of each row i. blockIdx.x picks THREADS * ROWS rows.
-// blockIdx.y takes every gridDim.y-th tile, so that a small n still fills the device, and `parts`
-// has shape (gridDim.y, OUTPUTS, n).
-template <class Term>
-__device__ void sum_over_columns(const Groups groups, const Points points, double* parts) {
+// blockIdx.y takes every gridDim.y-th tile, so that a small n still fills the device.
+// `keep(i, k, sum)` stores this share of row i's k-th sum.
+template <class Term, class Keep>
+__device__ void sum_over_columns(const Groups groups, const Points points, Keep keep) {
   constexpr int OUTPUTS = Term::OUTPUTS;
   const Index top = Index(blockIdx.x) * (THREADS * ROWS);
   const Index bottom = lesser(top + THREADS * ROWS, groups.n);
@@ -321,19 +383,27 @@ __device__ void sum_over_columns(const Groups groups, const Points points, doubl
       const Index i = top + r * THREADS + threadIdx.x;
       if (i < start || i >= stop) continue;
 #pragma unroll
-      for (int k = 0; k < OUTPUTS; ++k) parts[(share * OUTPUTS + k) * groups.n + i] = sums[r][k];
+      for (int k = 0; k < OUTPUTS; ++k) keep(i, k, sums[r][k]);
     }
   }
 }
 
+// `parts` has shape (gridDim.y, 3, n).
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     row_sums(Index n, const Index* bounds, const real* x, const real* y, const double* w,
              double* parts) {
-  sum_over_columns<Distances>({bounds, n}, {x, y, w, nullptr}, parts);
+  auto keep = [&](Index i, int k, double sum) { parts[(blockIdx.y * 3 + k) * n + i] = sum; };
+  sum_over_columns<Distances>({bounds, n}, {x, y, w, nullptr}, keep);
 }
 
+// `PairSums.gradient`, whose scale, self_factor and p are the rows of `terms`. `parts` has shape
+// (gridDim.y, n, DX), in the input's order.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     row_pulls(Index n, const Index* bounds, const real* x, const real* y, const double* w,
-              const double* p, double* parts) {
-  sum_over_columns<Pulls>({bounds, n}, {x, y, w, p}, parts);
+              const Index* order, const double* terms, const double* steps, double* parts) {
+  auto keep = [&](Index i, int k, double sum) {
+    if (blockIdx.y == 0) sum += terms[n + i] * steps[k * n + i];
+    parts[(blockIdx.y * n + given_row(order, i)) * DX + k] = terms[i] * w[i] * sum;
+  };
+  sum_over_columns<Pulls>({bounds, n}, {x, y, w, terms + 2 * n}, keep);
 }

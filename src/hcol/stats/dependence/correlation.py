@@ -5,16 +5,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hcol.kernels.device import on_gpu
+from hcol.kernels.device import array_module, on_device_of, on_gpu
 from hcol.stats.dependence.formula import Statistic
 from hcol.stats.dependence.samples import (
     Method,
-    Paired,
     any_tensor,
     as_sample,
     check_method,
     check_values,
+    is_sorted,
     measure,
+    measure_on_gpu,
+    on_host,
 )
 
 
@@ -36,8 +38,8 @@ def distance_correlation(
         x: NumPy, CuPy, torch or flat awkward numbers, of shape (n,) or (n, d).
         y: As many rows of the other variable.
         weights: n numbers, none negative. An integer weight equals repeating the row.
-        method: "sorted" is O(n log n), for one dimension on the CPU; "pairwise" is O(n²) in time
-            and O(n) in memory, on either device. "auto" takes the first where it applies.
+        method: "sorted" is O(n log n), for one dimension, and runs on the CPU wherever the input
+            is. "pairwise" is O(n²) in time and O(n) in memory. "auto" takes the quicker.
         unbiased: Average over distinct indices. The square may then be negative, and its root is 0.
         squared: Return the square.
 
@@ -73,8 +75,8 @@ def distance_covariance(
         x: NumPy, CuPy, torch or flat awkward numbers, of shape (n,) or (n, d).
         y: As many rows of the other variable.
         weights: n numbers, none negative. An integer weight equals repeating the row.
-        method: "sorted" is O(n log n), for one dimension on the CPU; "pairwise" is O(n²) in time
-            and O(n) in memory, on either device. "auto" takes the first where it applies.
+        method: "sorted" is O(n log n), for one dimension, and runs on the CPU wherever the input
+            is. "pairwise" is O(n²) in time and O(n) in memory. "auto" takes the quicker.
         unbiased: Average over distinct indices. The square may then be negative, and its root is 0.
         squared: Return the square.
 
@@ -117,7 +119,7 @@ def distance_correlation_gradient(
     >>> print(round(value, 3), gradient.round(3))
     0.879 [ 0.024 -0.048  0.048 -0.024]
     """
-    sample, statistic = _checked_sample(x, y, weights), Statistic(squared=squared)
+    sample, statistic = on_host(as_sample(x, y, weights)), Statistic(squared=squared)
     value, (gradient,) = measure(sample, statistic, "auto", [0], groups)
     return float(value), gradient.reshape(np.shape(x))
 
@@ -128,11 +130,11 @@ def _statistic(x: Any, y: Any, weights: Any, statistic: Statistic, method: Metho
         from hcol.stats.dependence.tensors import differentiable
 
         return differentiable(x, y, weights, None, statistic, method, check_on_gpu=True)
-    return measure(_checked_sample(x, y, weights), statistic, method)[0]
-
-
-def _checked_sample(x: Any, y: Any, weights: Any) -> Paired:
-    sample = as_sample(x, y, weights)
-    if on_gpu(sample.x):
+    with on_device_of(x, y, weights):
+        sample = as_sample(x, y, weights)
+        if not on_gpu(sample.x):
+            return measure(sample, statistic, method)[0]
+        if is_sorted(sample, method):
+            return array_module(sample.x).asarray(measure(on_host(sample), statistic, method)[0])
         check_values(sample)
-    return sample
+        return measure_on_gpu(sample, statistic)[0]

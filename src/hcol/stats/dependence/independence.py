@@ -10,11 +10,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hcol.errors import InputError
-from hcol.kernels.device import array_module
+from hcol.kernels.device import array_module, on_device_of
 from hcol.kernels.distance.sorted import SortedSums
 from hcol.kernels.distance.sums import PairSums
 from hcol.stats.dependence.formula import Statistic, covariances, evaluate
-from hcol.stats.dependence.samples import Paired, any_tensor, as_sample, check_values, pair_sums
+from hcol.stats.dependence.samples import (
+    Paired,
+    any_tensor,
+    as_sample,
+    check_values,
+    on_host,
+    pair_sums,
+)
 
 
 @dataclass(frozen=True)
@@ -69,7 +76,8 @@ def independence_test(
     if not isinstance(permutations, Integral) or permutations < 0:
         raise InputError(f"permutations is {permutations!r}: give a whole number, 0 or more")
     if not any_tensor(x, y, weights):
-        return _test(as_sample(x, y, weights), permutations, seed)
+        with on_device_of(x, y, weights):
+            return _test(as_sample(x, y, weights), permutations, seed)
     from hcol.stats.dependence.tensors import array_views
 
     with array_views(x, y, weights) as arrays:
@@ -77,6 +85,9 @@ def independence_test(
 
 
 def _test(sample: Paired, permutations: int, seed: int) -> IndependenceTest:
+    if sample.x.shape[1] == sample.y.shape[1] == 1:
+        # The CPU sorts once for all permutations, and a seed then gives one p-value everywhere.
+        sample = on_host(sample)
     check_values(sample)
     if sample.weights is not None:
         # A row of no weight is not part of the sample, and must not be shuffled into it.

@@ -10,6 +10,7 @@ import numpy as np
 
 from hcol.errors import InputError
 from hcol.kernels.device import Buffer, array_module, on_gpu
+from hcol.kernels.distance import cuda
 from hcol.kernels.distance.sorted import SortedSums
 from hcol.kernels.distance.sums import PairSums
 from hcol.kernels.distance.tiled import TiledSums
@@ -107,18 +108,27 @@ def check_method(method: Method) -> Method:
     return method
 
 
-def pair_sums(sample: Paired, method: Method, bounds: Buffer | None = None) -> PairSums:
-    """The sums of a sample that is not empty. `bounds` marks out groups on a GPU."""
-    gpu = on_gpu(sample.x)
-    sortable = not gpu and sample.x.shape[1] == sample.y.shape[1] == 1
+def is_sorted(sample: Paired, method: Method) -> bool:
+    """Whether the sums are found by sorting, which the CPU does wherever the sample is."""
+    sortable = sample.x.shape[1] == sample.y.shape[1] == 1
     if method == "sorted" and not sortable:
-        raise InputError("method 'sorted' takes one-dimensional x and y on the CPU: use 'auto'")
-    if gpu:
-        from hcol.kernels.distance.cuda import CudaSums
+        raise InputError("method 'sorted' takes one-dimensional x and y: use 'auto'")
+    if method == "auto" and sortable and on_gpu(sample.x):
+        n = len(sample.x)
+        return n > cuda.BATCH_ROWS and n > cuda.most_pairwise_rows(sample.x, sample.y)
+    return sortable and method != "pairwise"
 
-        return CudaSums(*sample, bounds)
+
+def on_host(sample: Paired) -> Paired:
+    return Paired(*(array.get() if on_gpu(array) else array for array in sample))
+
+
+def pair_sums(sample: Paired, method: Method) -> PairSums:
+    """The sums of a sample that is not empty."""
+    if on_gpu(sample.x):
+        return cuda.CudaSums(*sample, None)
     try:
-        return (SortedSums if sortable and method != "pairwise" else TiledSums)(*sample)
+        return (SortedSums if is_sorted(sample, method) else TiledSums)(*sample)
     except FloatingPointError:
         check_values(sample)
         raise
@@ -130,20 +140,35 @@ def measure(
     method: Method,
     sides: Sequence[int] = (),
     groups: Any = None,
-) -> tuple[Any, list[Buffer]]:
-    """The statistic as a float64 scalar, and its (n, d) gradients for `sides`: 0 is x, 1 is y.
+) -> tuple[np.float64, list[np.ndarray]]:
+    """The statistic of a sample on the CPU, and its (n, d) gradients for `sides`: 0 is x, 1 is y.
 
-    On the CPU it can be summed over `groups`, the rows that share each label.
+    It is summed over any `groups`, the rows that share each label.
     """
     if groups is not None:
         return _measure_groups(sample, statistic, method, sides, groups)
-    gpu = on_gpu(sample.x)
     if not len(sample.x):
-        xp = array_module(sample.x)
-        return xp.zeros(()) if gpu else np.float64(0), [xp.zeros(sample[s].shape) for s in sides]
+        return np.float64(0), [np.zeros(sample[side].shape) for side in sides]
     value, gradients = evaluate(pair_sums(sample, method), statistic, sides)
-    value = value.reshape(()) if gpu else np.float64(value)
-    return value, [gradient.T for gradient in gradients]
+    return np.float64(value), [gradient.T for gradient in gradients]
+
+
+def measure_on_gpu(
+    sample: Paired,
+    statistic: Statistic,
+    sides: Sequence[int] = (),
+    groups: cuda.Groups | None = None,
+    dtype: Any = np.float64,
+) -> tuple[Buffer, list[Buffer]]:
+    """`measure` by the pairwise kernel. Only the unbiased estimator waits for the device."""
+    xp = array_module(sample.x)
+    if not len(sample.x):
+        return xp.zeros((), dtype), [xp.zeros(sample[side].shape, dtype) for side in sides]
+    sums = cuda.CudaSums(*sample, groups)
+    if not statistic.unbiased:
+        return sums.fused(evaluate, statistic, sides, dtype)
+    value, gradients = evaluate(sums, statistic, sides)
+    return value.astype(dtype).reshape(()), [gradient.T.astype(dtype) for gradient in gradients]
 
 
 def _measure_groups(

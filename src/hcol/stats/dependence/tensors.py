@@ -1,6 +1,6 @@
 """The distances on torch tensors: their own memory and stream, and the analytic gradient."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import repeat
 from types import SimpleNamespace
@@ -11,15 +11,17 @@ import torch
 
 from hcol.errors import InputError, import_extra
 from hcol.kernels.device import Buffer
-from hcol.stats.dependence.formula import Statistic, evaluate
+from hcol.kernels.distance import cuda
+from hcol.stats.dependence.formula import Statistic
 from hcol.stats.dependence.samples import (
     Method,
     Paired,
     as_sample,
     check_values,
+    is_sorted,
     measure,
+    measure_on_gpu,
     one_per_row,
-    pair_sums,
 )
 
 
@@ -44,26 +46,30 @@ def differentiable(
         sides = [side for side in (0, 1) if getattr(inputs[side], "requires_grad", False)]
     double = torch.float64 in (getattr(x, "dtype", None), getattr(y, "dtype", None))
 
+    dtype = np.float64 if double else np.float32
+
+    result = None
     if device := _gpu_of(x, y, weights, groups):
         with _cupy_beside_torch(device):
             sample = as_sample(*map(_gpu_view, (x, y, weights)))
-            if check_on_gpu:
-                check_values(sample)
-            value, gradients = _measure_on_gpu(sample, groups, statistic, method, sides)
-            value = value.to(torch.float64 if double else torch.float32, copy=True)
-            gradients = [
-                g.reshape_as(inputs[side]) for side, g in zip(sides, gradients, strict=True)
-            ]
-    else:
+            if not is_sorted(sample, method):
+                if check_on_gpu:
+                    check_values(sample)
+                arranged = None if groups is None else _groups(groups, sample)
+                number, arrays = measure_on_gpu(sample, statistic, sides, arranged, dtype)
+                shaped = (a.reshape(inputs[s].shape) for s, a in zip(sides, arrays, strict=True))
+                result = [torch.from_dlpack(array) for array in (number, *shaped)]
+    if result is None:
         views = _cpu_view(x), _cpu_view(y), _cpu_view(weights)
         number, arrays = measure(as_sample(*views), statistic, method, sides, _cpu_view(groups))
         # Shaped and rounded in NumPy, whose calls cost a fraction of torch's.
-        dtype = np.float64 if double else np.float32
-        value = torch.from_numpy(np.array(number, dtype))
-        gradients = [
+        result = [torch.from_numpy(np.array(number, dtype))] + [
             torch.from_numpy(array.reshape(views[side].shape).astype(dtype, copy=False))
             for side, array in zip(sides, arrays, strict=True)
         ]
+        if device:
+            result = [tensor.to(device) for tensor in result]
+    value, *gradients = result
     if not sides:
         return value
     return _KnownGradient.apply((value, gradients), *[inputs[side] for side in sides])
@@ -126,12 +132,12 @@ def _gpu_view(tensor: torch.Tensor | None) -> Buffer:
 @contextmanager
 def _cupy_beside_torch(device: torch.device) -> Iterator[None]:
     """Makes CuPy queue its work on torch's current stream, and take its memory from torch."""
-    cuda = import_extra("cupy", "cuda").cuda
+    runtime = import_extra("cupy", "cuda").cuda
 
     def allocate(size: int) -> Any:
         owner = torch.empty(max(size, 1), dtype=torch.uint8, device=device)
-        return cuda.MemoryPointer(
-            cuda.UnownedMemory(owner.data_ptr(), size, owner, device.index), 0
+        return runtime.MemoryPointer(
+            runtime.UnownedMemory(owner.data_ptr(), size, owner, device.index), 0
         )
 
     handle = torch.cuda.current_stream(device).cuda_stream
@@ -139,37 +145,23 @@ def _cupy_beside_torch(device: torch.device) -> Iterator[None]:
     stream = SimpleNamespace(__cuda_stream__=lambda: (0, handle))
     with (
         torch.cuda.device(device),
-        cuda.Device(device.index),
-        cuda.Stream.from_external(stream),
-        cuda.using_allocator(allocate),
+        runtime.Device(device.index),
+        runtime.Stream.from_external(stream),
+        runtime.using_allocator(allocate),
     ):
         yield
 
 
-def _measure_on_gpu(
-    sample: Paired,
-    groups: torch.Tensor | None,
-    statistic: Statistic,
-    method: Method,
-    sides: Sequence[int],
-) -> tuple[torch.Tensor, list[torch.Tensor]]:
-    """`measure`, without learning how many groups there are, which would wait for the device."""
-    if groups is None or not len(sample.x):
-        value, gradients = measure(sample, statistic, method, sides)
-        return torch.from_dlpack(value), [torch.from_dlpack(gradient) for gradient in gradients]
-
-    one_per_row(_gpu_view(groups), "groups", len(sample.x))
-    labels = groups.detach().flatten()
-    # A NaN among the labels would break their order, and with it the bounds.
-    labels = labels.double().nan_to_num(torch.inf) if labels.is_floating_point() else labels.long()
-    labels, order = labels.sort(stable=True)
+def _groups(groups: torch.Tensor, sample: Paired) -> cuda.Groups | None:
+    """The host never learns how many there are, which would wait for the device."""
+    labels = groups.detach()
+    # Only equality matters, so floats are compared by their bits. Adding zero turns -0 into 0.
+    labels = (
+        (labels.double() + 0).view(torch.int64) if labels.is_floating_point() else labels.long()
+    )
+    view = one_per_row(_gpu_view(labels.contiguous()), "groups", len(sample.x))
+    if len(view) <= cuda.BATCH_ROWS:
+        return cuda.groups_of(view, sample.x, sample.y) if len(view) else None
+    labels, order = labels.flatten().sort(stable=True)
     bounds = torch.stack([torch.searchsorted(labels, labels, right=end) for end in (False, True)])
-    rows = _gpu_view(order)
-    by_group = Paired(*(None if array is None else array.take(rows, axis=0) for array in sample))
-
-    values, gradients = evaluate(pair_sums(by_group, method, _gpu_view(bounds)), statistic, sides)
-    # Each row holds its group's value, which is counted at the group's first row.
-    count = torch.arange(len(order), device=order.device)
-    value = (torch.from_dlpack(values) * (bounds[0] == count)).sum()
-    place = torch.empty_like(order).scatter_(0, order, count)
-    return value, [torch.from_dlpack(gradient).T.index_select(0, place) for gradient in gradients]
+    return cuda.Groups(_gpu_view(order), _gpu_view(bounds))
