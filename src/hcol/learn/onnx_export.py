@@ -10,8 +10,8 @@ from hcol.errors import InputError, import_extra
 from hcol.files import atomic_path
 from hcol.learn.model_files import load_network
 from hcol.learn.particle_net.network import ParticleNet
-from hcol.learn.scoring.runners import EXPORT_NOTE
-from hcol.learn.scoring.scorer import class_probabilities
+from hcol.learn.scoring.onnx_runner import EXPORT_NOTE
+from hcol.learn.scoring.outputs import class_probabilities
 
 
 class _WithProbabilities(torch.nn.Module):

@@ -16,17 +16,6 @@ from hcol.learn.model_files import save_network
 JETS = jets([58, 3, 1, 16, 17, 70])
 
 
-@pytest.fixture
-def weaver():
-    pytest.importorskip("weaver", reason=weaver_net.ABSENT)
-
-
-@pytest.fixture
-def onnx():
-    pytest.importorskip("onnxruntime")
-    return pytest.importorskip("onnx")
-
-
 def test_the_published_model_matches_weaver(weaver, data, device):
     path = data / "models/ParticleNet_kin.pt"
     theirs = weaver_net.load_published(weaver_network("full"), data)

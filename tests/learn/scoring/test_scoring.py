@@ -196,15 +196,6 @@ def test_a_modules_fingerprint_follows_its_weights():
     assert of_logits(linear(2)[0]).fingerprint() != of_logits(nn.Linear(3, 2)).fingerprint()
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
-def test_cuda_is_refused_at_once(monkeypatch):
-    with pytest.raises(UnavailableError, match="cuda"):
-        of_logits(nn.Linear(1, 1), "cuda")
-    monkeypatch.setattr("hcol.learn.devices.require_device", lambda device: None)
-    with pytest.raises(UnavailableError, match="CUDA build of torch"):
-        of_logits(nn.Linear(1, 1), "cuda")
-
-
 def test_mistakes_are_named(model_file, tmp_path):
     dense, clouds = Scorer(model_file), Scorer(ParticleNet.lite(3, 2))
     points, features = [[[0, 0], [1, 1]]], [[[1, 2, 3], [4, 5, 6]]]

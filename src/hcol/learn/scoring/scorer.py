@@ -1,67 +1,79 @@
-"""A network's class probabilities or raw outputs, in chunks that fit in memory.
+"""A network's class probabilities or raw outputs, from the arrays that an analysis has.
 
 A scorer names its model by a hash that is the same in every process, and loads it there on first
-use. `runners` calls the model.
+use. Until then it needs no GPU.
 """
 
 import copy
 import hashlib
 import os
 import threading
-from collections import deque
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
-from types import CodeType, FunctionType
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
+import awkward as ak
 import numpy as np
 import torch
 
-from hcol.errors import HcolError, InputError
-from hcol.files import sha256_of
-from hcol.learn.devices import torch_device
+from hcol.errors import InputError
+from hcol.kernels.device import check_device_name
+from hcol.learn.devices import Precision, check_precision
 from hcol.learn.discriminators.dense import RoutedNetwork
-from hcol.learn.inputs import Clouds, Rows
+from hcol.learn.inputs import Clouds, rows_of
 from hcol.learn.model_files import load_network
+from hcol.learn.nested_lists import NestedLists, same_sizes
 from hcol.learn.particle_net.network import ParticleNet
-from hcol.learn.scoring.runners import (
-    Inputs,
-    OnnxRunner,
-    Runner,
-    is_exported_by_hcol,
-    onnx_files,
-    torch_runner,
-)
+from hcol.learn.scoring import named_inputs
+from hcol.learn.scoring.chunks import plan_padded, plan_unpadded, run_chunks
+from hcol.learn.scoring.model_hashes import hash_files, hash_module
+from hcol.learn.scoring.onnx_runner import OnnxRunner, is_exported_by_hcol
+from hcol.learn.scoring.outputs import Outputs, checked_outputs, converted
+from hcol.learn.scoring.padding import PaddedInputs
+from hcol.learn.scoring.preprocessing import Preprocessing
+from hcol.learn.scoring.runners import Runner, TorchRunner
 from hcol.stopwatch import phase
 
-Outputs = Literal["raw", "logits", "probabilities"]
-
 # A CPU is fastest on chunks that stay in its cache, a GPU on large ones.
-_DEFAULT_BUDGETS = {"cpu": 16 << 20, "cuda": 2 << 30}
+_DEFAULT_BUDGETS = {"cpu": 16 << 20, "cuda": 4 << 30}
+_POSITIONS = ("points", "features", "event_features")
 _LOADING = threading.Lock()
-_TORCHS_OWN = frozenset(vars(torch.nn.Module()))
-_MAX_DEPTH = 8
 
 
 class Scorer:
-    """Class probabilities or raw outputs, one row for each event, from a network.
+    """Class probabilities or raw outputs, one row for each event or jet, from a network.
 
-    Call the scorer with `(features)`, events × features, or with `(points, features)`, jagged
-    events × particles × numbers, and `event_features` if the model has such inputs. It returns a
-    float64 array, events × outputs. An event with no particles or with a non-finite input is not
-    scored: its row is NaN.
+    Call the scorer in one of four ways:
+
+    - with `(features)`, events × features;
+    - with `(points, features)`, jagged events × particles × numbers, and `event_features` if the
+      model has such inputs;
+    - with an array for each of the model's inputs, by name. Jagged ones are padded, and their masks
+      are made;
+    - with `preprocess`, with each of that file's variables by name, as jagged events × particles.
+
+    It returns a float64 array, events × outputs. Arrays of events × jets × particles give an
+    awkward array of events × jets × outputs. An event that is missing, has no particles or has a
+    non-finite input is not scored: its row is NaN. A preprocess file replaces non-finite values.
 
     Args:
         model: A torch module, which is copied, or the path of an hcol model (`*.safetensors`) or of
             an ONNX file.
-        device: "cpu" or "cuda".
-        memory_budget: The bytes that one chunk of events may need. A chunk that runs out of memory
-            is halved.
+        device: "cpu" or "cuda". The GPU is needed only where the scorer is called.
         outputs: What the model gives; only hcol's own networks and files can do without it.
             "logits" go through softmax, and a single logit z gives [1 - σ(z), σ(z)].
             "probabilities" must lie in [0, 1], and a single one p gives [1 - p, p]. "raw" outputs,
-            such as a regression's, are returned as they are.
+            such as a regression's, are returned as they are, side by side. With a dict of these, by
+            each output's name or position, the scorer returns a dict of arrays.
+        preprocess: The path of weaver's preprocess.json, or its content. It says how variables are
+            scaled, and where long jets are cut. A call that cuts any warns of their number.
+        particle_axis: 2 if the model takes events × numbers × particles, as weaver's do, or 1 for
+            events × particles × numbers. It is 2 unless an ONNX graph's shapes show otherwise.
+        precision: "float32", or on a GPU also "tf32" or "bf16", which are faster and round more.
+        memory_budget: The bytes that one chunk of events may need. A chunk that runs out of memory
+            is halved.
 
     >>> network = torch.nn.Linear(2, 3, bias=False)
     >>> Scorer(network, outputs="logits")([[0.0, 0.0], [1.0, float("nan")]]).round(3)
@@ -74,77 +86,168 @@ class Scorer:
         model: torch.nn.Module | str | os.PathLike[str],
         device: str = "cpu",
         *,
-        memory_budget: int | None = None,
         outputs: Outputs | None = None,
+        preprocess: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+        particle_axis: Literal[1, 2] | None = None,
+        precision: Precision = "float32",
+        memory_budget: int | None = None,
     ) -> None:
-        torch_device(device)
-        if outputs not in (None, *get_args(Outputs)):
-            raise InputError(f"outputs must be 'raw', 'logits' or 'probabilities', not {outputs!r}")
+        check_device_name(device)
+        check_precision(precision, device)
+        if particle_axis not in (1, 2, None):
+            raise InputError(f"particle_axis must be 1 or 2, not {particle_axis!r}")
         if memory_budget is not None and not memory_budget >= 1:
             raise InputError(f"memory_budget must be a number of bytes, not {memory_budget!r}")
-        self.device = device
+        self.device, self.precision = device, precision
         self.memory_budget = int(memory_budget or _DEFAULT_BUDGETS[device])
         self._runner: Runner | None = None
         self._model: torch.nn.Module | Path
         if isinstance(model, torch.nn.Module):
             self._model = copy.deepcopy(model).cpu()
-            self._hash = _hash_module(self._model)
+            self._hash = hash_module(self._model)
         elif isinstance(model, str | os.PathLike):
             self._model = Path(model).resolve()
-            self._hash = _hash_files(self._model)
+            self._hash = hash_files(self._model)
+            if precision == "bf16" and self._model.suffix == ".onnx":
+                raise InputError("an ONNX graph keeps its own types: use 'float32' or 'tf32'")
         else:
             raise InputError(f"model must be a torch module or a path, not {type(model).__name__}")
         known = _known_outputs(self._model)
-        if not (outputs := outputs or known):
-            raise InputError(
-                "say what this model gives: outputs='logits' for scores that still need a softmax "
-                "or a sigmoid, outputs='probabilities' for those that have had one, or "
-                "outputs='raw' for numbers to return as they are, such as a regression's"
-            )
-        self._outputs: Outputs = outputs
-        self._stated = None if outputs == known else outputs
+        self._outputs = checked_outputs(known if outputs is None else outputs)
+        self._stated = None if self._outputs == known else self._outputs
+        self._preprocessing = None if preprocess is None else Preprocessing(preprocess)
+        self._particle_axis = particle_axis
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        """The names that the preprocess file gives to the model's outputs."""
+        return self._preprocessing.output_names if self._preprocessing else ()
 
     def fingerprint(self) -> str:
-        """Changes when the model or `outputs` does, and not when the model is moved."""
-        return hashlib.sha256(f"{self._hash} {self._stated}".encode()).hexdigest()
+        """Changes with all that decides the scores, and not when a file is moved."""
+        settings = (
+            self._preprocessing and self._preprocessing.fingerprint(),
+            self._particle_axis,
+            self.precision != "float32" and self.precision,
+        )
+        parts = [self._hash, self._stated, *filter(None, settings)]
+        return hashlib.sha256(" ".join(map(str, parts)).encode()).hexdigest()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_runner": None}
 
-    @phase("score")
-    def __call__(self, points: Any, features: Any = None, event_features: Any = None) -> np.ndarray:
-        if features is not None:
-            return self.score(Clouds.of(points, features, event_features))
-        if event_features is not None:
-            raise InputError("event_features go with (points, features)")
-        return self.score(Rows.of(points))
+    def __call__(self, /, *arrays: Any, **named: Any) -> Any:
+        scores, cut, count = self._call(arrays, named, all_cuts=False)
+        if cut:
+            numbers = (f"{ak.count_nonzero(own):,} in {name}" for name, own in cut.items())
+            warnings.warn(
+                f"jets longer than the preprocess file allows were cut, as in training: of "
+                f"{count:,} jets, {' and '.join(numbers)}. Scorer.with_cuts returns these numbers",
+                stacklevel=2,
+            )
+        return scores
+
+    def with_cuts(self, /, *arrays: Any, **named: Any) -> tuple[Any, dict[str, Any]]:
+        """The same as calling the scorer, but what was cut is returned and not warned of.
+
+        Returns:
+            The scores, and for each collection, such as "pf" or "sv", the number of each jet's
+            particles that lay beyond the preprocess file's length.
+        """
+        return self._call(arrays, named, all_cuts=True)[:2]
 
     @phase("score")
-    def score(self, inputs: Inputs) -> np.ndarray:
-        """The same as calling the scorer, for inputs that are already flat."""
+    def score(self, inputs: Clouds) -> Any:
+        """The same as calling the scorer, for particles that are already flat."""
+        if self._preprocessing:
+            raise InputError("this scorer has a preprocess file: call it with the variables")
+        return self._score(inputs)
+
+    @phase("score")
+    def _call(
+        self, arrays: tuple[Any, ...], named: dict[str, Any], all_cuts: bool
+    ) -> tuple[Any, dict[str, Any], int]:
+        inputs, outer = self._read(arrays, named)
+        collections = inputs.collections if isinstance(inputs, PaddedInputs) else []
+        cut = {
+            each.name: np.zeros_like(each.sizes) if each.cut is None else each.cut
+            for each in collections
+            if all_cuts or each.cut is not None
+        }
+        return _within(outer, self._score(inputs)), _within(outer, cut), len(inputs)
+
+    def _read(
+        self, arrays: tuple[Any, ...], named: dict[str, Any]
+    ) -> tuple[Clouds | PaddedInputs, list[np.ndarray]]:
+        """The inputs with one entry for each jet, and the sizes of any lists around the jets."""
         runner = self._loaded()
-        plan = runner.plan(inputs, np.flatnonzero(inputs.usable()), self.memory_budget)
-        scores = None
-        for events, raw in _run_halving(runner, inputs, plan):
-            values = raw if self._outputs == "raw" else _probabilities(raw, self._outputs)
-            if scores is None:
-                scores = np.full((len(inputs), values.shape[1]), np.nan)
-            scores[events] = values
-        if scores is None:
-            least = 1 if self._outputs == "raw" else 2
-            return np.full((len(inputs), max(least, runner.output_width(inputs))), np.nan)
-        return scores
+        model, network = runner.inputs, getattr(runner, "module", None)
+        if self._preprocessing:
+            variables, depth = self._preprocessing.read(_variables(arrays, named), model)
+            variables, outer = _flattened(variables, depth)
+            return self._preprocessing.padded(variables, model, self._particle_axis), outer
+        is_ours = isinstance(network, ParticleNet | RoutedNetwork)
+        # A model's own inputs may be called points and features too.
+        by_position = "points" in named and named.keys() <= set(_POSITIONS)
+        by_position &= is_ours or named.keys() != model.shapes.keys()
+        if arrays or by_position:
+            return self._read_by_position(arrays, named)
+        if not named or isinstance(network, ParticleNet):
+            raise InputError(f"call the scorer with {_usage(network)}")
+        lists = {name: NestedLists.of(array, name) for name, array in named.items()}
+        depth = max((own.ndim - 3 for own in lists.values() if own.sizes), default=0)
+        lists, outer = _flattened(lists, depth)
+        return named_inputs.from_names(lists, model, self._particle_axis), outer
+
+    def _read_by_position(
+        self, arrays: tuple[Any, ...], named: dict[str, Any]
+    ) -> tuple[Clouds | PaddedInputs, list[np.ndarray]]:
+        runner = self._loaded()
+        network = getattr(runner, "module", None)
+        if len(arrays) > len(_POSITIONS) or not named.keys() <= set(_POSITIONS[len(arrays) :]):
+            raise InputError(f"call the scorer with {_usage(network)}")
+        given = dict(zip(_POSITIONS, arrays, strict=False)) | named
+        if given.get("features") is None:
+            if given.get("event_features") is not None:
+                raise InputError("event_features go with (points, features)")
+            if isinstance(network, ParticleNet):
+                raise InputError(f"this model takes particles: call it with {_usage(network)}")
+            rows = NestedLists.of(given["points"], "features")
+            lists, outer = _flattened({"features": rows}, rows.ndim - 2 if rows.sizes else 0)
+            return named_inputs.from_rows(
+                rows_of(lists["features"], "features"), runner.inputs
+            ), outer
+        lists = {n: NestedLists.of(array, n) for n, array in given.items() if array is not None}
+        lists, outer = _flattened(lists, lists["features"].ndim - 3)
+        return Clouds.of(lists.get("points"), lists["features"], lists.get("event_features")), outer
+
+    def _score(self, inputs: Clouds | PaddedInputs) -> Any:
+        runner, outputs = self._loaded(), self._outputs
+        network = getattr(runner, "module", None)
+        if isinstance(network, ParticleNet):
+            clouds = inputs if isinstance(inputs, Clouds) else named_inputs.as_clouds(inputs)
+            plan = plan_unpadded(clouds, network, self.memory_budget)
+        else:
+            if isinstance(inputs, Clouds):
+                inputs = named_inputs.from_clouds(inputs, runner.inputs, self._particle_axis)
+            if isinstance(network, RoutedNetwork):
+                _require_columns(inputs, network.config["n_columns"])
+            plan = plan_padded(inputs, runner, outputs, self.memory_budget)
+        raw = run_chunks(runner, plan, outputs, len(inputs))
+        if isinstance(outputs, str):
+            return converted(raw[0] if len(raw) == 1 else np.hstack(raw), outputs)
+        return {key: converted(own, outputs[key]) for key, own in zip(outputs, raw, strict=True)}
 
     def _loaded(self) -> Runner:
         with _LOADING:
             if self._runner:
                 return self._runner
             if isinstance(self._model, Path):
-                self._runner = _load(self._model, self._hash, self.device)
+                self._runner = _load(self._model, self._hash, self.device, self.precision)
             else:
                 # The module that travels in a pickle stays on the CPU.
                 module = self._model if self.device == "cpu" else copy.deepcopy(self._model)
-                self._runner = torch_runner(module, self.device)
+                self._runner = TorchRunner(module, self.device, self.precision)
             return self._runner
 
 
@@ -160,126 +263,68 @@ def _known_outputs(model: torch.nn.Module | Path) -> Outputs | None:
     return "probabilities" if is_exported_by_hcol(model) else None
 
 
-def _run_halving(
-    runner: Runner, inputs: Inputs, plan: list[np.ndarray]
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Each chunk's events and raw outputs. Out of memory, halve the chunks left and go on."""
-    left = deque(plan)
-    while left:
-        try:
-            for raw in runner.run(inputs.take(events) for events in list(left)):
-                if len(raw) != len(left[0]) or raw.ndim > 2:
-                    raise InputError(
-                        f"the model must give events x outputs, but gave shape {raw.shape} for "
-                        f"{len(left[0])} events"
-                    )
-                yield left.popleft(), raw.reshape(len(raw), -1)
-        except (MemoryError, torch.OutOfMemoryError) as error:
-            if all(len(events) == 1 for events in left):
-                raise HcolError(f"one event alone does not fit in memory: {error}") from error
-            halves = (half for events in left for half in np.array_split(events, 2))
-            left = deque(half for half in halves if len(half))
-
-
-def class_probabilities(logits: torch.Tensor) -> torch.Tensor:
-    """Events x classes, from events x logits. One logit stands for two classes."""
-    if logits.shape[1] == 1:
-        return torch.cat([-logits, logits], dim=1).sigmoid()
-    return logits.softmax(dim=1)
-
-
-def _probabilities(raw: np.ndarray, outputs: Outputs) -> np.ndarray:
-    # In float64, so that scores near 1 stay distinct.
-    values = torch.tensor(raw, dtype=torch.float64)
-    if outputs == "logits":
-        return class_probabilities(values).numpy()
-    if ((raw < 0) | (raw > 1)).any():
-        raise InputError("the model gave values outside [0, 1]: pass outputs='logits' or 'raw'")
-    return (torch.cat([1 - values, values], dim=1) if raw.shape[1] == 1 else values).numpy()
-
-
 @lru_cache(maxsize=32)
-def _load(path: Path, expected_hash: str, device: str) -> Runner:
+def _load(path: Path, expected_hash: str, device: str, precision: Precision) -> Runner:
     """Cached, so that a worker loads a model once however many tasks carry its scorer."""
-    is_onnx = path.suffix == ".onnx"
-    runner = OnnxRunner(path, device) if is_onnx else torch_runner(load_network(path), device)
-    if _hash_files(path) != expected_hash:
+    if path.suffix == ".onnx":
+        runner: Runner = OnnxRunner(path, device, precision)
+    else:
+        runner = TorchRunner(load_network(path), device, precision)
+    if hash_files(path) != expected_hash:
         raise InputError(f"{path} has changed since its Scorer was made: make the Scorer again")
     return runner
 
 
-def _hash_files(path: Path) -> str:
-    if path.suffix not in (".onnx", ".safetensors"):
-        raise InputError(
-            f"{path} is neither an hcol model (.safetensors) nor an ONNX file (.onnx); for "
-            "weaver's weights, pass hcol.ParticleNet.from_weaver(path)"
-        )
-    try:
-        files = onnx_files(path) if path.suffix == ".onnx" else [path, path.with_suffix(".json")]
-        return " ".join(map(sha256_of, files))
-    except OSError as error:
-        raise InputError(f"cannot read the model {path}: {error}") from error
+def _usage(network: Any) -> str:
+    if isinstance(network, ParticleNet):
+        return "(points, features), and event_features if it has any"
+    return "(features), with (points, features), or with all of the model's inputs by name"
 
 
-def _hash_module(module: torch.nn.Module) -> str:
-    """Covers the layers and weights, and the methods and attributes of the user's own classes."""
-    digest = hashlib.sha256(f"{module} {getattr(module, 'config', '')}".encode())
-    for name, tensor in module.state_dict().items():
-        if isinstance(tensor, torch.Tensor):
-            digest.update(name.encode())
-            digest.update(_bytes_of(tensor))
-    for part in module.modules():
-        for piece in _pieces(_beyond_weights(part), _MAX_DEPTH):
-            digest.update(piece)
-    return digest.hexdigest()
+def _require_columns(inputs: PaddedInputs, columns: Any) -> None:
+    """hcol's dense networks would broadcast a single column without a word."""
+    if [getattr(given, "shape", ())[1:] for given in inputs.inputs.values()] != [(columns,)]:
+        raise InputError(f"this model takes one array, events x {columns} features")
 
 
-def _beyond_weights(module: torch.nn.Module) -> list[Any]:
-    if isinstance(module, torch.jit.ScriptModule):
-        return [getattr(module, "code", "")]
-    classes = [
-        kind
-        for kind in type(module).__mro__[:-1]
-        if not kind.__module__.startswith(("torch.", "hcol."))
-    ]
-    if not classes:
-        return []
-    spaces = [*map(vars, classes), vars(module), dict(module.named_buffers(recurse=False))]
-    return [
-        (name, value)
-        for space in spaces
-        for name, value in space.items()
-        if name not in _TORCHS_OWN and not name.startswith("__")
-    ]
+def _variables(arrays: tuple[Any, ...], named: dict[str, Any]) -> Mapping[str, Any]:
+    """Variables are given by name, or as the fields of dicts and of arrays of records."""
+    found: dict[str, Any] = {}
+    for table in (*arrays, named):
+        if isinstance(table, ak.Array) and table.fields:
+            table = {field: table[field] for field in table.fields}
+        if not isinstance(table, Mapping):
+            raise InputError("with a preprocess file, give each variable by its name in that file")
+        if twice := found.keys() & table.keys():
+            raise InputError(f"{min(twice)} was given twice")
+        found.update(table)
+    return found
 
 
-def _pieces(value: Any, depth: int) -> Iterator[Any]:
-    if isinstance(value, torch.Tensor):
-        yield _bytes_of(value)
-    elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        yield value.tobytes()
-    elif isinstance(value, str | bytes | int | float | np.generic | None):
-        yield repr(value).encode()
-    elif depth:
-        for part in _parts(value):
-            yield from _pieces(part, depth - 1)
+def _flattened(
+    arrays: dict[str, NestedLists], depth: int
+) -> tuple[dict[str, NestedLists], list[np.ndarray]]:
+    """Take off `depth` levels of lists, such as the events around jets, and give their sizes."""
+    outer: list[np.ndarray] = []
+    for _ in range(depth):
+        shape = "grouped by event, as the other arrays are"
+        arrays = {
+            name: own.shaped(max(len(own.sizes), 1), max(own.ndim, 2), name, shape)
+            for name, own in arrays.items()
+        }
+        first, *others = arrays
+        for name in others:
+            if not same_sizes(arrays[name].sizes[:1], arrays[first].sizes[:1]):
+                raise InputError(f"{first} and {name} must have the same jets in every event")
+        outer.append(arrays[first].sizes[0])
+        arrays = {name: own.inner() for name, own in arrays.items()}
+    return arrays, outer
 
 
-def _parts(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return value
-    if isinstance(value, Mapping):
-        return value.items()
-    if isinstance(value, set | frozenset):
-        return sorted(map(repr, value))
-    if isinstance(value, FunctionType):
-        return value.__code__, value.__defaults__
-    if isinstance(value, CodeType):
-        return value.co_code, value.co_names, value.co_consts
-    # A built-in function by its name, and an object such as a configuration by its attributes.
-    name = getattr(value, "__name__", None)
-    return [name] if name else getattr(value, "__dict__", {}).items()
-
-
-def _bytes_of(tensor: torch.Tensor) -> Any:
-    return tensor.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data
+def _within(outer: list[np.ndarray], result: Any) -> Any:
+    """Put back the lists that `_flattened` took off."""
+    if outer and isinstance(result, dict):
+        return {key: _within(outer, own) for key, own in result.items()}
+    for sizes in reversed(outer):
+        result = ak.unflatten(result, sizes)
+    return result
