@@ -27,10 +27,13 @@ from hcol_hmumu.stages.score_layout import (
 
 
 class ScoreProcessor(ColumnProcessor):
-    """Keeps each event's mass, weights and fold beside its scores, and histograms the scores."""
+    """Keeps each event's mass, weights and fold beside its scores, and histograms the scores.
 
-    def __init__(self, out: Path, models: Models, device: str) -> None:
-        self.out, self.models, self.device = out, models, device
+    It runs on the CPU. These networks score an event sooner than it could reach a GPU's worker.
+    """
+
+    def __init__(self, out: Path, models: Models) -> None:
+        self.out, self.models = out, models
 
     def fingerprint(self) -> Any:
         return asdict(self.models)
@@ -57,7 +60,7 @@ class ScoreProcessor(ColumnProcessor):
             table[model.label] = scores = np.empty(len(branches), np.float32)
             for fold, file in enumerate(model.files):
                 rows = folds == fold
-                scores[rows] = load_discriminator(self.out / file, self.device).score(inputs[rows])
+                scores[rows] = load_discriminator(self.out / file).score(inputs[rows])
             if unscored := np.isnan(scores).sum():
                 raise HcolError(
                     f"{model.label} gives NaN for {unscored} events of {branches.origin.dataset}: "
@@ -74,7 +77,7 @@ def score(context: Context) -> None:
         for table in skimmed.skim.tables
         for sample, files in skimmed.skim.fileset(table).items()
     }
-    processor = ScoreProcessor(context.out, Models.load(context.out), context.execution.device)
+    processor = ScoreProcessor(context.out, Models.load(context.out))
     output = skim(
         processor, fileset, folder, client=context.client(), progress=context.progress
     ).output

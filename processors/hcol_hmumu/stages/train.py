@@ -14,6 +14,7 @@ from hcol.learn.discriminators import (
     Discriminator,
     Labelled,
     ModelSettings,
+    NetworkSettings,
     least_strength,
     load_discriminator,
     measure,
@@ -48,7 +49,11 @@ class Trainer:
     def train(self, model: FoldModel, events: Labelled, strength: float) -> Discriminator:
         settings = model.settings.model_copy(update={"strength": strength})
         seed = self.folds.seed + model.fold
-        return train_discriminator(events, routing(model.features), settings, seed, self.device)
+        device = self.device_for(model)
+        return train_discriminator(events, routing(model.features), settings, seed, device)
+
+    def device_for(self, model: FoldModel) -> str:
+        return self.device if isinstance(model.settings, NetworkSettings) else "cpu"
 
     def write(self, model: FoldModel, paths: list[Path]) -> None:
         strength, max_dcor = model.settings.strength, self.training.max_dcor
@@ -131,7 +136,7 @@ def train(context: Context) -> None:
     libraries, models = ("torch", "lightgbm"), []
     trained = iter(
         context.cached(
-            trainer.write, work, version=_VERSION, libraries=libraries, device=trainer.device
+            trainer.write, work, version=_VERSION, libraries=libraries, device=trainer.device_for
         )
     )
     for name, features in wanted:
@@ -146,7 +151,7 @@ def train(context: Context) -> None:
 def _trial(trainer: Trainer, task: tuple[str, FoldModel, float, Path | None]) -> dict[str, Any]:
     name, job, strength, trained = task
     if trained:
-        model = load_discriminator(trained, trainer.device)
+        model = load_discriminator(trained)
     else:
         model = trainer.train(job, trainer.outside(job), strength)
     trial = measure(model, strength, trainer.inside(job))
@@ -167,5 +172,5 @@ def scan(context: Context) -> None:
                 (model.name, job, multiple * job.settings.strength, trained.get(multiple))
                 for multiple in sorted(training.strength_scan)
             ]
-    trials = context.map(partial(_trial, trainer), tasks, trainer.device)
+    trials = context.map(partial(_trial, trainer), tasks, lambda task: trainer.device_for(task[1]))
     context.save(STRENGTH_SCAN, {"trials": trials})

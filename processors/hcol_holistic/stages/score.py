@@ -1,6 +1,6 @@
 """Score each channel's test events on the workers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from hcol.files import read_json
 from hcol.kernels.hashing import uniform
 from hcol.learn.cloud_settings import CloudTraining
 from hcol.learn.cloud_streams import is_test_event
+from hcol.learn.inputs import Clouds
 from hcol.study import Work
 from hcol_holistic.inputs import INPUTS
 from hcol_holistic.settings import Context
@@ -37,22 +38,45 @@ def model_notes(model: Path) -> dict:
     return read_json(model.with_suffix(".json"))["notes"]
 
 
-def score_part(task: ScoringTask) -> dict[str, np.ndarray]:
-    """The `scores`, raw `weight` and `half` of the part's test events."""
-    notes, scorer = model_notes(task.model), Scorer(task.model, task.device)
+class HeldOut(NamedTuple):
+    task: ScoringTask
+    #: The network's inputs: read as a CPU scores them, or all at once for a GPU.
+    batches: Iterable[Clouds]
+    weight: np.ndarray
+    half: np.ndarray
+
+
+def read_part(task: ScoringTask) -> HeldOut:
+    """Any core can do this, for a GPU to score."""
+    make_inputs = INPUTS[model_notes(task.model)["inputs"]]
     split = CloudTraining.model_construct(test_fraction=task.test_fraction)
-    scores = [np.empty((0, len(notes["classes"])), np.float32)]
+
+    def batches() -> Iterator[Clouds]:
+        with pq.ParquetFile(task.part) as file:
+            for batch in file.iter_batches(_ROWS_PER_READ, use_threads=False):
+                rows = batch.filter(is_test_event(batch["event_hash"].to_numpy(), split))
+                if len(rows):
+                    yield make_inputs(rows)
+
     with pq.ParquetFile(task.part) as file:
         hashes, weight = (c.to_numpy() for c in file.read(["event_hash", "weight"], False).columns)
-        for batch in file.iter_batches(_ROWS_PER_READ, use_threads=False):
-            rows = batch.filter(is_test_event(batch["event_hash"].to_numpy(), split))
-            if len(rows):
-                scores.append(scorer.score(INPUTS[notes["inputs"]](rows)).astype(np.float32))
-    tested, joined = is_test_event(hashes, split), np.concatenate(scores)
+    tested = is_test_event(hashes, split)
+    half = (uniform(hashes[tested], _HALF_SALT) < 0.5).astype(np.int8)
+    inputs: Iterable[Clouds] = batches() if tested.any() else []
+    if inputs and task.device == "cuda":
+        inputs = [Clouds.concatenate(list(inputs))]
+    return HeldOut(task, inputs, weight[tested], half)
+
+
+def score_part(events: HeldOut) -> dict[str, np.ndarray]:
+    """The `scores`, raw `weight` and `half` of a part's test events."""
+    task = events.task
+    scorer = Scorer(task.model, task.device)
+    scores = [np.empty((0, len(model_notes(task.model)["classes"])), np.float32)]
+    joined = np.concatenate(scores + [scorer.score(batch) for batch in events.batches], dtype="f4")
     if unscored := np.isnan(joined).any(axis=1).sum():
         raise HcolError(f"{task.model} gives no score for {unscored} events of {task.part}")
-    half = (uniform(hashes[tested], _HALF_SALT) < 0.5).astype(np.int8)
-    return {"scores": joined, "weight": weight[tested], "half": half}
+    return {"scores": joined, "weight": events.weight, "half": events.half}
 
 
 def score(context: Context) -> None:
@@ -85,7 +109,7 @@ def score_events(
         tasks = [
             ScoringTask(model, part, fraction, device) for name in parts for part in parts[name]
         ]
-        scored = iter(context.map(score_part, tasks, device))
+        scored = iter(context.map(score_part, tasks, device, prepare=read_part))
         samples = {name: [next(scored) for _ in parts[name]] for name in parts}
         save_output(
             paths[0], {"notes": model_notes(model), "fraction": fraction, "samples": samples}

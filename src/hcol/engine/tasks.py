@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import cloudpickle
 
@@ -34,8 +34,9 @@ def map_tasks(
     *,
     client: "Client | None",
     progress: Progress | None = None,
-    device: str = "cpu",
+    device: str | Callable[[Any], str] = "cpu",
     folder: Path | None = None,
+    prepare: Callable[[Any], Any] | None = None,
 ) -> list[T]:
     """`[function(item) for item in items]`, on the workers of `client` if there is one.
 
@@ -44,8 +45,11 @@ def map_tasks(
         items: Its arguments, one for each task.
         client: A Dask client; None runs in this process.
         progress: Called with the tasks done and the tasks in all.
-        device: With "cuda", tasks run only on workers that own a GPU.
+        device: With "cuda", tasks run only on workers that own a GPU. A function gives the device
+            for each item.
         folder: One that the tasks read or write. A worker that does not share it is refused.
+        prepare: Turns an item into the argument of `function`. It runs on any worker, so that all
+            the cores can feed a GPU.
 
     Returns:
         The results, in the order of the items.
@@ -53,20 +57,48 @@ def map_tasks(
     >>> map_tasks(abs, [-1, 2], client=None)
     [1, 2]
     """
-    items = list(items)
+    items, work = list(items), _Steps(function, prepare)
     results: dict[int, T] = {}
     report = progress or (lambda done, total: None)
     report(0, len(items))
     if client is None:
         for index, item in enumerate(items):
-            results[index] = function(item)
+            results[index] = work(item)
             report(len(results), len(items))
     elif items:
-        with task_window(client, function, LoadedCode(function), device, folder) as window:
-            for index, future in window.completed(enumerate(items)):
+        on_gpu = [(device(item) if callable(device) else device) == "cuda" for item in items]
+        code = LoadedCode((function, prepare) if prepare else function)
+        needed = "cuda" if any(on_gpu) else "cpu"
+        with task_window(client, work, code, needed, folder) as window:
+            # A GPU's worker takes other tasks too, so it is given its own first.
+            ordered = sorted(enumerate(items), key=lambda task: not on_gpu[task[0]])
+            for index, future in window.completed(
+                ordered, on_gpu=on_gpu.__getitem__, fed=bool(prepare)
+            ):
                 results[index] = result_of(future, f"task {index + 1} of {len(items)}")
                 report(len(results), len(items))
     return [results[index] for index in range(len(items))]
+
+
+class _Steps(NamedTuple):
+    function: Callable[[Any], Any]
+    prepare: Callable[[Any], Any] | None
+
+    def __call__(self, item: Any) -> Any:
+        """A `_Preparing` is only prepared, and a `_Prepared` only finished."""
+        if isinstance(item, _Prepared):
+            return self.function(item.argument)
+        if self.prepare and isinstance(item, _Preparing):
+            return cloudpickle.dumps(_Prepared(self.prepare(item.item)))
+        return self.function(self.prepare(item) if self.prepare else item)
+
+
+class _Preparing(NamedTuple):
+    item: Any
+
+
+class _Prepared(NamedTuple):
+    argument: Any
 
 
 def result_of(future: "Future", what: str) -> Any:
@@ -94,7 +126,7 @@ class TaskWindow:
 
     def __init__(self, client: "Client", name: str, device: str, watch: Watch) -> None:
         self._client, self._name, self._watch = client, name, watch
-        self._resources = {GPU_RESOURCE: 1} if device == "cuda" else None
+        self._device = device
         self._threads, self._counted = 1, -_RECOUNT_SECONDS
         self._submitted, self._placed = 0, "hcol"
         self.running: dict[Any, tuple[Any, Future]] = {}
@@ -117,26 +149,24 @@ class TaskWindow:
         labelled: Iterable[tuple[Any, Any]],
         on_submit: Callable[["Future"], None] | None = None,
         preferred: Callable[[Any], Sequence[str]] = lambda label: (),
+        on_gpu: Callable[[Any], bool] = lambda label: True,
+        fed: bool = False,
     ) -> Iterator[tuple[Any, "Future"]]:
         """Run each (label, item), drawn only when there is room, and give futures as they end.
 
         A task goes to one of the workers `preferred` for its label, if any of them is there.
+        Those `on_gpu` go to a GPU's worker, if the window has that device. If they are `fed`, any
+        worker first prepares them.
         """
         ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
         for label, item in labelled:
-            self._submitted += 1
-            workers = list(preferred(label))
-            prefix = self._placed if workers else "hcol"
-            future = self._client.submit(
-                CALL_SHIPPED,
-                self._name,
-                # As bytes, which Dask neither searches for tasks nor unpacks on an unfit worker.
-                cloudpickle.dumps(item),
-                key=f"{prefix}-{self._name[-12:]}{self._submitted:020x}",
-                resources=self._resources,
-                workers=workers or None,
-                allow_other_workers=bool(workers),
-            )
+            needs_gpu = self._device == "cuda" and on_gpu(label)
+            # As bytes, which Dask neither searches for tasks nor unpacks on an unfit worker.
+            if needs_gpu and fed:
+                argument = self._submit(cloudpickle.dumps(_Preparing(item)), [], needs_gpu=False)
+            else:
+                argument = cloudpickle.dumps(item)
+            future = self._submit(argument, list(preferred(label)), needs_gpu=needs_gpu)
             self.running[future.key] = label, future
             future.add_done_callback(lambda done: ended.put(done.key))
             if on_submit:
@@ -146,6 +176,21 @@ class TaskWindow:
                 yield self._next(ended)
         while self.running:
             yield self._next(ended)
+
+    def _submit(self, argument: Any, workers: list[str], *, needs_gpu: bool) -> "Future":
+        self._submitted += 1
+        # Dask learns how long tasks take from those of the same prefix.
+        prefix = self._placed if workers else "hcol_gpu" if needs_gpu else "hcol"
+        return self._client.submit(
+            CALL_SHIPPED,
+            self._name,
+            argument,
+            key=f"{prefix}-{self._name[-12:]}{self._submitted:020x}",
+            resources={GPU_RESOURCE: 1} if needs_gpu else None,
+            priority=int(needs_gpu),
+            workers=workers or None,
+            allow_other_workers=bool(workers),
+        )
 
     def _next(self, ended: "queue.SimpleQueue[Any]") -> tuple[Any, "Future"]:
         label, future = self.running.pop(ended.get())

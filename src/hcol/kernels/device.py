@@ -9,6 +9,8 @@ import numpy as np
 from hcol.errors import InputError, UnavailableError, import_extra
 
 Device = Literal["cpu", "cuda"]
+#: How a GPU rounds the inputs of a network's products: to 24, 11 or 8 significant bits.
+Precision = Literal["float32", "tf32", "bf16"]
 #: A NumPy or CuPy array.
 Buffer = Any
 

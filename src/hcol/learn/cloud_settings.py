@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from hcol.kernels.device import Precision
 from hcol.settings import Settings
 
 __all__ = ["CloudTraining"]
@@ -47,6 +48,9 @@ class CloudTraining(Settings):
         default=16_384,
         ge=2,
         description="Events shuffled together between checkpoints; sets the memory",
+    )
+    precision: Precision = Field(
+        default="float32", description="Of a GPU's products; `tf32` and `bf16` are faster"
     )
 
     @model_validator(mode="after")

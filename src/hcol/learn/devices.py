@@ -1,15 +1,13 @@
-"""The torch device that a setting names, and the precision in which it computes."""
+"""Computing with torch on the device that a setting names: its precision, and its launches."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Literal, get_args
+from typing import Any, get_args
 
 import torch
 
 from hcol.errors import InputError, UnavailableError
-from hcol.kernels.device import check_device_name
-
-Precision = Literal["float32", "tf32", "bf16"]
+from hcol.kernels.device import Precision as Precision, check_device_name
 
 
 def torch_device(device: str) -> torch.device:
@@ -39,12 +37,12 @@ def check_precision(precision: str, device: str) -> None:
 
 
 @contextmanager
-def computing_in(precision: Precision, device: str) -> Iterator[None]:
+def computing_in(precision: Precision, device: str | torch.device) -> Iterator[None]:
     """Set how a GPU rounds products and convolutions, and put the program's own setting back.
 
     torch keeps these settings for the whole process. Its default for convolutions is TF32.
     """
-    check_precision(precision, device)
+    check_precision(precision, device := torch.device(device).type)
     cudnn = torch.backends.cudnn
     kinds = [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn] if device == "cuda" else []  # type: ignore[attr-defined]
     before = [kind.fp32_precision for kind in kinds]
@@ -56,3 +54,41 @@ def computing_in(precision: Precision, device: str) -> Iterator[None]:
     finally:
         for kind, setting in zip(kinds, before, strict=True):
             kind.fp32_precision = setting
+
+
+class Replayed:
+    """Calls `step(*tensors)`, which returns nothing, by replaying a CUDA graph of its launches.
+
+    A small network's step is a hundred launches, which take the host far longer than the card.
+    Each set of shapes is first run as it is, and recorded the second time. So `step` may depend
+    on nothing else that changes, and must not wait for the device.
+    """
+
+    def __init__(self, step: Callable[..., None]) -> None:
+        self._step, self._stream = step, torch.cuda.Stream()
+        self._graphs: dict[Any, tuple[torch.cuda.CUDAGraph, list[torch.Tensor]] | None] = {}
+
+    def __call__(self, *tensors: torch.Tensor) -> None:
+        shapes = tuple(tensor.shape for tensor in tensors)
+        if shapes not in self._graphs:
+            self._graphs[shapes] = None
+            with self._own_stream():
+                return self._step(*tensors)
+        graph, inputs = self._graphs[shapes] = self._graphs[shapes] or self._recorded(tensors)
+        for place, tensor in zip(inputs, tensors, strict=True):
+            place.copy_(tensor)
+        graph.replay()
+
+    def _recorded(self, like: Any) -> tuple[torch.cuda.CUDAGraph, list[torch.Tensor]]:
+        graph, inputs = torch.cuda.CUDAGraph(), list(map(torch.empty_like, like))
+        with self._own_stream(), torch.cuda.graph(graph, None, self._stream, "thread_local"):
+            self._step(*inputs)
+        return graph, inputs
+
+    @contextmanager
+    def _own_stream(self) -> Iterator[None]:
+        """The default stream cannot be recorded, and autograd remembers which one it first met."""
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            yield
+        torch.cuda.current_stream().wait_stream(self._stream)

@@ -129,13 +129,18 @@ class StageContext(Generic[S]):
         return run(processor, fileset, client=self.client(), progress=self.progress, **options)
 
     def map(
-        self, function: Callable[[Task], Result], tasks: Iterable[Task], device: str = "cpu"
+        self,
+        function: Callable[[Any], Result],
+        tasks: Iterable[Task],
+        device: str | Callable[[Task], str] = "cpu",
+        prepare: Callable[[Task], Any] | None = None,
     ) -> list[Result]:
-        """Give `function` of each task, worked out on workers that share the output folder."""
-        client, progress = self.client(), self.progress
-        return map_tasks(
-            function, tasks, client=client, progress=progress, device=device, folder=self.out
-        )
+        """Give `function` of each task, worked out on workers that share the output folder.
+
+        `device` and `prepare` are those of `hcol.engine.tasks.map_tasks`.
+        """
+        options = {"device": device, "prepare": prepare, "folder": self.out}
+        return map_tasks(function, tasks, client=self.client(), progress=self.progress, **options)  # type: ignore[arg-type]
 
     def cached(
         self,
@@ -144,7 +149,7 @@ class StageContext(Generic[S]):
         *,
         version: int | None = None,
         libraries: Sequence[str] = (),
-        device: str | None = "cpu",
+        device: str | Callable[[Task], str] | None = "cpu",
     ) -> list[list[Path]]:
         """Give the files of each piece of work, calling `function(task, paths)` for those missing.
 
@@ -155,7 +160,8 @@ class StageContext(Generic[S]):
                 version, only raising it does. Files under `samples/` and `models/` that have
                 one are never deleted by an upgrade.
             libraries: Those whose versions also decide the files.
-            device: Which workers call the function; None calls it in this process.
+            device: Which workers call the function, or a function of the task that says so. None
+                calls it in this process.
         """
         stated = version or code_fingerprint(getattr(function, "func", function).__module__)
         stems = self._record.stems([(w.place, w.recipe) for w in work], stated, libraries)
@@ -165,7 +171,8 @@ class StageContext(Generic[S]):
         tasks = zip((piece.task for piece in work), paths, strict=True)
         missing = [task for task in tasks if not all(map(Path.exists, task[1]))]
         if missing and device:
-            self.map(lambda task: function(*task), missing, device)
+            device_of = device if callable(device) else lambda task: device
+            self.map(lambda task: function(*task), missing, lambda task: device_of(task[0]))
         for task in missing * (device is None):
             function(*task)
         return paths

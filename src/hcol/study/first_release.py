@@ -24,6 +24,8 @@ _FIELDS = {
     "StudySettings": ("study",),
     "Sample": ("files", "generator", "events", "shard_events", "cross_section_pb", "sum_weights"),
 }
+#: Newer settings, with the value that 0.1.0 always had.
+_IMPLIED = [("precision", "float32")]
 
 
 def settings_that_made(
@@ -69,7 +71,8 @@ class _Hasher(Hasher):
         if isinstance(value, Settings):
             kinds = [kind for kind in type(value).__mro__[::-1] if issubclass(kind, Settings)]
             names = (n for k in kinds for n in _FIELDS.get(k.__name__) or get_annotations(k))
-            return type(value).__qualname__, {name: getattr(value, name) for name in names}
+            fields = ((name, getattr(value, name)) for name in names)
+            return type(value).__qualname__, dict(each for each in fields if each not in _IMPLIED)
         if isinstance(value, FunctionType):
             return value.__module__, value.__qualname__
         return super().describe(value)

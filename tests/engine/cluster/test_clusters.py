@@ -13,6 +13,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pyarrow.parquet as pq
 import pytest
@@ -159,6 +160,26 @@ def test_gpu_work_goes_only_to_the_worker_that_owns_one(client, tmp_path):
     processor.device = "cuda"
     hcol.run(processor, toy_file(tmp_path), client=client, chunk_size=20)
     assert {process for process, *_ in logged(processor.log)} == {str(owner)}
+
+
+def test_all_the_cores_feed_the_gpus_worker_and_take_the_tasks_that_need_none(client):
+    (owner,) = client.run(os.getpid, workers=[named(client, "owner")]).values()
+
+    def read(item):
+        time.sleep(0.05)
+        return item, os.getpid()
+
+    done = map_tasks(
+        lambda prepared: (*prepared, os.getpid()),
+        range(24),
+        client=client,
+        device=lambda item: "cuda" if item % 2 else "cpu",
+        prepare=read,
+    )
+    items, readers, finishers = np.transpose(done)
+    assert items.tolist() == list(range(24)) and set(finishers[1::2]) == {owner}
+    assert set(readers[1::2]) - {owner} and set(finishers[::2]) - {owner}
+    assert map_tasks(abs, [1], client=None, prepare=lambda item: item - 3) == [2]
 
 
 @pytest.mark.parametrize(

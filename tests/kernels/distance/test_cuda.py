@@ -1,7 +1,5 @@
 """pairwise.cu itself. The tests of the formula and the loss also run it, on CPU threads."""
 
-import re
-import subprocess
 
 import numpy as np
 import pytest
@@ -9,9 +7,10 @@ import torch
 
 import hcol
 from hcol.kernels.distance import cuda
-from tests.cuda_tools import find_tool, lacking
+from tests.cuda_tools import lacking
 from tests.gpu_work import gpu_work
-from tests.kernels.distance.emulation import KERNELS, emulate_gpu
+from tests.kernels.cuda_on_cpu import assert_compiles_cleanly, kernels_in
+from tests.kernels.distance.emulation import emulate_gpu
 from tests.learn.test_loss import dense_loss
 from tests.stats.dependence.distance_backends import REFERENCE, Backend, assert_same, dependent
 
@@ -22,13 +21,7 @@ SHAPES = [(np.float32, 1, 1), (np.float64, 1, 1), (np.float32, 1, 3), (np.float6
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("shape", SHAPES, ids=lambda s: f"{s[0].__name__}-{s[1]}-{s[2]}")
 def test_compiles_with_no_warning_and_no_spill(tmp_path, architecture, shape):
-    command = [find_tool("nvcc"), "-cubin", f"-arch={architecture}", "-Werror=all-warnings"]
-    # CuPy adds -ftz=true to whatever it compiles.
-    command += ["-Xptxas=-v", "-ftz=true", *cuda.variant(*shape).options(), str(cuda.SOURCE)]
-    done = subprocess.run([*command, "-o", tmp_path / "cubin"], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    local_bytes = re.findall(r"(\d+) bytes (?:stack frame|spill)", done.stderr)
-    assert len(local_bytes) >= 3 * len(KERNELS) > 0 and set(local_bytes) == {"0"}
+    assert_compiles_cleanly(cuda.SOURCE, cuda.variant(*shape).options(), architecture, tmp_path)
 
 
 def test_the_widest_points_compile_with_nvrtc_as_cupy_does_it():
@@ -39,7 +32,7 @@ def test_the_widest_points_compile_with_nvrtc_as_cupy_does_it():
     constants = cuda.variant(np.float64, 1, cuda.MAX_DIMENSIONS - 1)
     program = _NVRTCProgram(cuda.SOURCE.read_text("utf-8"), method="cubin")
     cubin, _ = program.compile((*constants.options(), "-arch=sm_90", "--std=c++17"))
-    assert all(name.encode() in cubin for name in KERNELS)
+    assert all(name.encode() in cubin for name in kernels_in(cuda.SOURCE.read_text("utf-8")))
 
 
 def test_wider_points_are_refused():

@@ -159,3 +159,14 @@ def test_boosting_stays_stable_at_a_great_strength():
     trial = measure(model, 50, toy_events(6000, 1))
     assert trial.dcor < 0.08
     assert trial.auc > 0.65
+
+
+@pytest.mark.gpu
+def test_replayed_steps_train_the_same_network_as_plain_ones(monkeypatch):
+    # The batches come in several shapes, each of which has its own recording.
+    events, settings = toy_events(3001, 0), NetworkSettings(epochs=3, batch_size=256)
+    replayed = train_discriminator(events, ROUTING, settings, device="cuda").score(events.features)
+    monkeypatch.setattr("hcol.learn.discriminators.joint_training.Replayed", lambda step: step)
+    plain = train_discriminator(events, ROUTING, settings, device="cuda").score(events.features)
+    np.testing.assert_allclose(replayed, plain, atol=1e-4)
+    assert plain[events.is_signal].mean() > plain[~events.is_signal].mean() + 0.05

@@ -4,37 +4,38 @@ Neighbours are rows of the flat array, nearest first, and the earlier of two at 
 particle is never its own neighbour. Where an event has too few, the rest are `len(points)`.
 """
 
-import math
+from collections.abc import Callable
+from functools import cache
+from importlib.resources import files
 from typing import Any
 
 import numpy as np
 
+from hcol.errors import import_extra
 from hcol.kernels.compiler import compiled
+from hcol.kernels.device import Buffer
 from hcol.kernels.lanes import WIDTH, any_less, if_less, load, multiply_add, repeat, store
 from hcol.kernels.particle_net.tiles import step
-from hcol.kernels.rows import RowKernel
+
+GPU_SOURCE = files(__package__) / "neighbours.cu"
+_THREADS = 64
 
 
-@RowKernel
-def search_row(row: int, inputs: Any, outputs: Any) -> None:
-    """For a GPU. Particles lie along the last axis, so that a warp's reads are side by side."""
-    (axes, offsets, events), (distances, found) = inputs, outputs
-    k, particles = found.shape
-    for slot in range(k):
-        distances[slot, row], found[slot, row] = math.inf, particles
-    for j in range(offsets[events[row]], offsets[events[row] + 1]):
-        gap = axes[0, row] - axes[0, j]
-        distance = gap * gap
-        for axis in range(1, axes.shape[0]):
-            gap = axes[axis, row] - axes[axis, j]
-            distance += gap * gap
-        if j == row or not distance < distances[k - 1, row]:
-            continue
-        slot = k - 1
-        while slot > 0 and distance < distances[slot - 1, row]:
-            distances[slot, row], found[slot, row] = distances[slot - 1, row], found[slot - 1, row]
-            slot -= 1
-        distances[slot, row], found[slot, row] = distance, j
+def search_on_gpu(points: Buffer, offsets: Buffer, neighbours: Buffer) -> None:
+    """Fill `neighbours`, with one block to an event. The arrays are contiguous."""
+    if neighbours.size and len(offsets) > 1:
+        arguments = *map(np.int64, points.shape), points, offsets, neighbours
+        gpu_kernel(gpu_options(neighbours.shape[1]))((len(offsets) - 1,), (_THREADS,), arguments)
+
+
+def gpu_options(k: int) -> tuple[str, ...]:
+    return f"-DK={k}", f"-DTHREADS={_THREADS}"
+
+
+@cache
+def gpu_kernel(options: tuple[str, ...]) -> Callable[..., None]:
+    source = GPU_SOURCE.read_text(encoding="utf-8")
+    return import_extra("cupy", "cuda").RawKernel(source, "search", options)
 
 
 @compiled

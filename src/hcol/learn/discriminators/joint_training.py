@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from hcol.learn.devices import torch_device
+from hcol.learn.devices import Replayed, computing_in, torch_device
 from hcol.learn.discriminators.dense import RoutedNetwork
 from hcol.learn.discriminators.interface import Labelled, Routing
 from hcol.learn.discriminators.settings import NetworkSettings
@@ -39,29 +40,48 @@ def train_network(
     network.to(place)
 
     n_batches = max(1, round(len(events.weights) / settings.batch_size))
+    on_gpu, steps = device == "cuda", settings.epochs * n_batches
     optimiser = torch.optim.AdamW(
-        network.parameters(), weight_decay=settings.weight_decay, fused=True
+        network.parameters(), weight_decay=settings.weight_decay, fused=True, capturable=on_gpu
     )
-    steps = settings.epochs * n_batches
-    decorrelation = DisCoLoss()
-    shuffler = torch.Generator(place).manual_seed(seed)
-    batches = (
-        batch for _ in range(settings.epochs) for batch in _batches(kinds, n_batches, shuffler)
-    )
-    for step, (inputs, columns) in enumerate(batches):
-        labels, weights, protected = columns.unbind(1)
-        logits = torch.cat([network.logits(kind, rows) for kind, rows in enumerate(inputs)])
+    # A recorded step cannot hand a large batch to the CPU.
+    decorrelation = DisCoLoss(method="pairwise" if on_gpu else "auto")
+
+    def step(rate: Any, strength: Any, *rows: torch.Tensor) -> None:
+        inputs, targets = (
+            [kind[part].index_select(0, chosen) for kind, chosen in zip(kinds, rows, strict=True)]
+            for part in range(2)
+        )
+        labels, weights, protected = torch.cat(targets).unbind(1)
+        logits = torch.cat([network.logits(kind, given) for kind, given in enumerate(inputs)])
         loss = binary_cross_entropy_with_logits(logits, labels, weights)
         if settings.strength:
             dependence = decorrelation(torch.sigmoid(logits), protected, weights, labels > 0)
             relaxed = torch.where(dependence < settings.relax_below, _RELAXATION, 1.0)
-            # R ignores the score's scale, so it would overrule a network that is still untrained.
-            ramp = min(1, step / (_RAMP_SHARE * steps))
-            loss = loss + settings.strength * ramp * relaxed * dependence
-        optimiser.param_groups[0]["lr"] = settings.learning_rate * one_cycle(step, steps)
+            loss = loss + strength * relaxed * dependence
+        optimiser.param_groups[0]["lr"] = rate
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
+
+    # R ignores the score's scale, so at full strength it would overrule an untrained network.
+    schedule: Any = [
+        (
+            settings.learning_rate * one_cycle(number, steps),
+            settings.strength * min(1, number / (_RAMP_SHARE * steps)),
+        )
+        for number in range(steps)
+    ]
+    take_step: Any = Replayed(step) if on_gpu else step
+    schedule = torch.tensor(schedule, device=place) if on_gpu else schedule
+    shuffler = torch.Generator(place).manual_seed(seed)
+    batches = (
+        batch for _ in range(settings.epochs) for batch in _batches(kinds, n_batches, shuffler)
+    )
+    with computing_in("float32", device):
+        for number, rows in enumerate(batches):
+            take_step(*schedule[number], *rows)
+    optimiser.zero_grad()
     return network.cpu().eval()
 
 
@@ -85,15 +105,12 @@ def _standardised_kinds(
 
 def _batches(
     kinds: list[tuple[torch.Tensor, torch.Tensor]], n_batches: int, shuffler: torch.Generator
-) -> Iterator[tuple[list[torch.Tensor], torch.Tensor]]:
-    """One epoch. Each batch takes a fixed share of every kind, so a GPU never reports a size."""
+) -> Iterator[list[torch.Tensor]]:
+    """One epoch's rows. A batch has a fixed share of each kind, so a GPU never reports a size."""
     orders = [
         torch.randperm(len(inputs), generator=shuffler, device=inputs.device) for inputs, _ in kinds
     ]
     for first, last in pairwise(range(n_batches + 1)):
-        inputs, targets = [], []
-        for (all_inputs, all_targets), order in zip(kinds, orders, strict=True):
-            rows = order[len(order) * first // n_batches : len(order) * last // n_batches]
-            inputs.append(all_inputs.index_select(0, rows))
-            targets.append(all_targets.index_select(0, rows))
-        yield inputs, torch.cat(targets)
+        yield [
+            rows[len(rows) * first // n_batches : len(rows) * last // n_batches] for rows in orders
+        ]

@@ -1,7 +1,8 @@
 """The EdgeConv block of ParticleNet, on particles without padding.
 
 On the CPU its edge layers are the compiled kernels of `hcol.kernels.particle_net`, which this
-module runs on torch's threads and puts under autograd. Elsewhere they are plain torch.
+module runs on torch's threads and puts under autograd. Elsewhere they are plain torch, with
+the norms folded into the layers for scoring.
 """
 
 import weakref
@@ -15,7 +16,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils import fuse_linear_bn_weights
 
+from hcol.kernels.device import on_gpu
 from hcol.kernels.lanes import WIDTH
 from hcol.kernels.particle_net import edges, neighbours
 from hcol.stats.dependence.tensors import array_views
@@ -58,14 +61,13 @@ class EdgeConv(nn.Module):
 
     def forward(self, points: Tensor, features: Tensor, offsets: Tensor) -> Tensor:
         found = nearest(points, offsets, self.k)
-        # The first layer is linear in x_i and in x_j, so it runs per particle, not per edge.
-        on_centre, on_difference = self.layers[0].get_parameter("weight").chunk(2, dim=1)
-        centre = functional.linear(features, on_centre - on_difference)
-        other = functional.linear(functional.pad(features, (0, 0, 0, 1)), on_difference)
-        # The kernels have no backward pass for norms that use their running statistics.
         modes = {norm.training for norm in self.norms}
-        can_fuse = modes == {True} or (modes == {False} and not torch.is_grad_enabled())
-        if can_fuse and self.is_fused() and centre.dtype == torch.float32:
+        is_scoring = modes == {False} and not torch.is_grad_enabled()
+        if is_scoring and not self.is_fused():
+            return (self.shortcut(features) + self._folded_layers(features, found)).relu_()
+        centre, other = _first_layer(features, self.layers[0].get_parameter("weight"))
+        # The kernels have no backward pass for norms that use their running statistics.
+        if (is_scoring or modes == {True}) and self.is_fused() and centre.dtype == torch.float32:
             pooled = self._fused_layers(centre, other, found, _array(offsets))
         else:
             pooled = self._edge_layers(centre, other, found)
@@ -89,11 +91,38 @@ class EdgeConv(nn.Module):
         return out
 
     def _edge_layers(self, centre: Tensor, other: Tensor, found: Tensor) -> Tensor:
-        # Unlike indexing, an embedding sums its gradient in a fixed order on a GPU.
-        z = functional.embedding(found, other).add_(centre[:, None]).flatten(0, 1)
+        z = _on_edges(centre, other, found)
         for layer, norm in zip(self.layers[1:], self.norms, strict=False):
             z = layer(norm(z).relu_())
         return self.norms[-1](z).relu_().unflatten(0, found.shape).mean(dim=1)
+
+    def _folded_layers(self, features: Tensor, found: Tensor) -> Tensor:
+        """A norm with fixed statistics is linear, so it need not pass over the edges itself."""
+        pairs: Any = zip(self.layers, self.norms, strict=True)
+        first, *others = (
+            fuse_linear_bn_weights(
+                layer.weight, None, n.running_mean, n.running_var, n.eps, n.weight, n.bias
+            )
+            for layer, n in pairs
+        )
+        z = _on_edges(*_first_layer(features, *first), found).relu_()
+        for weight, bias in others:
+            z = functional.linear(z, weight, bias).relu_()
+        return z.unflatten(0, found.shape).mean(dim=1)
+
+
+def _first_layer(
+    features: Tensor, weight: Tensor, bias: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """It is linear in x_i and in x_j, so it runs per particle, not per edge."""
+    on_centre, on_difference = weight.chunk(2, dim=1)
+    centre = functional.linear(features, on_centre - on_difference, bias)
+    return centre, functional.linear(functional.pad(features, (0, 0, 0, 1)), on_difference)
+
+
+def _on_edges(centre: Tensor, other: Tensor, found: Tensor) -> Tensor:
+    # Unlike indexing, an embedding sums its gradient in a fixed order on a GPU.
+    return functional.embedding(found, other).add_(centre[:, None]).flatten(0, 1)
 
 
 def over_events(offsets: np.ndarray, kernel: Callable[..., Any], *arguments: Any) -> list[Any]:
@@ -109,22 +138,16 @@ def over_events(offsets: np.ndarray, kernel: Callable[..., Any], *arguments: Any
 
 def nearest(points: Tensor, offsets: Tensor, k: int) -> Tensor:
     """The rows of each particle's neighbours, particles x k; `len(points)` stands for none."""
-    points, offsets = points.detach().float(), offsets.contiguous()
-    if points.is_cuda:
-        return nearest_by_rows(points, offsets, k)
-    found, bounds = offsets.new_empty((len(points), k)), offsets.numpy()
-    over_events(bounds, neighbours.search, points.contiguous().numpy(), bounds, found.numpy())
+    points, offsets = points.detach().float().contiguous(), offsets.contiguous()
+    found = offsets.new_full((len(points), k), len(points))
+    if points.is_meta:
+        return found
+    with array_views(points, offsets, found) as (coordinates, bounds, rows):
+        if on_gpu(coordinates):
+            neighbours.search_on_gpu(coordinates, bounds, rows)
+        else:
+            over_events(bounds, neighbours.search, coordinates, bounds, rows)
     return found
-
-
-def nearest_by_rows(points: Tensor, offsets: Tensor, k: int) -> Tensor:
-    """The search that suits a GPU, with one thread to a particle."""
-    rows = torch.arange(len(points), device=points.device)
-    events = torch.searchsorted(offsets, rows, right=True) - 1
-    distances, found = points.new_empty((k, len(points))), rows.new_empty((k, len(points)))
-    with array_views(points.T.contiguous(), offsets, events, distances, found) as views:
-        neighbours.search_row(len(points), tuple(views[:3]), tuple(views[3:]))
-    return found.T.contiguous()
 
 
 class Scratch:

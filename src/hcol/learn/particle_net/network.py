@@ -175,8 +175,10 @@ class ParticleNet(nn.Module):
         if self.fusion:
             features = self.fusion(torch.cat(outputs, dim=1))
         rows = torch.arange(len(features), device=features.device)
+        # In bf16, a sum over many particles would lose most of its digits.
+        features = features.to(torch.promote_types(features.dtype, torch.float32))
         pooled = functional.embedding_bag(rows, features, offsets[:-1], mode="sum")
-        pooled = pooled / offsets.diff()[:, None]
+        pooled = (pooled / offsets.diff()[:, None]).to(event_features.dtype)
         return self.head(torch.cat([pooled, self.event_norm(event_features)], dim=1))
 
     def _check(self, points: Tensor, features: Tensor, offsets: Tensor, per_event: Tensor) -> None:

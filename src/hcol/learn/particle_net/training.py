@@ -22,9 +22,10 @@ from torch.nn.functional import cross_entropy
 from hcol import __version__
 from hcol.errors import HcolError, InputError
 from hcol.files import atomic_path
+from hcol.kernels.device import Precision
 from hcol.learn.cloud_settings import CloudTraining
 from hcol.learn.cloud_streams import ClassEvents, MakeInputs
-from hcol.learn.devices import torch_device
+from hcol.learn.devices import check_precision, computing_in, torch_device
 from hcol.learn.inputs import Clouds
 from hcol.learn.particle_net.batches import Augment, Batch, Buffers, seeded
 from hcol.learn.particle_net.network import ParticleNet
@@ -62,11 +63,14 @@ class TrainingState:
     def best_epoch(self) -> int:
         return min(range(len(self.history)), key=lambda n: self.history[n].validation_loss)
 
-    def step(self, batch: Batch, learning_rate: float) -> torch.Tensor:
+    def step(self, batch: Batch, learning_rate: float, precision: Precision) -> torch.Tensor:
         self.optimiser.param_groups[0]["lr"] = learning_rate
         self.optimiser.zero_grad()
-        loss = cross_entropy(self.network(*batch[:-1]), batch[-1])
-        loss.backward()
+        with computing_in(precision, batch[0].device):
+            loss = cross_entropy(self.network(*batch[:-1]), batch[-1])
+            # The backward pass takes each operation's type from the forward one.
+            with torch.autocast(batch[0].device.type, enabled=False):
+                loss.backward()
         self.optimiser.step()
         return loss.detach()
 
@@ -185,6 +189,7 @@ def train_particle_net(
     2
     """
     settings, place = settings or CloudTraining(), torch_device(device)
+    check_precision(settings.precision, device)
     training, validation = _split(labels, make_inputs, columns, settings)
     buffers = Buffers(training, settings, augment, pin=device == "cuda")
     with torch.random.fork_rng(devices=[place] if device == "cuda" else []), torch.enable_grad():
@@ -203,7 +208,8 @@ def train_particle_net(
             loss, first = torch.zeros((), device=place), number * buffers.steps
             for step, batch in enumerate(batches, start=first):
                 rate = settings.learning_rate * one_cycle(step, buffers.total_steps)
-                loss += state.step([t.to(place, non_blocking=True) for t in batch], rate)
+                moved = [tensor.to(place, non_blocking=True) for tensor in batch]
+                loss += state.step(moved, rate, settings.precision)
                 if progress:
                     progress(step + 1, buffers.total_steps)
             state.losses.append(loss.item() / (step + 1 - first))

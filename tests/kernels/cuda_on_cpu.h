@@ -16,6 +16,7 @@
 #define __launch_bounds__(...)
 
 using std::copysign, std::fabs, std::sqrt;
+inline float __int_as_float(int bits) { return std::bit_cast<float>(bits); }
 inline float rsqrt(float value) { return 1 / sqrt(value); }
 inline double rsqrt(double value) { return 1 / sqrt(value); }
 
