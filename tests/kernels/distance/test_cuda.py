@@ -1,6 +1,5 @@
 """pairwise.cu itself. The tests of the formula and the loss also run it, on CPU threads."""
 
-
 import numpy as np
 import pytest
 import torch
