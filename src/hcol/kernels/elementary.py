@@ -81,6 +81,23 @@ def sin_cos(x: float) -> tuple[float, float]:
 
 
 @formula
+def _exponentials(x: float) -> tuple[float, float]:
+    rounded = np.float64(x * (1 / _LN2) + _ROUNDER64)
+    rest = x - (rounded - _ROUNDER64) * _LN2
+    odd, even = rest * _polynomial(_ODD, rest * rest), _polynomial(_EVEN, rest * rest)
+    octaves = rounded.view(np.int64) << 52
+    rising = np.int64(np.float64(even + odd).view(np.int64) + octaves).view(np.float64)
+    falling = np.int64(np.float64(even - odd).view(np.int64) - octaves).view(np.float64)
+    return rising, falling
+
+
+@formula
+def exp(x: float) -> float:
+    """eˣ to 1e-13, for x below 700. It is 0 below −700."""
+    return 0.0 if x < -700 else _exponentials(x)[0]
+
+
+@formula
 def sinh_cosh(x: float) -> tuple[float, float]:
     """Work out a hyperbolic sine and cosine, to 1e-13 of the cosine.
 
@@ -93,12 +110,7 @@ def sinh_cosh(x: float) -> tuple[float, float]:
     >>> [round(float(value), 6) for value in sinh_cosh(math.log(2))]
     [0.75, 1.25]
     """
-    rounded = np.float64(x * (1 / _LN2) + _ROUNDER64)
-    rest = x - (rounded - _ROUNDER64) * _LN2
-    odd, even = rest * _polynomial(_ODD, rest * rest), _polynomial(_EVEN, rest * rest)
-    octaves = rounded.view(np.int64) << 52
-    rising = np.int64(np.float64(even + odd).view(np.int64) + octaves).view(np.float64)
-    falling = np.int64(np.float64(even - odd).view(np.int64) - octaves).view(np.float64)
+    rising, falling = _exponentials(x)
     half = 0.5 if abs(x) <= 700 else math.nan
     return half * (rising - falling), half * (rising + falling)
 

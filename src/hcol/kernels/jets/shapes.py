@@ -267,17 +267,17 @@ def _sum_constituents(jet: int, inputs: tuple[JetAxes, Constituents], result: Su
         along = np.float64(constituents.eta[index]) - axis_eta
         around = delta_phi(constituents.phi[index], axis_phi)
         moment = pt * math.sqrt(along * along + around * around)
-        sum_pt, girth = _plus(sum_pt, pt), _plus(girth, moment)
-        pull_eta, pull_phi = _plus(pull_eta, moment * along), _plus(pull_phi, moment * around)
+        sum_pt, girth = plus(sum_pt, pt), plus(girth, moment)
+        pull_eta, pull_phi = plus(pull_eta, moment * along), plus(pull_phi, moment * around)
         charged = constituents.charged[index]
         tracks += np.int64(charged)
-        track_pt_squared = _plus(track_pt_squared, pt * pt if charged else 0.0)
+        track_pt_squared = plus(track_pt_squared, pt * pt if charged else 0.0)
 
         # |p × axis| and |p| / cosh η_jet, from differences so that nothing cancels.
         (sinh, cosh), (sin, cos) = sinh_cosh(along), sin_cos(around)
         in_plane = sinh + axis_tanh * (cosh - cos)
-        sum_kt = _plus(sum_kt, pt * math.sqrt(sin * sin + in_plane * in_plane))
-        sum_p = _plus(sum_p, pt * (cosh + axis_tanh * sinh))
+        sum_kt = plus(sum_kt, pt * math.sqrt(sin * sin + in_plane * in_plane))
+        sum_p = plus(sum_p, pt * (cosh + axis_tanh * sinh))
 
     per_jet_pt = (
         1 / jets.pt[jet] if constituents.offsets[jet + 1] > constituents.offsets[jet] else 0.0
@@ -296,6 +296,6 @@ def _sum_constituents(jet: int, inputs: tuple[JetAxes, Constituents], result: Su
 
 
 @formula(fastmath={"reassoc"})
-def _plus(total: float, term: float) -> float:
+def plus(total: float, term: float) -> float:
     """An addition that may be regrouped, which lets the CPU take several constituents at once."""
     return total + term
