@@ -47,6 +47,15 @@ def test_a_scorer_and_substructure_in_ones_own_processor(data, tmp_path):
     assert re.search(r"[1-9]\d jets scored, 0 not", printed)
 
 
+def test_a_tagger_of_boosted_jets_that_leaves_the_mass_alone(tmp_path):
+    pytest.importorskip("pythia8mc")
+    printed = run(["python", ROOT / "examples/boosted_jets.py", "500"], tmp_path)
+    plain, decorrelated = map(float, re.findall(r"R = ([\d.]+)", printed))
+    assert decorrelated < 0.75 * plain
+    assert min(map(int, re.findall(r"(\d+)% of W", printed))) > 60
+    assert (tmp_path / "boosted_jets.png").exists()
+
+
 def test_the_loss_in_ones_own_training_loop(tmp_path):
     printed = run(["python", ROOT / "examples/disco_training_loop.py"], tmp_path)
     plain, decorrelated = map(float, re.findall(r"background R ([\d.]+)", printed))
