@@ -203,7 +203,7 @@ def _for_jets(
             f"{str(array.type)[:200]}: join columns with ak.zip, and put one jet's list in another "
             "with constituents[None]"
         )
-    found = map_jets(array.layout, lambda *lists: measure(_unpacked(*lists, move)))
+    found = map_jets(array.layout, lambda offsets, items: measure(_unpacked(offsets, items, move)))
     return ak.Array(found, behavior=array.behavior, attrs=array.attrs)
 
 

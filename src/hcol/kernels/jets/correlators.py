@@ -62,9 +62,8 @@ class _Ring(NamedTuple):
 def energy_correlators(momenta: JetMomenta, beta: float) -> Correlators:
     sizes, largest = sizes_of(momenta, MAX_CORRELATED, "energy correlators")
     xp, count = array_module(sizes), len(sizes)
-    ring = _Ring(
-        momenta.pt, *xp.empty((2, len(momenta.pt))), momenta.offsets, *xp.empty((2, count))
-    )
+    (rapidity, phi), (per_pt, extent) = xp.empty((2, len(momenta.pt))), xp.empty((2, count))
+    ring = _Ring(momenta.pt, rapidity, phi, momenta.offsets, per_pt, extent)
     _place(len(ring.pt), momenta, (ring.rapidity, ring.phi))
     _size_up(count, ring[:4], (ring.per_pt, ring.extent_squared))
     sums = xp.zeros((count, _SUMS))

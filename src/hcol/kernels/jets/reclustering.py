@@ -32,7 +32,7 @@ MAX_RECLUSTERED = 10_000
 _SLOT = 2**14 - 1
 #: Empty slots lie at this rapidity, and hold this note.
 FAR = 1e120
-_NO_NOTE = np.int64(np.float64(1e300).view(np.int64))
+_NO_NOTE = int(np.float64(1e300).view(np.int64))
 #: On the CPU, loops run on to a multiple of this, so that they have no remainder to do one by one.
 _SIMD = 8
 #: The threads that a GPU runs together. Their jets are of like size, and interleaved in memory.
@@ -138,7 +138,7 @@ def fill(work: Workspace, momenta: JetMomenta, start: int, count: int) -> bool:
     """Make a cluster of each of at least one constituent. Says whether all of them are usable."""
     first_phi, usable = momenta.phi[start], True
     for slot in slots(work, count):
-        index = np.uint64(min(start + np.int64(slot), start + count - 1))
+        index = np.uint64(start + (np.int64(slot) if np.int64(slot) < count else 0))
         work.px[slot], work.py[slot] = momenta.pt[index], momenta.phi[index]
         work.plus[slot], work.minus[slot] = momenta.eta[index], momenta.mass[index]
     for slot in slots(work, count):
@@ -151,7 +151,7 @@ def fill(work: Workspace, momenta: JetMomenta, start: int, count: int) -> bool:
 
 
 @formula
-def _distance_to(work: Workspace, slot: Any, place: tuple, by_kt: Any) -> int:
+def _distance_to(work: Workspace, slot: Any, place: tuple, by_kt: Any) -> Any:
     """From a rapidity, azimuth and pT² to a slot's cluster, as bits that end in that slot."""
     distance = separation_squared(place[0], place[1], work.rapidity[slot], work.phi[slot])
     if by_kt is not None:
@@ -167,7 +167,7 @@ def _vacate(work: Workspace, slot: Any) -> None:
 
 
 @formula
-def _noted(distance: int, slot: Any) -> float:
+def _noted(distance: Any, slot: Any) -> float:
     return np.int64((distance & ~_SLOT) | np.int64(slot)).view(np.float64)
 
 
@@ -195,7 +195,7 @@ def find_neighbours(work: Workspace, count: int, by_kt: Any) -> int:
 
 
 @formula
-def merge_down(work: Workspace, size: int, count: int, goal: int, smallest: int, by_kt: Any) -> int:
+def merge_down(work: Workspace, size: int, count: int, goal: int, smallest: Any, by_kt: Any) -> int:
     """Merge `count` clusters, from `size` constituents, until there are `goal`.
 
     Takes and gives the smallest note. A freed slot's `phi` holds the ΔR² of its merge.
