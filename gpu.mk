@@ -4,7 +4,7 @@ SANITIZER ?= compute-sanitizer
 GPU_ROWS = $(basename $(notdir $(wildcard bench/rows/gpu_*.py)))
 GPU_PARTS = gpu-tests gpu-memcheck gpu-racecheck gpu-bench
 
-.PHONY: gpu-check $(GPU_PARTS)
+.PHONY: gpu-check gpu-emulated $(GPU_PARTS)
 
 gpu-check $(GPU_PARTS): export PYTHONPATH := $(CURDIR)/src:$(CURDIR)/processors$(if $(PYTHONPATH),:$(PYTHONPATH))
 
@@ -19,7 +19,11 @@ gpu-tests:
 # CUDA's Python libraries probe the driver with calls that may fail. A real failure raises.
 gpu-memcheck gpu-racecheck: gpu-%:
 	$(SANITIZER) --tool $* --report-api-errors no --error-exitcode 1 \
-		$(PYTHON) -m tests.kernels.distance.launch_all
+		$(PYTHON) -m tests.kernels.launch_all
+
+# With no GPU, most of the same tests run on the emulator in the folder HCOL_GPU_EMULATOR.
+gpu-emulated:
+	OMP_NUM_THREADS=1 $(PYTHON) -m pytest -p tests.emulated_gpu -m gpu tests
 
 gpu-bench:
 	$(PYTHON) -m bench $(GPU_ROWS)

@@ -94,7 +94,7 @@ def padded(points, features, length):
 @torch.no_grad()
 def weaver_scores(network, tensors, batch_size):
     batches = zip(*(tensor.split(batch_size) for tensor in tensors), strict=True)
-    outputs = torch.cat([network(*batch) for batch in batches])
+    outputs = torch.cat([network(*batch) for batch in batches]).float()
     return (outputs if network.for_inference else outputs.softmax(dim=1)).cpu().numpy()
 
 

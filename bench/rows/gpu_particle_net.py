@@ -1,6 +1,4 @@
-"""ParticleNet on a GPU, beside weaver on the same card, both in plain float32."""
-
-import torch
+"""ParticleNet on a GPU, beside weaver on the same card and at the same precision."""
 
 from bench.peers import particle_net_work as work, weaver_net
 from hcol.learn.devices import torch_device
@@ -9,9 +7,10 @@ from hcol.learn.devices import torch_device
 def rows():
     torch_device("cuda")
     jets = work.typical_jets(20_000)
-    # weaver's convolutions would otherwise round to TF32, and hcol's products do not.
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        for size in weaver_net.SIZES:
-            theirs = weaver_net.weaver_network(size, trim=False)
-            yield work.scoring(size, theirs, jets, batch_size=1024, target=2, device="cuda")
-            yield work.training(size, 512, target=2, device="cuda")
+    for size in weaver_net.SIZES:
+        for precision in ("float32", "tf32", "bf16"):
+            options = {"target": 2, "device": "cuda", "precision": precision}
+            yield work.scoring(
+                size, weaver_net.weaver_network(size), jets, batch_size=1024, **options
+            )
+            yield work.training(size, 512, **options)

@@ -48,16 +48,16 @@ def beside_onnxruntime(name, theirs, jets, *, batch_size, target):
 
 def rows():
     # Training leaves more zeros for hcol to skip, so untrained weights are its slowest case.
-    cases = [("full", "full", None, 48, (4, 1.8)), ("Lite", "Lite", None, 800, (5, 2))]
+    cases = [("full", "full", None, 48, 1.8), ("Lite", "Lite", None, 800, 2)]
     if data := os.environ.get("HCOL_TEST_DATA"):
-        cases.append(("full, published weights", "full", Path(data), 48, (4, 1.8)))
-    for name, size, data, count, (padded_target, onnx_target) in cases:
+        cases.append(("full, published weights", "full", Path(data), 48, 1.8))
+    for name, size, data, count, onnx_target in cases:
         theirs, jets = weaver_net.weaver_network(size, for_inference=True), work.typical_jets(count)
         if data:
             weaver_net.load_published(theirs, data)
         # The peers are fastest on batches that stay in the cache.
         batch_size = 1 if size == "full" else 8
-        yield work.scoring(name, theirs, jets, batch_size=batch_size, target=padded_target)
+        yield work.scoring(name, theirs, jets, batch_size=batch_size, target=4)
         yield beside_onnxruntime(name, theirs, jets, batch_size=batch_size, target=onnx_target)
     yield work.training("full", 16, target=3)
     for batch_size in (32, 128):

@@ -201,6 +201,7 @@ def test_the_preselection_stage(copy):
 
 
 @pytest.mark.gpu
+@pytest.mark.card
 def test_it_trains_and_scores_on_a_gpu(tmp_path):
     options = ["--set", "channels.nunu=null", "--device", "cuda", "--workers", "0"]
     assert main(["run", "holistic", "--preset", "smoke", "--out", str(tmp_path), *options]) == 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -31,6 +31,7 @@ class ScoringTask(NamedTuple):
     part: str
     test_fraction: float
     device: str
+    precision: Literal["float32", "tf32", "bf16"]
 
 
 def model_notes(model: Path) -> dict:
@@ -71,7 +72,7 @@ def read_part(task: ScoringTask) -> HeldOut:
 def score_part(events: HeldOut) -> dict[str, np.ndarray]:
     """The `scores`, raw `weight` and `half` of a part's test events."""
     task = events.task
-    scorer = Scorer(task.model, task.device)
+    scorer = Scorer(task.model, task.device, precision=task.precision)
     scores = [np.empty((0, len(model_notes(task.model)["classes"])), np.float32)]
     joined = np.concatenate(scores + [scorer.score(batch) for batch in events.batches], dtype="f4")
     if unscored := np.isnan(joined).any(axis=1).sum():
@@ -103,11 +104,15 @@ def score_events(
         test_fraction or context.settings.training.test_fraction,
         context.execution.device,
     )
+    # A model that a GPU trained can be scored again with none.
+    precision = context.settings.training.precision if device == "cuda" else "float32"
     parts = {name: events.everything.parts[name] for name in events.samples}
 
     def write(model: Path, paths: list[Path]) -> None:
         tasks = [
-            ScoringTask(model, part, fraction, device) for name in parts for part in parts[name]
+            ScoringTask(model, part, fraction, device, precision)
+            for name in parts
+            for part in parts[name]
         ]
         scored = iter(context.map(score_part, tasks, device, prepare=read_part))
         samples = {name: [next(scored) for _ in parts[name]] for name in parts}

@@ -177,3 +177,20 @@ def test_mistakes_are_named_and_nothing_is_overwritten(labels, tmp_path):
         with pytest.raises(InputError, match=message):
             train_particle_net(**({"labels": labels, "make_inputs": make_inputs} | change))
     assert notes.read_text() == "mine"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["tf32", "bf16"])
+def test_it_learns_at_a_lower_precision_and_leaves_torchs_own_alone(labels, precision):
+    before = torch.backends.cuda.matmul.fp32_precision
+    settings = SETTINGS.model_copy(update={"epochs": 4, "precision": precision})
+    trained = train_particle_net(labels, particles_only, settings, device="cuda")
+    assert trained.history[trained.best_epoch].validation_accuracy > 0.75
+    assert torch.backends.cuda.matmul.fp32_precision == before
+
+
+def test_a_lower_precision_is_refused_on_a_cpu(labels):
+    with pytest.raises(ValueError, match="'bf16' is for a GPU"):
+        train_particle_net(
+            labels, particles_only, SETTINGS.model_copy(update={"precision": "bf16"})
+        )

@@ -103,6 +103,7 @@ def test_float32_on_a_gpu_is_not_tf32_and_the_faster_precisions_are_close():
     assert len({scorer.fingerprint() for scorer in scorers}) == 3
 
 
+@pytest.mark.card
 def test_a_module_needs_no_cuda_library_but_torch(device):
     script = f"""
 import sys

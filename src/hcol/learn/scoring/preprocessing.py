@@ -17,10 +17,10 @@ from hcol.files import parse_users_json
 from hcol.learn.nested_lists import NestedLists, same_sizes
 from hcol.learn.scoring.named_inputs import ModelInputs
 from hcol.learn.scoring.padding import (
+    ChannelScaling,
     JaggedInput,
     Lengths,
     PaddedInputs,
-    ChannelScaling,
     Shape,
     axes_of,
     mask_of,

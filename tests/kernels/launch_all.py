@@ -1,8 +1,9 @@
-"""Launches every kernel of pairwise.cu on awkward sizes, for compute-sanitizer to watch."""
+"""Launches every kernel in CUDA C++ on awkward sizes, for compute-sanitizer to watch."""
 
 import numpy as np
 
 from hcol.kernels.distance.cuda import groups_of
+from hcol.kernels.particle_net.neighbours import search_on_gpu
 from hcol.stats.dependence.formula import Statistic
 from hcol.stats.dependence.samples import Paired, measure_on_gpu
 
@@ -22,6 +23,15 @@ def main():
             sample = Paired(x, y, cupy.asarray(rng.random(n, dtype)))
             value, gradients = measure_on_gpu(sample, Statistic(), [0, 1], groups, dtype)
             assert all(np.isfinite(array.get()).all() for array in (value, *gradients))
+
+    offsets = cupy.asarray([0, 1, 1, 66, 200])
+    for dimensions in (2, 33):
+        points, found = (
+            cupy.asarray(rng.random((200, dimensions), np.float32)),
+            cupy.full((200, 7), -1),
+        )
+        search_on_gpu(points, offsets, found)
+        assert found.get().min() >= 0
 
 
 if __name__ == "__main__":
