@@ -163,6 +163,8 @@ def test_any_coordinates(function, device):
         across | {"z": pz} | ends,
         around | {"eta": polar.eta} | energy,
         around | {"theta": np.arctan2(polar.pt, pz)} | ends,
+        ak.unzip(polar, how=dict) | dict.fromkeys(["x", "y", "z", "t", "E"], polar.pt),
+        across | {"pz": pz} | energy | dict.fromkeys(["x", "y", "z", "t"], polar.pt),
     ):
         # A row of zeros is padding in each of them.
         padded = {name: ak.fill_none(ak.pad_none(each, 20), 0.0) for name, each in fields.items()}

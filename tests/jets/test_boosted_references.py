@@ -76,6 +76,6 @@ def test_agrees_with_what_cms_stored(data):
 
 def test_agrees_with_what_delphes_stored(data):
     events = coffea_events(data / "delphes/cms_ggH_mumu.root", "DelphesSchema")
-    taus, stored = n_subjettiness(constituents(events, "FatJet")), events.FatJet.Tau_5
-    # Delphes's card takes other axes, which give a little more than the minimum does.
-    assert median_difference(taus.tau1, stored[:, :, 0]) < 0.01
+    groomed, stored = soft_drop(constituents(events, "FatJet")), events.FatJet.SoftDroppedJet
+    assert_allclose(ak.ravel(groomed.pt), ak.ravel(stored.pt), rtol=1e-4)
+    assert median_difference(groomed.mass, ak.mask(stored.mass, stored.mass > 1)) < 1e-5

@@ -88,6 +88,17 @@ def test_bad_input_is_refused(toys):
             constituents(events, **{"jets": "Jet"} | arguments)
 
 
+def test_branches_serve_as_collections(toys):
+    nano = toys[0]
+    names = ("Jet", "JetPFCands", "PFCands")
+    branches = {
+        f"{name}_{field}": nano[name][field] for name in names for field in nano[name].fields
+    }
+    assert constituents(ak.Array(branches), "Jet").tolist() == constituents(nano, "Jet").tolist()
+    with pytest.raises(InputError, match="PFCands_pt and the rest of PFCands differ"):
+        constituents(ak.Array(branches | {"PFCands_pt": nano.PFCands.pt[:, 1:]}), "Jet")
+
+
 def total_pt(parts):
     return np.hypot(*(ak.sum(parts.pt * of(parts.phi), axis=-1) for of in (np.cos, np.sin)))
 
@@ -113,6 +124,8 @@ def test_delphes_jets_are_the_sums_of_their_constituents(data):
     events = coffea_events(data / "delphes/cms_ggH_mumu.root", "DelphesSchema")
     found = constituents(events, "FatJet").sum()
     np.testing.assert_allclose(ak.ravel(found.pt), ak.ravel(events.FatJet.PT), rtol=1e-4)
+    branches = coffea_events(data / "delphes/cms_ggH_mumu.root", "BaseSchema")
+    assert constituents(branches).pt.tolist() == constituents(events).pt.tolist()
     with uproot.open(data / "delphes/pp_eflow.root") as file:
         members = ["*.fUniqueID", "*.PT", "*.ET", "*.Eta", "*.Phi", "*Jet.Constituents"]
         arrays = file["Delphes"].arrays(filter_name=members)

@@ -211,7 +211,7 @@ def _unpacked(offsets: Buffer, items: Content, move: Move) -> _Jets:
     home, (offsets, items) = offsets, without_missing(offsets, items)
     if len(items) == 0 and not items.fields:
         items = records_of(dict.fromkeys(("pt", "eta", "phi"), array_module(home).zeros(0)))
-    stored = coordinates(items.fields.__contains__)
+    stored = _momentum_fields(set(items.fields))
     if len(stored) < 3:
         raise InputError(
             "constituents need the fields pt, eta, phi and mass, or px, py, pz and energy, but "
@@ -237,6 +237,14 @@ def _unpacked(offsets: Buffer, items: Content, move: Move) -> _Jets:
         momenta = JetMomenta(offsets, *(column[positions] for column in momenta[1:]))
         items = picked(items, beside(home, positions))
     return _Jets(momenta, items, lambda buffer: beside(home, buffer))
+
+
+def _momentum_fields(fields: set[str]) -> dict[str, str]:
+    """Of several readings, the plainest: beside a `pt`, `x` and `z` are seldom momenta."""
+    polar_names = {"pt", "eta", "phi", "mass", "M", "m"}
+    unambiguous = fields - {"x", "y", "z", "rho", "theta"}
+    readings = (fields & polar_names, unambiguous - {"t", "tau"}, unambiguous, fields)
+    return max((coordinates(names.__contains__) for names in readings), key=len)
 
 
 def _polar(stored: dict[str, Buffer]) -> tuple[Buffer, ...]:

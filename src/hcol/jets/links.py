@@ -14,8 +14,9 @@ from hcol.kernels.events.objects import STORED_AS
 from hcol.kernels.jets.links import NOT_FOUND, LinkTable, any_stray, follow_references, follow_table
 from hcol.kernels.jets.shapes import Constituents, require_weights
 
-#: The tables of links whose names do not follow from the jets', with the candidates of each.
+#: The tables of links whose names do not follow from the jets'.
 _GENERATED = {"GenJet": "GenJetCands", "GenJetAK8": "GenFatJetCands"}
+_NEEDED = ("eta", "Eta", "jetIdx")
 _CANDIDATE_INDEX = ("pFCandsIdx", "pfCandIdx")
 #: What Delphes's own cards cluster jets from.
 _DELPHES_CANDIDATES = (
@@ -87,27 +88,42 @@ class _Collection:
     """The objects of one name: a list of records, or branches such as `Jet_pt` and `Jet.PT`."""
 
     def __init__(self, events: Content, name: str) -> None:
-        self.name, branches = name, _branches(events, name)
+        self.name, self._events, self._records = name, events, None
         if name in events.fields and events[name].fields:
-            self.offsets, self.items = packed_lists(events[name], name)
-        elif branches:
-            lists = {field: packed_lists(events[path], path) for field, path in branches.items()}
-            self.offsets = next(iter(lists.values()))[0]
-            self.items = records_of({field: items for field, (_, items) in lists.items()})
-        else:
+            self.offsets, self._records = packed_lists(events[name], name)
+            self.fields = self._records.fields
+            return
+        self._paths = _branches(events, name)
+        if not self._paths:
             raise InputError(f"these events have no collection {name!r}")
-        self.fields = self.items.fields
+        self.fields = list(self._paths)
+        # Some of Delphes's branches cannot be read, so take one that is needed anyway.
+        needed = next((field for field in _NEEDED if field in self._paths), self.fields[0])
+        self.offsets = packed_lists(events[self._paths[needed]], self._paths[needed])[0]
+
+    def member(self, field: str) -> Content:
+        if self._records is not None:
+            return self._records[field]
+        offsets, items = packed_lists(self._events[self._paths[field]], self._paths[field])
+        if not array_module(offsets).array_equal(offsets, self.offsets):
+            raise InputError(f"{self._paths[field]} and the rest of {self.name} differ in length")
+        return items
+
+    def records(self) -> Content:
+        if self._records is not None:
+            return self._records
+        return records_of({field: self.member(field) for field in self.fields})
 
     def column(self, *fields: str) -> Buffer:
         """The first of these fields that the objects have."""
         for field in fields:
             if field in self.fields:
-                return flat_buffer(self.items[field], f"{self.name}.{field}")
+                return flat_buffer(self.member(field), f"{self.name}.{field}")
         raise InputError(f"{self.name} has no field {' or '.join(map(repr, fields))}")
 
     def owners(self) -> Buffer:
         xp = array_module(self.offsets)
-        return xp.searchsorted(self.offsets, xp.arange(len(self.items)), side="right") - 1
+        return xp.searchsorted(self.offsets, xp.arange(int(self.offsets[-1])), side="right") - 1
 
 
 def _branches(events: Content, name: str) -> dict[str, str]:
@@ -154,9 +170,9 @@ def _from_table(
             "first, and then select the same jets in both"
         )
     if weights is None:
-        return lists_of(offsets, picked(candidates.items, positions))
+        return lists_of(offsets, picked(candidates.records(), positions))
     offsets, kept, factors = _weighed(offsets, candidates.column(weights)[positions])
-    return lists_of(offsets, _scaled(picked(candidates.items, positions[kept]), factors))
+    return lists_of(offsets, _scaled(picked(candidates.records(), positions[kept]), factors))
 
 
 def _any_stray(
@@ -191,7 +207,7 @@ def _from_references(
 ) -> tuple[Buffer, dict[str, Buffer]]:
     """Delphes gives each jet the identifiers of its constituents, which lie in any collection."""
     label, owners = f"{jets.name}.Constituents", jets.owners()
-    offsets, references = jagged_buffers(jets.items["Constituents"]["refs"], label)
+    offsets, references = jagged_buffers(jets.member("Constituents")["refs"], label)
     xp = array_module(offsets)
     wanted = (move(offsets), move(xp.ascontiguousarray(references, np.uint32)))
     types = dict.fromkeys(("pt", "eta", "phi", "mass"), np.float32) | {"charge": np.int32}
