@@ -10,6 +10,7 @@ from bench.peers.toy_jets import boosted_constituents, toy_jets
 from hcol.errors import InputError
 from hcol.jets import energy_correlators, lund_plane, n_subjettiness, soft_drop
 from hcol.kernels.jets import correlators, momenta, reclustering
+from tests.gpu_work import gpu_work
 from tests.jets import plain_jets
 
 FUNCTIONS = [soft_drop, n_subjettiness, energy_correlators, lund_plane]
@@ -219,12 +220,26 @@ def test_bad_settings_are_refused():
 @pytest.mark.gpu
 @each_function
 @pytest.mark.parametrize("device", [None, "cpu"])
-def test_arrays_on_a_gpu_give_results_there(function, device):
+@pytest.mark.parametrize("view", ["whole", "first", "padded"])
+def test_arrays_on_a_gpu_give_results_there(function, device, view):
     jets = ak.unflatten(toys([3, 0, 9, 40, 2]), [3, 0, 2])
-    for array in (jets, ak.firsts(jets), ak.pad_none(jets[::-1, 1:], 10, axis=2)):
-        found = function(ak.to_backend(array, "cuda"), device=device)
-        assert ak.backend(found) == "cuda"
-        assert ak.almost_equal(ak.to_backend(found, "cpu"), function(array), rtol=1e-5)
+    padded = ak.pad_none(jets[::-1, 1:], 10, axis=2)
+    array = {"whole": jets, "first": ak.firsts(jets), "padded": padded}[view]
+    found = function(ak.to_backend(array, "cuda"), device=device)
+    assert ak.backend(found) == "cuda"
+    assert ak.almost_equal(ak.to_backend(found, "cpu"), function(array), rtol=1e-5)
+
+
+@pytest.mark.gpu
+@each_function
+def test_a_call_uploads_the_momenta_alone_and_launches_few_kernels(function):
+    jets = toys([20] * 200)
+    jets["d0"] = jets.pt
+    function(jets, device="cuda")
+    with gpu_work() as done:
+        function(jets, device="cuda")
+    assert 16 * 4000 <= done["uploaded"] < 17 * 4000
+    assert done["launches"] <= 50
 
 
 def test_only_the_columns_used_are_read(device):

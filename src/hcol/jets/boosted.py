@@ -9,7 +9,7 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from hcol.columns.buffers import as_floats, beside, flat_buffer
+from hcol.columns.buffers import as_floats, beside, flat_buffer, on_device_holding
 from hcol.errors import InputError
 from hcol.jets.lists import (
     Move,
@@ -203,7 +203,10 @@ def _for_jets(
             f"{str(array.type)[:200]}: join columns with ak.zip, and put one jet's list in another "
             "with constituents[None]"
         )
-    found = map_jets(array.layout, lambda offsets, items: measure(_unpacked(offsets, items, move)))
+    with on_device_holding(array):
+        found = map_jets(
+            array.layout, lambda offsets, items: measure(_unpacked(offsets, items, move))
+        )
     return ak.Array(found, behavior=array.behavior, attrs=array.attrs)
 
 

@@ -6,7 +6,14 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from hcol.columns.buffers import as_floats, beside, flat_buffer, jagged_buffers, packed_lists
+from hcol.columns.buffers import (
+    as_floats,
+    beside,
+    flat_buffer,
+    jagged_buffers,
+    on_device_holding,
+    packed_lists,
+)
 from hcol.errors import InputError
 from hcol.jets.lists import Move, lists_of, map_present, mover, only, picked, records_of
 from hcol.kernels.device import Buffer, Device, array_module
@@ -81,7 +88,9 @@ def constituents(
         found = records_of(columns, "PtEtaPhiMCandidate" if is_coffeas else "Momentum4D")
         return lists_of(own.offsets, lists_of(offsets, found))
 
-    return ak.Array(map_present(events.layout, link), behavior=events.behavior, attrs=events.attrs)
+    with on_device_holding(events):
+        linked = map_present(events.layout, link)
+    return ak.Array(linked, behavior=events.behavior, attrs=events.attrs)
 
 
 class _Collection:

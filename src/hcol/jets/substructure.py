@@ -6,7 +6,7 @@ import awkward as ak
 from awkward.contents import Content
 
 from hcol.columns.branches import Jagged
-from hcol.columns.buffers import as_floats, beside, flat_buffer, packed_lists
+from hcol.columns.buffers import as_floats, beside, flat_buffer, on_device_holding, packed_lists
 from hcol.errors import InputError
 from hcol.jets.lists import Move, as_array, mover, records_of, without_missing
 from hcol.kernels.device import Device, array_module
@@ -91,7 +91,10 @@ def jet_substructure(
 
     try:
         # awkward descends through the lists and missing values that the two have in common.
-        return ak.transform(measure, *axes, *parts, broadcast_parameters_rule="none", behavior={})
+        with on_device_holding(axes[0], parts[0]):
+            return ak.transform(
+                measure, *axes, *parts, broadcast_parameters_rule="none", behavior={}
+            )
     except ValueError as error:
         if "cannot broadcast" not in str(error):
             raise
