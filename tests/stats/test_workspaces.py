@@ -26,7 +26,7 @@ def test_reads_files_as_editors_save_them(tmp_path, encoding):
         ("", "not UTF-8 JSON"),
         (GOOD[:-9], "not UTF-8 JSON"),
         ("[" * 100_000, "nested too deeply"),
-        ('{"a":' * 50 + "1" + "}" * 50, "nested more than"),
+        ('{"a":' * 50 + "1" + "}" * 50, "'channels' is a required property"),
         ("[]", "not a list"),
         ("{}", "'channels' is a required property"),
         (GOOD.replace('"lo"', '"hi"'), "key 'hi' appears 2 times"),

@@ -12,6 +12,7 @@ from hcol.errors import InputError
 from hcol.stats._histfactory.bad_bins import repair_bins
 from hcol.stats.printing import Noted, short_repr
 from hcol.stats.regions import NOMINAL, Binning, Region, pair_variations, read_regions
+from hcol.stats.workspaces import plain
 
 __all__ = ["Binning", "BuiltWorkspace"]
 
@@ -177,7 +178,7 @@ def build_workspace(
     parameters = list(_factor_settings(factors, channels, events, poi, mu_bounds))
     measurement = {"name": "measurement", "config": {"poi": poi, "parameters": parameters}}
     content = {"channels": channels, "observations": observations, "measurements": [measurement]}
-    workspace = BuiltWorkspace(_plain(content) | {"version": "1.0.0"})
+    workspace = BuiltWorkspace(plain(content) | {"version": "1.0.0"})
     workspace.binning = {each["name"]: regions[each["name"]].binning for each in channels}
     for name, starts in repairs.starts.items():
         edges, label = workspace.binning[name]
@@ -368,11 +369,3 @@ def _known(names: str | Iterable[str], known: Collection[str], option: str, kind
 
 def _modifier(name: str, kind: str, data: Any) -> dict[str, Any]:
     return {"name": name, "type": kind, "data": data}
-
-
-def _plain(node: Any) -> Any:
-    if isinstance(node, dict):
-        return {key: _plain(value) for key, value in node.items()}
-    if isinstance(node, list):
-        return [_plain(item) for item in node]
-    return node.tolist() if isinstance(node, np.ndarray | np.generic) else node

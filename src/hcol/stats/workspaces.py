@@ -1,12 +1,16 @@
-"""Reading and checking pyhf workspaces."""
+"""Reading and checking pyhf workspaces.
 
+The checks are those of pyhf's schema, written out: running the schema takes longer than a fit.
+"""
+
+import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyhf
 
 from hcol.errors import InputError
 from hcol.files import parse_users_json
@@ -14,9 +18,9 @@ from hcol.files import parse_users_json
 __all__ = ["load_workspace"]
 
 MAX_BINS = 1_000_000
-#: The schema itself needs nine levels.
-MAX_DEPTH = 12
-_BIN_KEYS = ("data", "hi_data", "lo_data")
+_SEQUENCES = (list, tuple, np.ndarray)
+_MAPPINGS = (dict, Mapping)
+_SETTINGS = ("inits", "bounds", "auxdata", "factors", "sigmas", "fixed")
 
 
 def load_workspace(path: str | Path) -> dict[str, Any]:
@@ -28,7 +32,7 @@ def load_workspace(path: str | Path) -> dict[str, Any]:
     Returns:
         The workspace, as a plain dict.
 
-    >>> import json, tempfile
+    >>> import json, pyhf, tempfile
     >>> model = pyhf.simplemodels.uncorrelated_background([12.0], [50.0], [3.0])
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     path = Path(folder, "workspace.json")
@@ -49,117 +53,197 @@ def load_workspace(path: str | Path) -> dict[str, Any]:
 
 
 def checked_copy(workspace: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy that holds its bins as arrays, once pyhf's schema and the bins have been checked."""
+    """A checked copy whose bins are arrays of its own. The other parts may be shared."""
     if not isinstance(workspace, Mapping):
         raise InputError(
             f"a workspace is a dict or a pyhf.Workspace, not a {type(workspace).__name__}"
         )
-    copy = _copy(workspace, "workspace")
-    _check_schema(copy)
-    _refuse_repeats((each["name"] for each in copy["channels"]), "channel")
-    _refuse_repeats((each["name"] for each in copy["observations"]), "observation")
-    observed = {each["name"]: each["data"] for each in copy["observations"]}
+    _check_keys(workspace, "workspace", ("channels", "measurements", "observations", "version"))
+    if workspace["version"] != "1.0.0":
+        raise InputError("workspace.version: '1.0.0' was expected")
+    for measurement in _named(workspace, "measurements", "workspace", ("name", "config")):
+        _check_config(measurement["config"], f"workspace.measurements[{measurement['name']!r}]")
+    observations = _named(workspace, "observations", "workspace", ("name", "data"))
+    channels = _named(workspace, "channels", "workspace", ("name", "samples"))
+    _refuse_repeats([each["name"] for each in channels], "channel")
+    _refuse_repeats([each["name"] for each in observations], "observation")
+    observed = {
+        each["name"]: _numbers(each["data"], f"workspace.observations[{index}].data")
+        for index, each in enumerate(observations)
+    }
     if sum(map(len, observed.values())) > MAX_BINS:
         raise InputError(f"more bins than the limit of {MAX_BINS:,}")
-    for channel in copy["channels"]:
-        where = f"channel {channel['name']!r}"
-        if channel["name"] not in observed:
-            raise InputError(f"{where} has no entry in observations")
-        _refuse_repeats((each["name"] for each in channel["samples"]), f"{where}: sample")
-        for sample in channel["samples"]:
-            _check_sample(sample, len(observed[channel["name"]]), where)
-    return copy
+    return {
+        "channels": [_channel(each, observed) for each in channels],
+        "observations": [{"name": name, "data": data} for name, data in observed.items()],
+        "measurements": workspace["measurements"],
+        "version": "1.0.0",
+    }
 
 
-def _check_sample(sample: dict[str, Any], bins: int, channel: str) -> None:
-    where, modifiers = f"{channel}, sample {sample['name']!r}", sample["modifiers"]
-    _refuse_repeats((f"{each['type']}/{each['name']}" for each in modifiers), f"{where}: modifier")
-    arrays = [(where, sample["data"])]
-    for modifier in modifiers:
-        place, data = f"{where}, modifier {modifier['name']!r}", modifier["data"]
-        if modifier["type"] == "normsys" and min(data.values()) <= 0:
-            raise InputError(f"{place}: hi and lo are factors, and must be positive")
-        if modifier["type"] == "histosys":
-            arrays += [(place, side) for side in data.values()]
-        elif modifier["type"] in ("staterror", "shapesys"):
-            arrays.append((place, data))
-    for place, array in arrays:
-        if len(array) != bins:
-            raise InputError(f"{place} has {len(array)} bins, but {bins} are observed")
+def plain(node: Any) -> Any:
+    """A copy made of what JSON can hold."""
+    if isinstance(node, _MAPPINGS):
+        return {key: plain(value) for key, value in node.items()}
+    if isinstance(node, list | tuple):
+        return [plain(item) for item in node]
+    return node.tolist() if isinstance(node, np.ndarray | np.generic) else node
 
 
-def _copy(node: Any, where: str, depth: int = 0) -> Any:
-    if depth > MAX_DEPTH:
-        raise InputError(f"{where}: nested more than {MAX_DEPTH} deep")
-    if isinstance(node, (list, tuple, np.ndarray)):
-        if where.endswith(_BIN_KEYS):
-            return _numbers(node, where)
-        return [_copy(item, f"{where}[{index}]", depth + 1) for index, item in enumerate(node)]
-    if isinstance(node, (int, float)):
-        if not (abs(node) < 1e300 or (".bounds[" in where and abs(node) == np.inf)):
-            raise InputError(f"{where}: not a finite number")
-    elif isinstance(node, (dict, Mapping)):
-        return {
-            key: value if type(value) is str else _copy(value, f"{where}.{key}", depth + 1)
-            for key, value in node.items()
-        }
+def _channel(channel: Mapping[str, Any], observed: dict[str, np.ndarray]) -> dict[str, Any]:
+    name = channel["name"]
+    if name not in observed:
+        raise InputError(f"channel {name!r} has no entry in observations")
+    where, bins, samples = f"workspace.channels[{name!r}]", len(observed[name]), []
+    #: Each list of bins: the dict and the key that hold it, its sample's index, and its modifier.
+    lists: list[tuple[dict[str, Any], str, int, str | None]] = []
+    for index, given in enumerate(_named(channel, "samples", where, ("name", "data", "modifiers"))):
+        sample, place = dict(given), f"{where}.samples[{given['name']!r}].modifiers"
+        lists.append((sample, "data", index, None))
+        sample["modifiers"] = _modifiers(given["modifiers"], place, lists, index)
+        samples.append(sample)
+    _refuse_repeats([each["name"] for each in samples], f"channel {name!r}: sample")
+
+    # All at once, since a list of a few bins takes as long to check as hundreds.
+    rows: Any = _finite([holder[key] for holder, key, _, _ in lists])
+    if rows is None or rows.shape[1:] != (bins,):
+        rows = []
+        for holder, key, index, modifier in lists:
+            inner = f".modifiers[{modifier!r}]" if modifier else ""
+            rows.append(_numbers(holder[key], f"{where}.samples[{index}]{inner}.{key}"))
+            if len(rows[-1]) != bins:
+                inner = f", modifier {modifier!r}" if modifier else ""
+                raise InputError(
+                    f"channel {name!r}, sample {samples[index]['name']!r}{inner} has "
+                    f"{len(rows[-1])} bins, but {bins} are observed"
+                )
+    for (holder, key, _, _), row in zip(lists, rows, strict=True):
+        holder[key] = row
+    return {"name": name, "samples": samples}
+
+
+def _modifiers(modifiers: Any, where: str, lists: list[Any], sample: int) -> list[Any]:
+    """Those with bins are copied, and added to `lists`."""
+    copies, seen = [], set()
+    for modifier in _items(modifiers, where, least=0):
+        try:
+            name, kind, data = modifier["name"], modifier["type"], modifier["data"]
+            is_valid = len(modifier) == 3 and isinstance(name, str) and isinstance(kind, str)
+            if kind == "normsys":
+                low, high, is_valid = data["lo"], data["hi"], is_valid and len(data) == 2
+                are_floats = type(low) is type(high) is float
+                if not (are_floats and 0 < low < 1e300 and 0 < high < 1e300):
+                    _check_factors(data, f"{where}[{name!r}].data")
+            elif kind == "histosys":
+                is_valid &= len(data) == 2
+                sides = {"lo_data": data["lo_data"], "hi_data": data["hi_data"]}
+                modifier = {"name": name, "type": kind, "data": sides}
+                lists += (sides, "lo_data", sample, name), (sides, "hi_data", sample, name)
+            elif kind in ("staterror", "shapesys"):
+                modifier = dict(modifier)
+                lists.append((modifier, "data", sample, name))
+            else:
+                is_known = kind in ("normfactor", "shapefactor") or kind == name == "lumi"
+                is_valid &= is_known and data is None
+        except (KeyError, TypeError, IndexError):
+            is_valid = False
+        if not is_valid:
+            name = modifier.get("name") if isinstance(modifier, _MAPPINGS) else None
+            raise InputError(
+                f"{where}[{name if isinstance(name, str) else len(copies)!r}]: not a modifier with "
+                "a name, a type that pyhf knows and that type's data"
+            )
+        seen.add((kind, name))
+        copies.append(modifier)
+    if len(seen) < len(copies):
+        _refuse_repeats([f"{each['type']}/{each['name']}" for each in copies], f"{where}:")
+    return copies
+
+
+def _check_factors(sides: Mapping[str, Any], where: str) -> None:
+    for side in ("lo", "hi"):
+        if not _is_number(sides[side]):
+            raise InputError(f"{where}.{side}: not a finite number")
+        if sides[side] <= 0:
+            raise InputError(f"{where}: hi and lo are factors, and must be positive")
+
+
+def _check_config(config: Any, where: str) -> None:
+    _check_keys(config, where := f"{where}.config", ("poi", "parameters"))
+    if not isinstance(config["poi"], str):
+        raise InputError(f"{where}.poi: not a name")
+    for settings in _named(config, "parameters", where, ("name",), _SETTINGS, least=0):
+        for key, values in settings.items():
+            place = f"{where}.parameters[{settings['name']!r}].{key}"
+            if key == "fixed" and not isinstance(values, bool):
+                raise InputError(f"{place}: not true or false")
+            if key in ("name", "fixed"):
+                continue
+            values = _items(values, place)
+            if key == "bounds":
+                ends = (end for pair in values for end in _items(pair, place, least=0))
+                values = [end for end in ends if not (isinstance(end, float) and math.isinf(end))]
+            if not all(map(_is_number, values)):
+                raise InputError(f"{place}: not a finite number")
+
+
+def _named(
+    holder: Mapping[str, Any],
+    key: str,
+    where: str,
+    required: tuple[str, ...],
+    optional: tuple[str, ...] = (),
+    least: int = 1,
+) -> Any:
+    """The list under `key`, once each of its items is seen to have a name and the right keys."""
+    for index, item in enumerate(_items(holder[key], f"{where}.{key}", least)):
+        _check_keys(item, f"{where}.{key}[{index}]", required, optional)
+        if not isinstance(item["name"], str):
+            raise InputError(f"{where}.{key}[{index}].name: not a name")
+    return holder[key]
+
+
+def _check_keys(
+    node: Any, where: str, required: tuple[str, ...], optional: tuple[str, ...] = ()
+) -> None:
+    if not isinstance(node, _MAPPINGS):
+        raise InputError(f"{where}: not an object with the keys {', '.join(required)}")
+    for key in required:
+        if key not in node:
+            raise InputError(f"{where}: {key!r} is a required property")
+    for key in node if len(node) > len(required) else ():
+        if key not in required and key not in optional:
+            raise InputError(f"{where}: {key!r:.100} is not a property that pyhf knows")
+
+
+def _items(node: Any, where: str, least: int = 1) -> Any:
+    if not isinstance(node, _SEQUENCES) or len(node) < least:
+        raise InputError(f"{where}: not a list" + " of at least one item" * least)
     return node
 
 
-def _numbers(values: Any, where: str) -> np.ndarray:
+def _is_number(value: Any) -> bool:
+    is_real = type(value) is float or (isinstance(value, Real) and not isinstance(value, bool))
+    return is_real and abs(value) < 1e300
+
+
+def _finite(values: Any) -> np.ndarray | None:
     try:
         array = np.array(values)
-    except ValueError as error:
-        raise InputError(f"{where}: not a flat list of numbers") from error
-    if array.ndim != 1 or array.dtype.kind not in "iuf" or not np.isfinite(array).all():
+    except ValueError:
+        return None
+    is_finite = array.dtype.kind in "iuf" and np.isfinite(array).all()
+    return array.astype(np.float64, copy=False) if is_finite else None
+
+
+def _numbers(values: Any, where: str) -> np.ndarray:
+    array = _finite(values)
+    if array is None or array.ndim != 1 or not array.size:
         raise InputError(f"{where}: not a flat list of finite numbers")
-    return array.astype(np.float64, copy=False)
+    return array
 
 
-def _outline(node: Any) -> Any:
-    """`node` with each list cut to one item of each form.
-
-    The schema cannot tell items of one form apart, and checking them all takes longer than a fit.
-    """
-    if type(node) is dict:
-        return {key: _outline(value) for key, value in node.items()}
-    if type(node) is list:
-        return [_outline(item) for item in {_form(item): item for item in node}.values()]
-    return node[:1].tolist() if type(node) is np.ndarray else node
-
-
-def _form(node: Any, key: str = "") -> Any:
-    """All that the schema can see of `node`, as something hashable."""
-    kind = type(node)
-    if isinstance(node, str):
-        return node if key == "type" or node == "lumi" else kind
-    if kind is dict:
-        return *node, *map(_form, node.values(), node)
-    if kind is list:
-        return frozenset(map(_form, node))
-    return (kind, not node.size) if kind is np.ndarray else kind
-
-
-def _check_schema(workspace: dict[str, Any]) -> None:
-    node = _outline(workspace)
-    try:
-        pyhf.schema.validate(node, "workspace.json")
-    except pyhf.exceptions.InvalidSpecification as error:
-        where, problem = "workspace", error.parent.message
-        if len(problem) > 200:
-            problem = f"{problem[:100]} … {problem[-100:]}"
-        if error.parent.validator == "anyOf":
-            problem = "not a modifier with a name, a type that pyhf knows and that type's data"
-        for step in error.parent.path:
-            node = node[step]
-            if isinstance(step, str):
-                where += f".{step}"
-            elif isinstance(node, dict) and "name" in node:
-                where += f"[{node['name']!r}]"
-        raise InputError(f"{where}: {problem}") from error
-
-
-def _refuse_repeats(names: Iterable[str], kind: str) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise InputError(f"{kind} {name!r} appears {count} times: keep one, or rename the rest")
+def _refuse_repeats(names: list[str], kind: str) -> None:
+    if len(set(names)) < len(names):
+        ((name, count),) = Counter(names).most_common(1)
+        raise InputError(f"{kind} {name!r} appears {count} times: keep one, or rename the rest")

@@ -76,14 +76,12 @@ def test_the_least_rise_is_the_tangent_in_the_rates(seed):
                 assert rise == pytest.approx(tangent + constraint, abs=1e-7)
 
 
-@pytest.mark.parametrize("block_size", [1, 200])
-def test_it_does_not_matter_which_channels_share_a_block(monkeypatch, block_size):
-    def point():
-        likelihood = Likelihood(SPACES[-1])
-        x = likelihood.parameters.start + 0.3
-        return likelihood.evaluate(x, likelihood.observed)
-
-    together = point()
-    monkeypatch.setattr(rates, "_BLOCK_SIZE", block_size)
-    for apart, expected in zip(point(), together, strict=True):
-        assert apart == pytest.approx(expected, rel=1e-10, abs=1e-10)
+@pytest.mark.parametrize("seed", range(len(SPACES)))
+def test_parameters_have_pyhfs_defaults(seed):
+    config, ours = pyhf.Workspace(SPACES[seed]).model().config, Likelihood(SPACES[seed]).parameters
+    order = [ours.names.index(name) for name in config.par_names]
+    assert ours.start[order].tolist() == config.suggested_init()
+    assert ours.fixed[order].tolist() == config.suggested_fixed()
+    assert np.c_[ours.lower, ours.upper][order] == pytest.approx(
+        np.array(config.suggested_bounds())
+    )

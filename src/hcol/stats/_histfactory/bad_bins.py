@@ -1,5 +1,6 @@
 """The rule for bins in which too few simulated events left no positive background."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,9 +45,11 @@ def repair_bins(workspace: dict[str, Any], configured: dict[str, Any], poi: str)
     notes, merged = [], {}
     for channel in workspace["channels"]:
         samples, observation = channel["samples"], observations[channel["name"]]
-        scales = np.array([_scale_without_signal(sample, configured, poi) for sample in samples])
-        yields = scales[:, None] * [sample["data"] for sample in samples]
-        background = yields.sum(axis=0)
+        scales = [_scale_without_signal(sample, configured, poi) for sample in samples]
+        nominal = np.array([sample["data"] for sample in samples])
+        background = np.dot(scales, nominal)
+        if background.min() > 0:
+            continue
         if background.sum() > 0 and not _is_tied_to_its_bins(samples, configured):
             starts = merged_starts(background, occupied=observation["data"] != 0)
             if len(starts) < len(background):
@@ -61,7 +64,7 @@ def repair_bins(workspace: dict[str, Any], configured: dict[str, Any], poi: str)
         elif (negative := np.flatnonzero(background < 0)).size:
             # A sum of signed weights that came out at -b is uncertain by at least about b.
             for index in negative:
-                lowest = yields[:, index].argmin()
+                lowest = (scales * nominal[:, index]).argmin()
                 for template in _templates(samples[lowest]):
                     template[index] -= 2 * background[index] / scales[lowest]
             observation["data"][negative] = np.maximum(observation["data"][negative], 0)
@@ -75,7 +78,7 @@ def repair_bins(workspace: dict[str, Any], configured: dict[str, Any], poi: str)
 def _scale_without_signal(sample: dict[str, Any], configured: dict[str, Any], poi: str) -> float:
     factors = {each["name"] for each in sample["modifiers"] if each["type"] == "normfactor"}
     starts = [configured.get(name, {}).get("inits", [1.0])[0] for name in factors]
-    return 0.0 if poi in factors else float(np.prod(starts))
+    return 0.0 if poi in factors else math.prod(starts, start=1.0)
 
 
 def _is_tied_to_its_bins(samples: list[dict[str, Any]], configured: dict[str, Any]) -> bool:

@@ -1,16 +1,25 @@
-"""A workspace's parameters as pyhf defines them, laid out in flat arrays.
+"""A workspace's parameters, with the defaults that pyhf gives them, laid out in flat arrays."""
 
-This is the one file that uses pyhf's undocumented `required_parset` and the form of its result.
-"""
-
-from collections import defaultdict
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyhf
-from pyhf.parameters import reduce_paramsets_requirements
 
 from hcol.errors import InputError
+
+#: The rows of `Parameters.table`.
+START, LOWER, UPPER, AUXILIARY, PRECISION, COUNT, FIXED = range(7)
+#: For each kind of parameter, its column of that table, and what else a measurement may set.
+_KINDS = {
+    "normsys": ((0, -5, 5, 0, 1, 0, 0), {"auxdata"}),
+    "normfactor": ((1, 0, 10, 0, 0, 0, 0), set()),
+    "lumi": ((1, 0, 10, 1, 1, 0, 0), {"auxdata", "sigmas"}),
+    "shapefactor": ((1, 0, 10, 0, 0, 0, 0), set()),
+    "staterror": ((1, 1e-10, 10, 1, 1, 0, 0), {"auxdata", "sigmas"}),
+    "shapesys": ((1, 1e-10, 10, 1, 0, 1, 0), {"auxdata", "factors"}),
+}
+_ROWS = {"inits": START, "auxdata": AUXILIARY, "sigmas": PRECISION, "factors": COUNT}
+_OF_BINS = ("shapefactor", "staterror", "shapesys")
 
 
 class Parameters:
@@ -21,80 +30,115 @@ class Parameters:
     """
 
     def __init__(self, channels: list[dict[str, Any]], configured: dict[str, Any]) -> None:
-        required, self._offsets = _requirements(channels)
-        try:
-            sets = reduce_paramsets_requirements(required, configured)
-        except (pyhf.exceptions.InvalidNameReuse, pyhf.exceptions.InvalidModel) as error:
-            raise InputError(f"the measurement's parameters: {error}") from error
-
-        self.names: list[str] = []
-        #: The index of each set's first parameter, by the name of its modifier.
+        #: By the name of a modifier: its kind, where a `histosys` counts as a `normsys`, its
+        #: number of parameters, and the index of the first of them.
+        self.kinds: dict[str, str] = {}
+        self.sizes: dict[str, int] = {}
         self.first: dict[str, int] = {}
-        columns = []
-        for name, each in sets.items():
-            size = each["n_parameters"]
-            self.first[name] = len(self.names)
-            self.names += [name] if each["is_scalar"] else [f"{name}[{i}]" for i in range(size)]
-            columns.append(_columns(name, each))
-        table = np.concatenate(columns, axis=1) if columns else np.empty((7, 0))
-        self.start, self.lower, self.upper, self.auxiliary, self.precision, self.factor = table[:6]
-        self.fixed = table[6] > 0
+        #: Where each channel starts in a `staterror` that several share.
+        self._offsets: dict[tuple[str, str], int] = {}
+        errors = self._survey(channels)
+        size = 0
+        for name, count in self.sizes.items():
+            self.first[name], size = size, size + count
+        defaults = [_KINDS[self.kinds[name]][0] for name in self.sizes]
+        columns = np.array(defaults, np.float64).reshape(-1, 7).T
+        self.table = table = np.ascontiguousarray(columns.repeat(list(self.sizes.values()), axis=1))
+        for name, (totals, variances) in errors.items():
+            own = table[:, self.first[name] :][:, : self.sizes[name]]
+            totals, variances = np.concatenate(totals), np.concatenate(variances)
+            own[FIXED] = is_fixed = (totals <= 0) | (variances <= 0)
+            row = PRECISION if self.kinds[name] == "staterror" else COUNT
+            np.divide(totals * totals, variances, out=own[row], where=~is_fixed)
+            if row == COUNT:
+                own[AUXILIARY] = own[COUNT]
+        if self.kinds.get("lumi") == "lumi":
+            for key in ("bounds", "inits", "auxdata", "sigmas"):
+                if key not in configured.get("lumi", ()):
+                    raise InputError(f"parameter 'lumi' needs 1 {key} in the measurement")
+        for name, settings in configured.items():
+            if name in self.first:
+                self._configure(name, settings)
+        self.start, self.lower, self.upper, self.auxiliary, self.precision, self.factor, _ = table
+        self.fixed = table[FIXED] > 0
 
-    def of_bins(self, name: str, channel: str, bins: int) -> np.ndarray:
-        """The indices of a modifier's parameters for the bins of one channel."""
-        return self.first[name] + self._offsets.get((name, channel), 0) + np.arange(bins)
+    @cached_property
+    def names(self) -> list[str]:
+        """pyhf's name for each parameter."""
+        names = []
+        for name, size in self.sizes.items():
+            is_listed = self.kinds[name] in _OF_BINS
+            names += [f"{name}[{index}]" for index in range(size)] if is_listed else [name]
+        return names
 
+    def of_bins(self, name: str, channel: str, bins: int) -> slice:
+        """A modifier's parameters for the bins of one channel."""
+        first = self.first[name] + self._offsets.get((name, channel), 0)
+        return slice(first, first + bins)
 
-def _requirements(
-    channels: list[dict[str, Any]],
-) -> tuple[dict[str, list[dict[str, Any]]], dict[tuple[str, str], int]]:
-    """What pyhf asks of each modifier, and where each channel starts in a shared `staterror`."""
-    required = defaultdict(list)
-    relative_errors: dict[str, list[float]] = defaultdict(list)
-    offsets, asked = {}, set()
-    for channel in channels:
-        totals: dict[str, Any] = defaultdict(float)
-        for sample in channel["samples"]:
-            for modifier in sample["modifiers"]:
-                name, kind, data = modifier["name"], modifier["type"], modifier["data"]
-                if kind == "staterror":
-                    totals[name] += np.array([sample["data"], data**2])
-                elif kind == "shapesys" and name in required:
-                    raise InputError(f"shapesys {name!r} cannot be shared: give each its own name")
-                elif (form := (name, kind, len(sample["data"]))) not in asked:
-                    asked.add(form)
-                    needs = getattr(pyhf.modifiers, kind).required_parset(sample["data"], data)
-                    required[name].append(needs)
-        for name, (total, variance) in totals.items():
-            offsets[name, channel["name"]] = len(relative_errors[name])
-            relative_errors[name] += (
-                np.sqrt(variance) / np.where(total > 0, total, np.inf)
-            ).tolist()
-    for name, errors in relative_errors.items():
-        sigmas, fixed = [error or 1.0 for error in errors], [not error for error in errors]
-        required[name].append(pyhf.modifiers.staterror.required_parset(sigmas, fixed))
-    return required, offsets
+    def _survey(self, channels: list[dict[str, Any]]) -> dict[str, tuple[list[Any], list[Any]]]:
+        """Find the kinds and sizes. Return, by channel, what each constrained bin factor scales
+        and the variance of that."""
+        kinds, sizes, errors = self.kinds, self.sizes, dict[str, tuple[list[Any], list[Any]]]()
+        shared: dict[str, int] = {}
+        for channel in channels:
+            for sample in channel["samples"]:
+                nominal = sample["data"]
+                for modifier in sample["modifiers"]:
+                    name, kind = modifier["name"], modifier["type"]
+                    kind = "normsys" if kind == "histosys" else kind
+                    if kinds.setdefault(name, kind) != kind:
+                        raise InputError(
+                            f"{name!r} names both a {kinds[name]} and a {modifier['type']}, which "
+                            "cannot share a parameter: rename one"
+                        )
+                    if kind not in _OF_BINS:
+                        sizes[name] = 1
+                    elif kind == "staterror":
+                        totals, variances = errors.setdefault(name, ([], []))
+                        if (name, channel["name"]) in self._offsets:
+                            totals[-1] = totals[-1] + nominal
+                            variances[-1] += modifier["data"] ** 2
+                        else:
+                            self._offsets[name, channel["name"]] = shared.get(name, 0)
+                            shared[name] = shared.get(name, 0) + len(nominal)
+                            totals.append(nominal)
+                            variances.append(modifier["data"] ** 2)
+                    elif name in errors:
+                        raise InputError(
+                            f"shapesys {name!r} cannot be shared: give each its own name"
+                        )
+                    elif sizes.setdefault(name, len(nominal)) != len(nominal):
+                        raise InputError(
+                            f"the channels of shapefactor {name!r} differ in their bins"
+                        )
+                    elif kind == "shapesys":
+                        errors[name] = [nominal], [np.maximum(modifier["data"], 0) ** 2]
+        sizes |= shared
+        return errors
 
-
-def _columns(name: str, paramset: dict[str, Any]) -> np.ndarray:
-    size = paramset["n_parameters"]
-    # pyhf leaves an empty set under each key that does not apply.
-    paramset = {key: value for key, value in paramset.items() if not isinstance(value, set)}
-
-    def column(key: str, default: float, shape: tuple[int, ...] = (size,)) -> np.ndarray:
-        value = paramset.get(key, default)
-        try:
-            return np.broadcast_to(np.array([] if value is None else value, np.float64), shape)
-        except ValueError as error:
-            raise InputError(f"parameter {name!r} needs {size} {key} in the measurement") from error
-
-    lower, upper = column("bounds", 0, (size, 2)).T
-    start, fixed, factor = column("inits", 0), column("fixed", 0), column("factors", 0)
-    is_gaussian = paramset["paramset_type"] == "constrained_by_normal"
-    sigma = column("sigmas", 1 if is_gaussian else np.inf)
-    if not ((lower <= start) & (start <= upper)).all():
-        raise InputError(f"parameter {name!r}: inits must lie within bounds, lower bound first")
-    if (sigma <= 0).any() or (factor < 0).any():
-        raise InputError(f"parameter {name!r}: sigmas and factors must be positive")
-    fixed = np.maximum(fixed, lower == upper)
-    return np.array([start, lower, upper, column("auxdata", 0), sigma**-2, factor, fixed])
+    def _configure(self, name: str, settings: dict[str, Any]) -> None:
+        size = self.sizes[name]
+        own = self.table[:, self.first[name] : self.first[name] + size]
+        for key, values in settings.items():
+            if key == "fixed":
+                own[FIXED] = values
+            elif key == "name":
+                continue
+            elif key not in ("inits", "bounds", *_KINDS[self.kinds[name]][1]):
+                raise InputError(f"parameter {name!r} is a {self.kinds[name]}, which has no {key}")
+            elif len(values) != size or (key == "bounds" and {*map(len, values)} != {2}):
+                raise InputError(f"parameter {name!r} needs {size} {key} in the measurement")
+            elif key == "bounds":
+                own.T[:, LOWER : UPPER + 1] = values
+            elif key in ("sigmas", "factors") and min(values) <= 0:
+                raise InputError(f"parameter {name!r}: sigmas and factors must be positive")
+            else:
+                own[_ROWS[key]] = np.array(values, np.float64) ** -2 if key == "sigmas" else values
+        for index, (start, lower, upper) in enumerate(own[: UPPER + 1].T.tolist()):
+            if not lower <= start <= upper:
+                raise InputError(
+                    f"parameter {name!r}: inits must lie within bounds, lower bound first"
+                )
+            if lower == upper:
+                own[FIXED, index] = 1

@@ -1,345 +1,447 @@
-"""The expected events of a workspace's channels, and their derivatives.
+"""The expected events of a model, -ln L and its derivatives: compiled loops, channel by channel.
 
-pyhf evaluates every modifier on every sample and bin. Here a bin meets only the modifiers that act
-on it, so the cost is linear in the bins. Small channels are laid side by side in one block, so
-that a thousand of them cost no more calls than one large channel.
+They are plain loops throughout, since numba takes long to compile expressions on whole arrays.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
-from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial.polynomial import polyder, polyvander
-from scipy.sparse import coo_array
 
-from hcol.stats._histfactory.parameters import Parameters
-
-#: Stands for a factor of zero, so that a product can be divided by it again.
-TINY = 1e-60
-#: A block takes further channels while its bins times its modifiers stay below this.
-_BLOCK_SIZE = 2**18
-_STEPS = np.array([0.15, 0.3, 0.5, 0.75, 1.0, 1.3, 1.7, 2.2, 3.0, 4.0, 5.0])
-#: The values through which `Block.sweep` moves each `normsys` and `histosys` parameter.
-SWEEP = np.concatenate([-_STEPS[::-1], [0.0], _STEPS])
-#: Turns the value and two derivatives at α = -1 and 1 into the coefficients of α¹ to α⁶.
-_HERMITE = np.linalg.inv(
-    np.concatenate([polyvander([-1, 1], 6 - k) @ polyder(np.eye(7), k) for k in range(3)])[:, 1:]
+from hcol.kernels.compiler import compiled
+from hcol.stats._histfactory.formulas import (
+    TINY,
+    best_bin_factor,
+    nonzero,
+    poisson,
+    rate_factor,
+    rounded_abs,
 )
-_POWERS = np.arange(1, 7)[:, None]
+from hcol.stats._histfactory.model import (
+    BIN,
+    FACTOR,
+    IS_FITTED,
+    IS_PROFILED,
+    LAYER,
+    SAMPLE,
+    SCALAR,
+    SHIFT,
+    TEMPLATE,
+    Model,
+)
+from hcol.stats._histfactory.parameters import COUNT, FIXED, LOWER, PRECISION, UPPER
+
+_STEPS = np.array([0.15, 0.3, 0.5, 0.75, 1.0, 1.3, 1.7, 2.2, 3.0, 4.0, 5.0])
+#: The values through which `sweep` moves each `normsys` and `histosys` parameter.
+SWEEP = np.concatenate([-_STEPS[::-1], [0.0], _STEPS])
+#: The rows of `_State.bins`: the expected events; -ln L's two derivatives by them; the variance of
+#: the profiled factor's constraint, which is zero where it cannot move; the events that it scales.
+_RATE, _SLOPE, _BEND, _VARIANCE, _SCALED = range(5)
 
 
-class RateFactors:
-    """`normsys`: high^α above 1 and low^-α below -1, joined by a polynomial of degree six.
+class _State(NamedTuple):
+    """A channel at one point."""
 
-    >>> RateFactors(np.array([0.5, 0.5]), np.array([2.0, 2.0]))(np.array([0.0, 3.0]))[0].round(9)
-    array([1., 8.])
-    """
-
-    def __init__(self, low: np.ndarray, high: np.ndarray) -> None:
-        sides = np.array([low, high])
-        self._rates = rates = np.log(sides) * [[-1], [1]]
-        self._values = _HERMITE @ np.concatenate([sides - 1, sides * rates, sides * rates**2])
-        self._slopes = self._values * _POWERS
-
-    def __call__(self, alpha: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        powers = np.ones((7, len(alpha)))
-        for k in range(6):
-            np.multiply(powers[k], alpha, out=powers[k + 1])
-        values = 1 + np.einsum("kn,kn->n", self._values, powers[1:])
-        slopes = np.einsum("kn,kn->n", self._slopes, powers[:-1])
-        if (outside := np.flatnonzero(powers[2] > 1)).size:
-            rates = self._rates[(alpha[outside] > 0).astype(int), outside]
-            values[outside] = np.exp(rates * alpha[outside])
-            slopes[outside] = rates * values[outside]
-        return values, slopes
-
-    def bends(self, alpha: np.ndarray) -> np.ndarray:
-        """The second derivative of each factor."""
-        inside = np.einsum("kn,nk->n", self._slopes[1:] * _POWERS[:-1], polyvander(alpha, 4))
-        rates = np.where(alpha > 0, self._rates[1], self._rates[0])
-        return np.where(np.abs(alpha) > 1, rates**2 * np.exp(rates * alpha), inside)
-
-    def table(self, alphas: np.ndarray) -> np.ndarray:
-        """Every factor (columns) at each of these values of its parameter (rows)."""
-        inside, column = 1 + polyvander(alphas, 6)[:, 1:] @ self._values, alphas[:, None]
-        outside = np.exp(self._rates[(alphas > 0).astype(int)] * column)
-        return np.where(np.abs(column) > 1, outside, inside)
-
-
-def shift_weights(alpha: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`histosys`: how much of (high - low) / 2 and of (high + low) / 2 - nominal is added.
-
-    That is α of the first, and of the second |α|, rounded off between -1 and 1. The weights and
-    their slopes each have shape (2, n).
-
-    >>> shift_weights(np.array([-2.0, 0.0, 1.0]))[0].tolist()
-    [[-2.0, 0.0, 1.0], [2.0, 0.0, 1.0]]
-    """
-    inner = np.minimum(np.maximum(alpha, -1), 1)
-    square = inner * inner
-    even = alpha * inner * (15 + square * (3 * square - 10)) / 8
-    even_slope = inner * (30 + square * (18 * square - 40)) / 8
-    return np.array([alpha, even]), np.array([np.ones(len(alpha)), even_slope])
-
-
-_SWEEP_WEIGHTS = shift_weights(SWEEP)[0]
-
-
-def shift_bends(alpha: np.ndarray) -> np.ndarray:
-    """The second derivative of the second of `shift_weights`. The first has none."""
-    square = np.minimum(alpha * alpha, 1)
-    return (30 + square * (90 * square - 120)) / 8
-
-
-class BinFactors(NamedTuple):
-    """A modifier with a parameter for each bin, and whether it scales each sample and bin."""
-
-    indices: np.ndarray
-    cells: np.ndarray
-
-
-class Channel(NamedTuple):
-    spec: dict[str, Any]
-    #: The places of its bins among those of all channels.
-    bins: np.ndarray
-    bin_factors: list[BinFactors]
-
-
-class Terms(NamedTuple):
-    """A block at one point, before its bin factors."""
-
-    #: Sample × bin: the shifted templates, and the product of the scale factors.
+    #: Its rows of the model's arrays. `others` are the layers from `first_other` on.
+    samples: np.ndarray
+    scalars: np.ndarray
+    others: np.ndarray
+    first_other: int
+    is_scaled: np.ndarray
+    #: By sample and bin: the shifted templates, and the product of all factors.
     templates: np.ndarray
     scales: np.ndarray
-    #: Each scale factor, and d ln(factor) / d(its parameter).
-    factors: np.ndarray
+    #: By sample and scalar: d ln(factor) / d(its parameter).
     log_slopes: np.ndarray
-    weight_slopes: np.ndarray | None
+    bins: np.ndarray
+    cost: float
 
 
-def read_channel(spec: dict[str, Any], first_bin: int, parameters: Parameters) -> Channel:
-    samples, by_name = spec["samples"], dict[str, BinFactors]()
-    bins = len(samples[0]["data"])
-    for row, sample in enumerate(samples):
-        for modifier in sample["modifiers"]:
-            if modifier["type"] in ("staterror", "shapesys", "shapefactor"):
-                if (name := modifier["name"]) not in by_name:
-                    indices = parameters.of_bins(name, spec["name"], bins)
-                    by_name[name] = BinFactors(indices, np.zeros((len(samples), bins), bool))
-                by_name[name].cells[row] = True
-    return Channel(spec, np.arange(first_bin, first_bin + bins), list(by_name.values()))
+@compiled
+def _state(
+    model: Model,
+    channel: int,
+    x: np.ndarray,
+    counts: np.ndarray,
+    auxiliary: np.ndarray,
+    floor: float,
+) -> _State:
+    """Unless there is a `floor`, `x` receives the best values of the profiled factors."""
+    start, stop = model.channels[channel], model.channels[channel + 1]
+    counts, samples = (
+        counts[start[BIN] : stop[BIN]],
+        model.samples[start[SAMPLE] : stop[SAMPLE] + 1],
+    )
+    scalars, layers = (
+        model.scalars[start[SCALAR] : stop[SCALAR]],
+        model.layers[start[LAYER] : stop[LAYER]],
+    )
+    is_scaled, first_other = model.is_scaled[start[SAMPLE] : stop[SAMPLE]], start[IS_PROFILED]
+    rows, size, table = len(is_scaled), len(counts), model.parameters
+    templates, scales = np.empty((rows, size)), np.empty((rows, size))
+    log_slopes, bins = np.zeros((rows, len(scalars))), np.zeros((5, size))
+    for row in range(rows):
+        scale, first = 1.0, samples[row, TEMPLATE]
+        for k in range(samples[row, FACTOR], samples[row + 1, FACTOR]):
+            column = model.factors[k, 0]
+            factor, slope, _ = _factor(model.rate_terms, model.factors[k, 1], x[scalars[column]])
+            scale *= factor
+            log_slopes[row, column] = slope / factor
+        nominal = model.templates[first : first + size]
+        for b in range(size):
+            templates[row, b], scales[row, b] = nominal[b], scale
+        for k in range(samples[row, SHIFT], samples[row + 1, SHIFT]):
+            alpha = x[scalars[model.shifts[k]]]
+            even, sides = rounded_abs(alpha)[0], first + (1 + 2 * (k - samples[row, SHIFT])) * size
+            for b in range(size):
+                templates[row, b] += _shift(model.templates, first, sides, size, b, alpha, even)
+        for layer in range(first_other, len(layers)):
+            if is_scaled[row, layer]:
+                for b in range(size):
+                    scales[row, b] *= nonzero(x[layers[layer] + b])
+        sums = bins[_SCALED if first_other and is_scaled[row, 0] else _RATE]
+        for b in range(size):
+            sums[b] += templates[row, b] * scales[row, b]
+
+    cost = 0.0
+    for b in range(size):
+        if first_other:
+            at, scaled = layers[0] + b, bins[_SCALED, b]
+            if not floor and not table[FIXED, at]:
+                precision, measured = table[PRECISION, at], auxiliary[at]
+                best = best_bin_factor(
+                    counts[b], bins[_RATE, b], scaled, measured, precision, table[COUNT, at]
+                )
+                low, high = table[LOWER, at], table[UPPER, at]
+                x[at] = low if best < low else high if best > high else best
+                if x[at] == best:
+                    bins[_VARIANCE, b] = (
+                        1 / precision if precision else best * best / (measured + TINY)
+                    )
+            factor = nonzero(x[at])
+            bins[_RATE, b] += scaled * factor
+            for row in range(rows):
+                if is_scaled[row, 0]:
+                    scales[row, b] *= factor
+        part, bins[_SLOPE, b], bins[_BEND, b] = poisson(counts[b], bins[_RATE, b], floor)
+        cost += part
+    others = layers[first_other:]
+    return _State(
+        samples, scalars, others, first_other, is_scaled, templates, scales, log_slopes, bins, cost
+    )
 
 
-class Block:
-    """yield = (nominal + Σ shifts) × Π scale factors × Π bin factors, for each sample and bin.
+@compiled
+def _factor(terms: np.ndarray, row: int, value: float) -> tuple[float, float, float]:
+    factor, slope, bend = (value, 1.0, 0.0) if row < 0 else rate_factor(terms, row, value)
+    return nonzero(factor), slope, bend
 
-    Its channels have equally many bin factors. Those with fewer samples are padded with empty ones.
+
+@compiled
+def _shift(
+    templates: np.ndarray, first: int, sides: int, size: int, b: int, odd: float, even: float
+) -> float:
+    """Bin `b` of a `histosys` whose sides and nominal template start there, with these weights."""
+    # An unsigned index cannot count from the end, which lets the loop over bins use SIMD.
+    low, high = templates[np.uint64(sides + b)], templates[np.uint64(sides + size + b)]
+    return odd * (high - low) / 2 + even * ((high + low) / 2 - templates[np.uint64(first + b)])
+
+
+@compiled
+def _slopes(model: Model, state: _State, x: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """The derivatives of each bin's rate by the scalars and then by its own factors (rows)."""
+    samples, scalars, others = state.samples, state.scalars, state.others
+    (rows, size), count = scales.shape, len(scalars)
+    slopes, yields = np.zeros((count + len(others), size)), np.empty(size)
+    for row in range(rows):
+        first = samples[row, TEMPLATE]
+        for b in range(size):
+            yields[b] = state.templates[row, b] * scales[row, b]
+        for k in range(samples[row, FACTOR], samples[row + 1, FACTOR]):
+            column = model.factors[k, 0]
+            slope = state.log_slopes[row, column]
+            for b in range(size):
+                slopes[column, b] += slope * yields[b]
+        for k in range(samples[row, SHIFT], samples[row + 1, SHIFT]):
+            column, sides = model.shifts[k], first + (1 + 2 * (k - samples[row, SHIFT])) * size
+            even = rounded_abs(x[scalars[column]])[1]
+            for b in range(size):
+                shift = _shift(model.templates, first, sides, size, b, 1.0, even)
+                slopes[column, b] += shift * scales[row, b]
+        for other in range(len(others)):
+            if state.is_scaled[row, state.first_other + other]:
+                for b in range(size):
+                    slopes[count + other, b] += yields[b] / nonzero(x[others[other] + b])
+    return slopes
+
+
+@compiled
+def _add_products(
+    matrix: np.ndarray,
+    places: np.ndarray,
+    state: _State,
+    weights: np.ndarray,
+    left: np.ndarray,
+    right: np.ndarray,
+) -> None:
+    """Add the sum over bins of `weights` times the outer product of two sets of slopes."""
+    scalars, others, count = state.scalars, state.others, len(state.scalars)
+    weighted = np.empty(left.shape)
+    for row in range(len(left)):
+        for b in range(len(weights)):
+            weighted[row, b] = left[row, b] * weights[b]
+    _add_block(matrix, places, scalars, weighted[:count], right[:count])
+    for other in range(len(others)):
+        for b in range(len(weights)):
+            own = places[others[other] + b]
+            for k in range(count):
+                matrix[own, places[scalars[k]]] += weighted[count + other, b] * right[k, b]
+                matrix[places[scalars[k]], own] += weighted[k, b] * right[count + other, b]
+            for k in range(len(others)):
+                matrix[own, places[others[k] + b]] += (
+                    weighted[count + other, b] * right[count + k, b]
+                )
+
+
+@compiled
+def _add_block(
+    matrix: np.ndarray, places: np.ndarray, scalars: np.ndarray, left: np.ndarray, right: np.ndarray
+) -> None:
+    """Add `left` times the transpose of `right`, at the places of the `scalars`."""
+    block, columns = np.dot(left, right.T), np.empty(len(scalars), np.uint64)
+    for k in range(len(scalars)):
+        columns[k] = places[scalars[k]]
+    for row in range(len(scalars)):
+        for k in range(len(scalars)):
+            matrix[columns[row], columns[k]] += block[row, k]
+
+
+@compiled
+def _constraint(
+    table: np.ndarray, at: int, value: float, measured: float
+) -> tuple[float, float, float]:
+    """The part of -ln L that one auxiliary measurement gives, and its two derivatives."""
+    precision, factor = table[PRECISION, at], table[COUNT, at]
+    if factor:
+        cost, slope, bend = poisson(measured, value * factor, 0.0)
+        return cost, slope * factor, bend * factor * factor
+    offset = value - measured
+    return precision * offset * offset / 2, precision * offset, precision
+
+
+@compiled
+def evaluate(
+    model: Model,
+    x: np.ndarray,
+    counts: np.ndarray,
+    auxiliary: np.ndarray,
+    floor: float,
+    gradient: np.ndarray,
+    curvature: np.ndarray,
+) -> tuple[float, float]:
+    """-ln L and the sum of negative rates. The derivatives are added to the last two arguments."""
+    value, negative, places = 0.0, 0.0, model.places
+    for channel in range(len(model.channels)):
+        if not model.channels[channel, IS_FITTED]:
+            continue
+        state = _state(model, channel, x, counts, auxiliary, floor)
+        slopes, bins, count = _slopes(model, state, x, state.scales), state.bins, len(state.scalars)
+        value += state.cost
+        weights = np.empty(bins.shape[1])
+        for b in range(len(weights)):
+            if bins[_RATE, b] < 0:
+                negative -= bins[_RATE, b]
+            # Profiling a factor acts as an added variance of the bin's count.
+            added = bins[_SCALED, b] * bins[_SCALED, b] * bins[_VARIANCE, b]
+            weights[b] = bins[_BEND, b] / (1 + bins[_BEND, b] * added)
+            for other in range(len(state.others)):
+                gradient[places[state.others[other] + b]] += (
+                    slopes[count + other, b] * bins[_SLOPE, b]
+                )
+        for k in range(count):
+            total = 0.0
+            for b in range(len(weights)):
+                total += slopes[k, b] * bins[_SLOPE, b]
+            gradient[places[state.scalars[k]]] += total
+        _add_products(curvature, places, state, weights, slopes, slopes)
+    for at in range(len(x)):
+        cost, slope, bend = _constraint(model.parameters, at, x[at], auxiliary[at])
+        value += cost
+        gradient[places[at]] += slope
+        curvature[places[at], places[at]] += bend
+    return value, negative
+
+
+@compiled
+def yields(
+    model: Model, x: np.ndarray, counts: np.ndarray, auxiliary: np.ndarray, floor: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each bin's rate; each sample's bins in turn; the variance of each bin's profiled factor.
+
+    That variance is with the other parameters held. With a `floor`, nothing is profiled.
     """
+    size = 0
+    for channel in range(len(model.channels) - 1):
+        start, stop = model.channels[channel], model.channels[channel + 1]
+        size += (stop[BIN] - start[BIN]) * (stop[SAMPLE] - start[SAMPLE])
+    rates, cells, variances = np.empty(len(counts)), np.empty(size), np.empty(len(counts))
+    cell = 0
+    for channel in range(len(model.channels) - 1):
+        state = _state(model, channel, x, counts, auxiliary, floor)
+        bins, first = state.bins, model.channels[channel, BIN]
+        for b in range(bins.shape[1]):
+            rates[first + b], variance = bins[_RATE, b], bins[_VARIANCE, b]
+            bend = bins[_BEND, b] * bins[_SCALED, b] * bins[_SCALED, b]
+            variances[first + b] = variance / (1 + variance * bend) if variance else 0.0
+        for row in range(len(state.scales)):
+            for b in range(bins.shape[1]):
+                cells[cell] = state.templates[row, b] * state.scales[row, b]
+                cell += 1
+    return rates, cells, variances
 
-    def __init__(self, channels: Sequence[Channel], parameters: Parameters) -> None:
-        self.name = channels[0].spec["name"]
-        self.bins = np.concatenate([each.bins for each in channels])
-        widths = [len(each.bins) for each in channels]
-        self._edges, self._channel_of = (
-            np.cumsum([0, *widths]),
-            np.arange(len(widths)).repeat(widths),
-        )
-        self._columns = [slice(*ends) for ends in pairwise(self._edges.tolist())]
-        self._shape = max(len(each.spec["samples"]) for each in channels), len(channels)
-        self._nominal = self._side_by_side(
-            [sample["data"] for sample in each.spec["samples"]] for each in channels
-        )
-        self.bin_factors = [
-            BinFactors(
-                np.concatenate([each.indices for each in layer]),
-                self._side_by_side(each.cells for each in layer) > 0,
+
+@compiled
+def add_bends(
+    model: Model, x: np.ndarray, counts: np.ndarray, auxiliary: np.ndarray, matrix: np.ndarray
+) -> None:
+    """Add what the rates' second derivatives give to the Hessian, once it is made symmetric."""
+    places = model.places
+    for channel in range(len(model.channels)):
+        if not model.channels[channel, IS_FITTED]:
+            continue
+        state = _state(model, channel, x, counts, auxiliary, 0.0)
+        _add_scalar_bends(model, state, x, matrix)
+        scalars, others, bins = state.scalars, state.others, state.bins
+        (rows, size), count = state.scales.shape, len(scalars)
+        for layer in range(state.first_other + len(others)):
+            first, scales = (
+                model.layers[model.channels[channel, LAYER] + layer],
+                np.zeros((rows, size)),
             )
-            for layer in zip(*(each.bin_factors for each in channels), strict=True)
-        ]
+            for row in range(rows):
+                if state.is_scaled[row, layer]:
+                    for b in range(size):
+                        scales[row, b] = state.scales[row, b] / nonzero(x[first + b])
+            # The derivatives of the slopes by this layer's factors.
+            crossed = _slopes(model, state, x, scales)
+            if layer >= state.first_other:
+                for b in range(size):
+                    own, slope = places[first + b], bins[_SLOPE, b]
+                    for k in range(count):
+                        matrix[own, places[scalars[k]]] += 2 * slope * crossed[k, b]
+                    for k in range(len(others)):
+                        if others[k] != first:
+                            matrix[own, places[others[k] + b]] += slope * crossed[count + k, b]
+                continue
+            # A profiled factor follows the other parameters, which flattens the likelihood.
+            mixed, weights = _slopes(model, state, x, state.scales), np.empty(size)
+            for b in range(size):
+                slope, bend, scaled = bins[_SLOPE, b], bins[_BEND, b], bins[_SCALED, b]
+                weights[b] = -slope / (1 / bins[_VARIANCE, b] + bend * scaled * scaled)
+                for k in range(len(mixed)):
+                    mixed[k, b] = slope * crossed[k, b] + 2 * bend * scaled * mixed[k, b]
+            _add_products(matrix, places, state, weights, mixed, crossed)
 
-        # Each modifier with its parameter, and its sample's row and channel.
-        places: dict[str, list[tuple[int, int, int]]] = {
-            "normsys": [],
-            "normfactor": [],
-            "histosys": [],
-        }
-        places["lumi"] = places["normfactor"]
-        data: dict[str, list[Any]] = {kind: [] for kind in places}
-        for number, channel in enumerate(channels):
-            for row, sample in enumerate(channel.spec["samples"]):
-                for modifier in sample["modifiers"]:
-                    if (kind := modifier["type"]) in places:
-                        places[kind].append((parameters.first[modifier["name"]], row, number))
-                        data[kind].append(modifier["data"])
-        scales, shapes = (
-            np.array(each, int).reshape(-1, 3).T
-            for each in (places["normsys"] + places["normfactor"], places["histosys"])
-        )
-        #: The parameters that act on whole samples here.
-        self.scalars = np.union1d(scales[0], shapes[0])
-        self._scale_scalars = self.scalars.searchsorted(scales[0])
-        self._scale_samples = scales[1] * len(channels) + scales[2]
-        self._normsys = len(data["normsys"])
-        self._rate_factors = RateFactors(
-            *(np.array([each[side] for each in data["normsys"]], float) for side in ("lo", "hi"))
-        )
-        #: Those of the `scalars` that interpolate between two sides.
-        self.interpolating = np.union1d(scales[0, : self._normsys], shapes[0])
-        self._has_shifts = bool(data["histosys"])
-        if self._has_shifts:
-            self._lay_out_shifts(shapes, data["histosys"])
 
-    def _side_by_side(self, parts: Iterable[Any]) -> np.ndarray:
-        joined = np.zeros((self._shape[0], len(self.bins)))
-        for part, columns in zip(parts, self._columns, strict=True):
-            joined[: len(part), columns] = part
-        return joined
+@compiled
+def _weighted_sums(
+    model: Model, state: _State, row: int, slope: np.ndarray, by_shift: np.ndarray
+) -> float:
+    """A sample's yield, with each bin weighted by `slope`.
 
-    def _lay_out_shifts(self, modifiers: np.ndarray, data: list[Any]) -> None:
-        indices, rows, channels = modifiers
-        widths, scalars, n_bins = np.diff(self._edges)[channels], len(self.scalars), len(self.bins)
-        bins = np.arange(widths.sum()) + (self._edges[channels + 1] - widths.cumsum()).repeat(
-            widths
-        )
-        cells = (rows * n_bins).repeat(widths) + bins
-        low, high = (
-            np.concatenate([each[side] for each in data]) for side in ("lo_data", "hi_data")
-        )
-        shifts = np.concatenate([(high - low) / 2, (high + low) / 2 - self._nominal.ravel()[cells]])
-        self._shift_scalars = self.scalars.searchsorted(indices)
-        self._shift_samples = rows * self._shape[1] + channels
-        self._shifts, self._shift_cells = shifts.reshape(2, -1), cells
-        self._shift_starts = widths.cumsum() - widths
-        weights = self._shift_scalars.repeat(widths)
-        weights, cells = np.concatenate([weights, weights + scalars]), np.tile(cells, 2)
-        size = self._nominal.size
-        # From the cells to the weights; its transpose; and from the cells to each weight and bin.
-        self._to_weights = coo_array((shifts, (weights, cells)), (2 * scalars, size)).tocsr()
-        self._to_cells = self._to_weights.T
-        places = weights * n_bins + np.tile(bins, 2)
-        self._to_bins = coo_array((shifts, (places, cells)), (2 * scalars * n_bins, size))
+    `by_shift` receives the same sum for the odd and the even part of each of its `histosys`.
+    """
+    samples, size, total = state.samples, len(slope), 0.0
+    first = samples[row, TEMPLATE]
+    for b in range(size):
+        total += state.templates[row, b] * state.scales[row, b] * slope[b]
+    for k in range(samples[row, SHIFT], samples[row + 1, SHIFT]):
+        odd, even, sides = 0.0, 0.0, first + (1 + 2 * (k - samples[row, SHIFT])) * size
+        for b in range(size):
+            weight = state.scales[row, b] * slope[b]
+            odd += weight * _shift(model.templates, first, sides, size, b, 1.0, 0.0)
+            even += weight * _shift(model.templates, first, sides, size, b, 0.0, 1.0)
+        by_shift[0, model.shifts[k]], by_shift[1, model.shifts[k]] = odd, even
+    return total
 
-    def terms(self, x: np.ndarray) -> Terms:
-        alphas = x[self.scalars]
-        factors, slopes = alphas[self._scale_scalars], np.ones(len(self._scale_scalars))
-        if count := self._normsys:
-            factors[:count], slopes[:count] = self._rate_factors(factors[:count])
-        factors, scales = nonzero(factors), np.ones(self._shape)
-        np.multiply.at(scales.ravel(), self._scale_samples, factors)
-        templates, weight_slopes = self._nominal, None
-        if self._has_shifts:
-            weights, weight_slopes = shift_weights(alphas)
-            templates = templates + (self._to_cells @ weights.ravel()).reshape(templates.shape)
-        scales = scales.take(self._channel_of, 1)
-        return Terms(templates, scales, factors, slopes / factors, weight_slopes)
 
-    def derivatives(self, terms: Terms, scales: np.ndarray) -> np.ndarray:
-        """d(expected events)/d(parameter), by `scalars` and bin. `scales` include bin factors."""
-        scalars, yields = len(self.scalars), terms.templates * scales
-        log_slopes = self._log_slopes(terms).reshape(*self._shape, scalars)
-        derivatives = np.empty((scalars, len(self.bins)))
-        for of_channel, columns in zip(log_slopes.transpose(1, 2, 0), self._columns, strict=True):
-            derivatives[:, columns] = of_channel @ yields[:, columns]
-        if terms.weight_slopes is not None:
-            by_weight = (self._to_bins @ scales.ravel()).reshape(2, scalars, -1)
-            derivatives += np.einsum("wk,wkb->kb", terms.weight_slopes, by_weight)
-        return derivatives
-
-    def second_derivatives(self, x: np.ndarray, terms: Terms, scales: np.ndarray) -> np.ndarray:
-        """Those of the sum of all yields, by `scalars`. `scales` include a weight for each bin."""
-        alphas, count, size = x[self.scalars], self._normsys, len(self.scalars)
-        by_sample, log_slopes = self._by_sample(terms, scales), self._log_slopes(terms)
-        matrix = (log_slopes.T * by_sample) @ log_slopes
-        owners = self._scale_scalars[:count]
-        bends = self._rate_factors.bends(alphas[owners]) / terms.factors[:count]
-        parts = bends * by_sample[self._scale_samples[:count]]
-        np.fill_diagonal(matrix, np.bincount(owners, parts, size))
-        if terms.weight_slopes is not None:
-            owners, by_shift = self._shift_scalars, self._by_shift(scales)
-            slopes = np.zeros_like(log_slopes)
-            slopes[self._shift_samples, owners] = (by_shift * terms.weight_slopes[:, owners]).sum(
-                axis=0
+@compiled
+def _add_scalar_bends(model: Model, state: _State, x: np.ndarray, matrix: np.ndarray) -> None:
+    samples, scalars, (rows, count) = state.samples, state.scalars, state.log_slopes.shape
+    left, right, diagonal = np.empty((count, rows)), np.empty((count, rows)), np.empty(count)
+    for k in range(count):
+        place = model.places[scalars[k]]
+        diagonal[k] = matrix[place, place]
+    for row in range(rows):
+        by_shift = np.zeros((2, count))
+        total = _weighted_sums(model, state, row, state.bins[_SLOPE], by_shift)
+        for k in range(count):
+            _, even_slope, even_bend = rounded_abs(x[scalars[k]])
+            shifted, right[k, row] = (
+                by_shift[0, k] + by_shift[1, k] * even_slope,
+                state.log_slopes[row, k],
             )
-            crossed = slopes.T @ log_slopes
-            matrix += crossed + crossed.T
-            matrix += np.diag(np.bincount(owners, by_shift[1], size) * shift_bends(alphas))
-        return matrix
-
-    def sweep(self, x: np.ndarray, terms: Terms, scales: np.ndarray) -> np.ndarray:
-        """How the same sum changes as each of `scalars` (columns) alone moves to `SWEEP` (rows).
-
-        It holds for the parameters that are `interpolating`.
-        """
-        count, size = self._normsys, len(self.scalars)
-        ratios = np.ones((len(SWEEP), count + 1))
-        ratios[:, :count] = self._swept_factors / terms.factors[:count]
-        owners = self._scale_scalars[:count]
-        changes = (ratios[:, :count] - 1) * self._by_sample(terms, scales)[
-            self._scale_samples[:count]
-        ]
-        if self._has_shifts:
-            by_shift, now = self._by_shift(scales), shift_weights(x[self.scalars])[0]
-            shifted = _SWEEP_WEIGHTS.T @ by_shift
-            shifted -= (now[:, self._shift_scalars] * by_shift).sum(axis=0)
-            changes = np.hstack([changes, shifted * ratios[:, self._normsys_of_shifts]])
-            owners = np.concatenate([owners, self._shift_scalars])
-        places = np.arange(len(SWEEP))[:, None] * size + owners
-        sums = np.bincount(places.ravel(), changes.ravel(), len(SWEEP) * size)
-        return sums.reshape(len(SWEEP), size)
-
-    @cached_property
-    def _swept_factors(self) -> np.ndarray:
-        return self._rate_factors.table(SWEEP)
-
-    @cached_property
-    def _normsys_of_shifts(self) -> np.ndarray:
-        """For each `histosys`, its sample's `normsys` of the same name, or one past the last."""
-        count = self._normsys
-        table = np.full((np.prod(self._shape), len(self.scalars)), count)
-        table[self._scale_samples[:count], self._scale_scalars[:count]] = np.arange(count)
-        return table[self._shift_samples, self._shift_scalars]
-
-    def _by_sample(self, terms: Terms, scales: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(terms.templates * scales, self._edges[:-1], axis=1).ravel()
-
-    def _by_shift(self, scales: np.ndarray) -> np.ndarray:
-        """The sum of both parts (rows) of each `histosys` (columns) over its bins."""
-        return np.add.reduceat(self._shifts * scales.take(self._shift_cells), self._shift_starts, 1)
-
-    def _log_slopes(self, terms: Terms) -> np.ndarray:
-        """d ln(scale) / d(parameter), by sample of each channel and by `scalars`."""
-        samples, size = self._shape[0] * self._shape[1], len(self.scalars)
-        places = self._scale_samples * size + self._scale_scalars
-        return np.bincount(places, terms.log_slopes, samples * size).reshape(samples, size)
+            left[k, row] = total * right[k, row] + 2 * shifted
+            diagonal[k] += 2 * shifted * right[k, row] + by_shift[1, k] * even_bend
+        for k in range(samples[row, FACTOR], samples[row + 1, FACTOR]):
+            column = model.factors[k, 0]
+            factor, _, bend = _factor(model.rate_terms, model.factors[k, 1], x[scalars[column]])
+            diagonal[column] += total * bend / factor
+    _add_block(matrix, model.places, scalars, left, right)
+    # The product's own diagonal would take each factor twice.
+    for k in range(count):
+        place = model.places[scalars[k]]
+        matrix[place, place] = diagonal[k]
 
 
-def blocks_of(channels: Iterable[Channel], parameters: Parameters) -> Iterator[Block]:
-    """The channels, which must have equally many bin factors, in blocks that suit the cache."""
-    members, names, bins = list[Channel](), set[str](), 0
-    for channel in channels:
-        modifiers = {
-            each["name"] for sample in channel.spec["samples"] for each in sample["modifiers"]
-        }
-        names, bins = names | modifiers, bins + len(channel.bins)
-        if members and bins * max(len(names), 32) > _BLOCK_SIZE:
-            yield Block(members, parameters)
-            members, names, bins = [], modifiers, len(channel.bins)
-        members.append(channel)
-    yield Block(members, parameters)
-
-
-def scale_bins(scales: np.ndarray, x: np.ndarray, bin_factors: list[BinFactors]) -> np.ndarray:
-    for indices, cells in bin_factors:
-        scales = scales * np.where(cells, nonzero(x[indices]), 1.0)
-    return scales
-
-
-def bin_derivative(yields: np.ndarray, x: np.ndarray, factors: BinFactors) -> np.ndarray:
-    """d(expected events)/d(the bin's own parameter), for each bin."""
-    return (yields * factors.cells).sum(axis=0) / nonzero(x[factors.indices])
-
-
-def nonzero(factors: np.ndarray) -> np.ndarray:
-    return np.where(np.abs(factors) < TINY, TINY, factors)
+@compiled
+def sweep(
+    model: Model,
+    x: np.ndarray,
+    base: np.ndarray,
+    counts: np.ndarray,
+    auxiliary: np.ndarray,
+    moved: np.ndarray,
+    size: int,
+) -> np.ndarray:
+    """`Likelihood.least_rise` for the parameters `moved`, from the point `x` to around `base`."""
+    changes, table, shared = np.zeros((size + 1, len(SWEEP))), model.parameters, 0.0
+    is_elsewhere = False
+    for at in range(len(x)):
+        if base[at] != x[at]:
+            is_elsewhere = True
+            shared += _constraint(table, at, base[at], auxiliary[at])[0]
+            shared -= _constraint(table, at, x[at], auxiliary[at])[0]
+    for channel in range(len(model.channels)):
+        if not model.channels[channel, IS_FITTED]:
+            continue
+        state = _state(model, channel, x, counts, auxiliary, 0.0)
+        there = _state(model, channel, base, counts, auxiliary, 1.0) if is_elsewhere else state
+        samples, scalars, slope = state.samples, state.scalars, state.bins[_SLOPE]
+        for b in range(len(slope)):
+            shared += slope[b] * (there.bins[_RATE, b] - state.bins[_RATE, b])
+        for row in range(len(state.scales)):
+            by_shift, terms = np.zeros((2, len(scalars))), np.zeros(len(scalars), np.int64)
+            total = _weighted_sums(model, there, row, slope, by_shift)
+            for k in range(samples[row, FACTOR], samples[row + 1, FACTOR]):
+                terms[model.factors[k, 0]] = model.factors[k, 1] + 1
+            for k in range(len(scalars)):
+                odd, even, alpha = by_shift[0, k], by_shift[1, k], base[scalars[k]]
+                if not (terms[k] or odd or even):
+                    continue
+                unshifted = total - odd * alpha - even * rounded_abs(alpha)[0]
+                factor = _factor(model.rate_terms, terms[k] - 1, alpha)[0]
+                for step in range(len(SWEEP)):
+                    value = unshifted + odd * SWEEP[step] + even * rounded_abs(SWEEP[step])[0]
+                    if terms[k]:
+                        value *= (
+                            rate_factor(model.rate_terms, terms[k] - 1, SWEEP[step])[0] / factor
+                        )
+                    changes[model.places[scalars[k]], step] += value - total
+    rises = np.empty((len(SWEEP), len(moved)))
+    for k in range(len(moved)):
+        at = moved[k]
+        now = _constraint(table, at, base[at], auxiliary[at])[0]
+        for step in range(len(SWEEP)):
+            rise = _constraint(table, at, SWEEP[step], auxiliary[at])[0] - now
+            rises[step, k] = shared + changes[model.places[at], step] + rise
+    return rises
