@@ -3,6 +3,7 @@ from hcol.columns.particles.reading import read_particles as read_particles
 from hcol.columns.per_event import per_event as per_event
 from hcol.engine.processor import ColumnProcessor as ColumnProcessor
 from hcol.engine.runner import run as run
+from hcol.engine.signal_grid import fit_patches as fit_patches
 from hcol.engine.skims.writing import skim as skim
 from hcol.errors import HcolError as HcolError
 from hcol.jets.substructure import jet_substructure as jet_substructure

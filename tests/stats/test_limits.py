@@ -9,9 +9,10 @@ from scipy.stats import norm, poisson
 import hcol
 from bench.peers.pyhf_fits import modifier
 from hcol.cli.main import main
-from hcol.stats.limits import upper_limit
-from tests.stats.brute_force import cls
-from tests.stats.random_workspaces import counting
+from hcol.errors import InputError
+from hcol.stats.limits import cls, cls_scan, upper_limit
+from tests.stats import brute_force
+from tests.stats.random_workspaces import counting, random_workspace
 
 
 @pytest.mark.parametrize("observed", [[40, 55], [65, 80]])
@@ -21,12 +22,12 @@ def test_pyhf_finds_five_percent_at_each_limit(observed):
     space = pyhf.Workspace(counting([12, 6], [50, 60], observed, rate, errors))
     model, limit = space.model(), upper_limit(space)
 
-    def cls(mu):
+    def theirs(mu):
         return pyhf.infer.hypotest(mu, space.data(model), model, return_expected_set=True)
 
-    assert cls(limit.observed)[0] == pytest.approx(0.05, rel=2e-3)
+    assert theirs(limit.observed)[0] == pytest.approx(0.05, rel=2e-3)
     for band, mu in enumerate(limit.expected):
-        assert cls(mu)[1][band] == pytest.approx(0.05, rel=2e-3)
+        assert theirs(mu)[1][band] == pytest.approx(0.05, rel=2e-3)
 
 
 def test_a_limit_is_not_cut_short_by_the_bounds():
@@ -52,7 +53,7 @@ def test_toy_bands_match_exact_poisson_limits():
 def test_no_events_give_the_limit_of_the_formula(signal, background):
     def size(events):
         lost = background * np.log1p(events / background) if background else 0
-        return cls(2 * events, 2 * (events - lost))
+        return brute_force.cls(2 * events, 2 * (events - lost))
 
     limit = upper_limit(counting([signal], [background], [0]))
     assert limit.observed * signal == pytest.approx(brentq(lambda s: size(s) - 0.05, 1, 9), 1e-4)
@@ -112,3 +113,31 @@ def test_the_command_says_that_there_is_no_limit(tmp_path, capsys):
     assert "95% CLs limit   none\n" in said
     assert "there is no observed limit" in said
     assert said.count("merged bins 0-1") == 1
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_cls_is_pyhfs(seed):
+    space = pyhf.Workspace(random_workspace(seed))
+    model, values = space.model(), [1.5, 0.2, 3.0]
+    found = cls_scan(space, values)
+    for k, mu in enumerate(values):
+        theirs = pyhf.infer.hypotest(mu, space.data(model), model, return_expected_set=True)
+        ours = [found.observed[k], *found.expected[:, k]]
+        assert ours == pytest.approx(np.hstack(theirs), rel=5e-3, abs=1e-6)
+    assert cls(space, upper_limit(space).observed).observed == pytest.approx(0.05, abs=1e-5)
+
+
+def test_cls_from_toys_is_the_ratio_of_poisson_tails():
+    found = cls(counting([4], [2], [1]), toys=1000)
+    assert found.observed == pytest.approx(poisson.cdf(1, 6) / poisson.cdf(1, 2), rel=0.15)
+    assert found.expected[2] == pytest.approx(poisson.cdf(2, 6) / poisson.cdf(2, 2), rel=0.15)
+
+
+def test_cls_beyond_the_bounds_and_at_zero():
+    assert cls(counting([0.1], [50], [50]), 100).observed == pytest.approx(
+        cls(counting([10], [50], [50])).observed
+    )
+    assert cls(counting([5], [50]), 0) == (1, (1,) * 5)
+    for mu in (-1, np.nan, "1", [1, 2]):
+        with pytest.raises(InputError, match="finite signal strength"):
+            cls(counting([5], [50]), mu)

@@ -1,14 +1,17 @@
+import contextlib
 import json
+import random
 
+import pyhf
 import pytest
 
 import hcol
 from bench.peers.pyhf_fits import modifier
 from hcol import files
-from hcol.errors import InputError
+from hcol.errors import HcolError, InputError
 from hcol.stats import workspaces
 from hcol.stats.workspaces import load_workspace
-from tests.stats.random_workspaces import counting
+from tests.stats.random_workspaces import counting, random_workspace
 
 GOOD = json.dumps(counting([5], [50], None, modifier("é", "normsys", {"lo": 0.9, "hi": 1.1})))
 
@@ -86,3 +89,28 @@ def test_unknown_parameter_of_interest_and_negative_counts():
         hcol.fit(counting([5], [50]), poi="nu")
     with pytest.raises(InputError, match="cannot be negative"):
         hcol.fit(counting([5], [50], [-1]))
+
+
+def places(node):
+    for key, value in list(node.items() if isinstance(node, dict) else enumerate(node)):
+        yield node, key
+        if isinstance(value, dict | list):
+            yield from places(value)
+
+
+def test_whatever_pyhfs_schema_refuses_is_refused_by_name():
+    """Any one part of a workspace is replaced, removed or joined by another."""
+    text, rng = json.dumps(random_workspace(0, bins=1)), random.Random(0)
+    for _ in range(400):
+        spec = json.loads(text)
+        node, key = rng.choice(list(places(spec)))
+        value = rng.choice([None, "lumi", 0.5, [], {}, [0.5], [[0.5]], {"a": 1}, "remove", "add"])
+        if value == "remove":
+            del node[key]
+        elif value == "add" and isinstance(node, dict):
+            node["more"] = 1
+        else:
+            node[key] = value
+        with contextlib.suppress(HcolError):
+            hcol.fit(spec)
+            pyhf.schema.validate(spec, "workspace.json")

@@ -1,5 +1,7 @@
 """The report's figures."""
 
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import hist
@@ -8,8 +10,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy.special import ndtri
 
+from hcol.report.fit_plots import draw_cls, draw_impacts, draw_scan, draw_yields
 from hcol.report.page import Figure
 from hcol.report.plots import draw_curves, draw_shapes, draw_stack, figure
+from hcol.stats.intervals import Impact
+from hcol.stats.limits import cls_scan
+from hcol.stats.yields import Prediction, yields as fitted_yields
 from hcol_hmumu.report.view import Row, View, category_names, title
 from hcol_hmumu.stages.fill import nominal_of
 
@@ -79,14 +85,32 @@ def strength_scan(view: View) -> Figure:
     return figure(caption, draw, xlabel="The larger R of signal and background", ylabel="AUC")
 
 
-def likelihood_scan(inference: Row) -> Figure:
-    def draw(axes: Axes) -> None:
-        axes.plot(inference["scan"]["mu"], inference["scan"]["q"])
-        for sigmas in (1, 2):
-            axes.axhline(sigmas**2, color="grey", ls=":")
-
+def strength(inference: Row, workspace: dict[str, Any], edges: np.ndarray) -> Iterator[Figure]:
+    """The plots of the fit that `inference` reports."""
+    scan = inference["scan"]["mu"], inference["scan"]["q"]
     caption = "The profile likelihood, with the lines of one and two standard deviations."
-    return figure(caption, draw, xlabel="Signal strength μ", ylabel="−2 Δ ln L", ylim=(0, 9))
+    yield figure(caption, partial(draw_scan, scan=scan))
+    limit = inference["upper_limit"]
+    if ends := [mu for mu in (limit["observed"], *limit["expected"]) if mu]:
+        tested = cls_scan(workspace, np.linspace(0, 1.25 * max(ends), 25))
+        caption = "CLs. Each upper limit is where its curve crosses the red line."
+        yield figure(caption, partial(draw_cls, scan=tested))
+    yield _last_category(workspace, edges, is_real=inference["data"] == "observed")
+    if impacts := [Impact(**each) for each in inference["impacts"]]:
+        caption = "The impacts on μ (bars), and the pulls (points)."
+        yield figure(caption, partial(draw_impacts, impacts=impacts))
+
+
+def _last_category(workspace: dict[str, Any], edges: np.ndarray, is_real: bool) -> Figure:
+    name = workspace["channels"][-1]["name"]
+    fitted = fitted_yields(workspace, binning={name: (edges, _MASS)}, most_bins=40)
+    # The shapes that make up the floating background mean nothing one by one.
+    region = fitted[name]
+    signal = {key: values for key, values in region.samples.items() if key in fitted.signal}
+    samples = {"Background": region.total - sum(signal.values()), **signal}
+    shown = Prediction({name: region._replace(samples=samples)}, fitted.signal)
+    caption = f"The {'data' if is_real else 'Asimov data'} of the last category, and the fit."
+    return figure(caption, partial(draw_yields, yields=shown, region=name), size=(6.4, 5.6))
 
 
 def mass_shapes(view: View, row: Row, histogram: hist.Hist, role: str, bins: int) -> Figure:

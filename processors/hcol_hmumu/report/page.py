@@ -10,7 +10,7 @@ from hcol_hmumu.report.results import gather
 from hcol_hmumu.report.view import View, label, title
 from hcol_hmumu.settings import Context
 from hcol_hmumu.stages.fill import MASS_HISTOGRAMS
-from hcol_hmumu.stages.fit import CURVES
+from hcol_hmumu.stages.fit import CURVES, workspace_name
 
 _BIASED = (
     "This fit finds μ = {mu:.2f} in background alone. The interval and the limits below leave "
@@ -27,12 +27,14 @@ def report(context: Context) -> None:
     if any(sample.is_generated for sample in settings.samples.values()):
         interactions = "on" if settings.simulation.multiparton_interactions else "off"
         subtitle += f" Generated with Pythia 8, multi-parton interactions {interactions}."
-    sections = list(_sections(view, histograms, context.load(CURVES)))
+    fitted = view.results["inference"]
+    workspace = context.load(workspace_name(fitted["model"], f"{fitted['data']}_floating"))
+    sections = list(_sections(view, histograms, context.load(CURVES), workspace))
     write_page(page_path, "H → μμ from gluon fusion", subtitle, sections)
     context.save("results.json", view.results)
 
 
-def _sections(view: View, histograms: Any, curves: Any) -> Iterator[Section]:
+def _sections(view: View, histograms: Any, curves: Any, workspace: Any) -> Iterator[Section]:
     if lost := view.results["failed_files"]:
         lost_data = any(file["dataset"] in view.samples("data") for file in lost)
         advice = "Data are lost, so lower luminosity_fb to that of the sections that remain."
@@ -98,7 +100,7 @@ def _sections(view: View, histograms: Any, curves: Any) -> Iterator[Section]:
             tables.strength(inference),
             tables.impacts(inference),
             tables.injections(inference),
-            figures.likelihood_scan(inference),
+            *figures.strength(inference, workspace, curves[inference["model"]]["edges"]),
         ],
     )
     notes = [f"{label(row)}: {note}" for row in view.rows for note in row["notes"]]

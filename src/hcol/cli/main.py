@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
 import hcol
 from hcol.allocator import tune_process
@@ -77,7 +78,39 @@ def _parser() -> argparse.ArgumentParser:
     fit.add_argument("--interval", action="store_true", help="give μ's 68%% likelihood interval")
     fit.add_argument("--limit", action="store_true", help="give the 95%% CLs upper limits")
     fit.add_argument("--impacts", action="store_true", help="give each nuisance's pull and impact")
+    fit.add_argument("--goodness", action="store_true", help="test it against the saturated model")
+    at_mu: dict[str, Any] = {"type": float, "nargs": "?", "const": 1.0, "metavar": "MU"}
+    fit.add_argument("--cls", **at_mu, help="give CLs at this μ (default: 1)")
+    fit.add_argument(
+        "--report",
+        type=Path,
+        nargs="?",
+        const=Path("fit_report.html"),
+        metavar="PAGE.html",
+        help="write a page of plots (default: fit_report.html)",
+    )
     fit.add_argument("--datacard", type=Path, metavar="CARD.txt", help="also export it to Combine")
+    fit.add_argument(
+        "--asimov", **at_mu, help="stay blind: fit what the model expects at this μ (default: 1)"
+    )
+    fit.add_argument(
+        "--fit-to",
+        nargs="+",
+        default=[],
+        metavar="REGION",
+        help="make the Asimov data after a fit to the real data of these regions",
+    )
+    fit.add_argument(
+        "--patches",
+        type=Path,
+        nargs="+",
+        default=[],
+        metavar="FILE",
+        help="signals to put in, as JSON Patches or a pyhf patchset; several give a table of CLs",
+    )
+    fit.add_argument("--only", metavar="NAME", help="fit only the patch of this name")
+    fit.add_argument("--json", type=Path, metavar="OUT.json", help="write the patches' results")
+    _add_cluster_options(fit, "a few patches")
     return parser
 
 
@@ -104,21 +137,25 @@ def _add_study_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="default: out/STUDY, or out/STUDY-PRESET"
     )
-    where = parser.add_mutually_exclusive_group()
-    where.add_argument(
-        "--workers",
-        type=lambda text: _count(text, least=0),
-        metavar="N",
-        help="local Dask workers (default: one per core, or fewer for a small skim); "
-        "0 runs in this process",
-    )
-    where.add_argument("--scheduler", metavar="ADDRESS", help="use this Dask cluster")
+    _add_cluster_options(parser, "a small skim")
     parser.add_argument(
         "--device",
         choices=["cpu", "cuda"],
         default="cpu",
         help="where to select, train and score (default: cpu)",
     )
+
+
+def _add_cluster_options(parser: argparse.ArgumentParser, little: str) -> None:
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument(
+        "--workers",
+        type=lambda text: _count(text, least=0),
+        metavar="N",
+        help=f"local Dask workers (default: one per core, or fewer for {little}); "
+        "0 runs in this process",
+    )
+    where.add_argument("--scheduler", metavar="ADDRESS", help="use this Dask cluster")
 
 
 def _add_reading_options(parser: argparse.ArgumentParser) -> None:

@@ -37,6 +37,7 @@ def figure(
     caption: str,
     draw: Callable[[Axes], object],
     legend: Mapping[str, Any] | None = None,
+    size: tuple[float, float] = (6.4, 4.6),
     **labels: Any,
 ) -> Figure:
     """Draw a figure for a page, in hcol's style.
@@ -44,7 +45,9 @@ def figure(
     Args:
         caption: The text that goes with it.
         draw: Called with fresh matplotlib axes.
-        legend: Options for matplotlib's legend, which is added if anything has a label.
+        legend: Options for matplotlib's legend, which is added if anything has a label and `draw`
+            has made none.
+        size: The width and the height, in inches.
         **labels: Properties to set on the axes afterwards, such as `xlabel` or `xlim`.
 
     Returns:
@@ -54,7 +57,7 @@ def figure(
     Figure(caption='A line.')
     """
     with _without_a_display(), matplotlib.style.context([mplhep.style.CMS, _STYLE]):
-        canvas = matplotlib.figure.Figure(figsize=(6.4, 4.6), layout="constrained")
+        canvas = matplotlib.figure.Figure(figsize=size, layout="constrained")
         axes = canvas.subplots()
         draw(axes)
         axes.set(**labels)
@@ -63,7 +66,7 @@ def figure(
                 axis.set_major_formatter("{x:,.10g}")
                 axis.set_minor_formatter("")
         handles, names = axes.get_legend_handles_labels()
-        if handles:
+        if handles and (legend or not axes.get_legend()):
             axes.legend(handles, names, **(legend or {}))
         image = io.BytesIO()
         canvas.savefig(image, format="png", dpi=130)

@@ -1,7 +1,7 @@
 """Maximum-likelihood fits of pyhf workspaces."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,8 @@ class FitResult:
         errors: The standard deviations of the parameters of interest, and of all others that are
             neither fixed, profiled nor at a bound.
         covariance: The covariance matrix, in the order of `errors`.
+        pulls: For each parameter in `errors` that has a constraint: its shift and its fitted error,
+            both in units of its error before the fit.
 
     >>> import hcol
     >>> import pyhf
@@ -46,6 +48,7 @@ class FitResult:
     values: dict[str, float]
     errors: dict[str, float]
     covariance: np.ndarray
+    pulls: dict[str, tuple[float, float]] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return short_repr(self, significance=self.significance, mu=self.mu, mu_error=self.mu_error)
@@ -109,6 +112,13 @@ def fit(workspace: Mapping[str, Any], poi: str | Sequence[str] | None = None) ->
     notes = [
         f"{parameters.names[each]!r} ended at its bound, {best.x[each]:g}" for each in at_bound
     ]
+    shifts = (best.x - likelihood.nominal())[indices].tolist()
+    priors = likelihood.prior_errors[indices].tolist()
+    pulls = {
+        name: (shift / prior, errors[name] / prior)
+        for name, shift, prior in zip(names, shifts, priors, strict=True)
+        if prior
+    }
     return FitResult(
         significance=float(np.sqrt(q)),
         mu=profile.mu,
@@ -117,6 +127,7 @@ def fit(workspace: Mapping[str, Any], poi: str | Sequence[str] | None = None) ->
         values=dict(zip(parameters.names, best.x.tolist(), strict=True)),
         errors=errors,
         covariance=matrix,
+        pulls=pulls,
     )
 
 
@@ -125,12 +136,18 @@ def mu_error(profile: Profile) -> float:
     return float(np.sqrt(np.diag(matrix)[indices == profile.likelihood.poi].item()))
 
 
-def covariance(profile: Profile) -> tuple[np.ndarray, np.ndarray]:
-    """The indices of the parameters that have an error, and their covariance."""
-    likelihood, best = profile.likelihood, profile.best
-    is_interest = np.isin(likelihood.floating, likelihood.interests)
+def covariance(profile: Profile, held: Point | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The indices of the parameters that have an error, and their covariance.
+
+    That is at the best fit, or at a fit with μ `held`.
+    """
+    likelihood, best = profile.likelihood, held or profile.best
+    is_interest = (likelihood.floating[:, None] == likelihood.interests).any(axis=1)
     chosen = is_interest | ~_at_bound(likelihood, best)
+    chosen[likelihood.place[likelihood.poi]] = held is None
     indices = likelihood.floating[chosen]
+    if not indices.size:
+        return indices, np.empty((0, 0))
 
     def undetermined(matrix: np.ndarray, inverse: np.ndarray | None) -> np.ndarray:
         if inverse is None:

@@ -159,7 +159,9 @@ def scan(
     return Scan(values, np.array([q[mu] for mu in values.tolist()])).noting(profile.notes)
 
 
-def impacts(workspace: Mapping[str, Any], *, poi: str | None = None) -> Impacts:
+def impacts(
+    workspace: Mapping[str, Any], *, poi: str | None = None, most: int | None = None
+) -> Impacts:
     """The pull of each Gaussian nuisance, and how far it moves μ.
 
     The `staterror` factors that are profiled bin by bin are left out.
@@ -167,6 +169,7 @@ def impacts(workspace: Mapping[str, Any], *, poi: str | None = None) -> Impacts:
     Args:
         workspace: A pyhf workspace, as a dict or a `pyhf.Workspace`.
         poi: The parameter that stands for μ. The default is that of the first measurement.
+        most: Fit only this many nuisances: those most correlated with μ. Each takes two fits.
 
     Returns:
         An `Impact` for each nuisance, with the largest first.
@@ -182,10 +185,18 @@ def impacts(workspace: Mapping[str, Any], *, poi: str | None = None) -> Impacts:
     best = profile.best
     indices, matrix = covariance(profile)
     errors = dict(zip(indices, np.sqrt(np.diag(matrix)), strict=True))
+    nuisances = [
+        index
+        for index in likelihood.floating.tolist()
+        if index != likelihood.poi and parameters.precision[index]
+    ]
+    if most is not None:
+        if most < 1:
+            raise InputError(f"most must be at least 1, not {most}")
+        with_mu = dict(zip(indices, matrix[indices == likelihood.poi][0], strict=True))
+        nuisances.sort(key=lambda k: -abs(with_mu[k] / errors[k]) if k in errors else -np.inf)
     found = []
-    for index in likelihood.floating.tolist():
-        if index == likelihood.poi or not parameters.precision[index]:
-            continue
+    for index in nuisances[:most]:
         # A parameter at its bound has no fitted error; the one before the fit stands in.
         prior = parameters.precision[index] ** -0.5
         error = errors.get(index, prior)

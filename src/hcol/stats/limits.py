@@ -1,9 +1,10 @@
-"""Upper limits on μ by the CLs method, with the test statistic q̃ and μ ≥ 0."""
+"""CLs, and the upper limits on μ that it gives, with the test statistic q̃ and μ ≥ 0."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import expit, log_ndtr, ndtr, ndtri
 
 from hcol.errors import InputError
@@ -14,7 +15,7 @@ from hcol.stats.intervals import check_confidence
 from hcol.stats.printing import Noted
 from hcol.stats.toys import fit_toys
 
-__all__ = ["Limit", "upper_limit"]
+__all__ = ["CLs", "CLsScan", "Limit", "cls", "cls_scan", "upper_limit"]
 
 BANDS = (-2, -1, 0, 1, 2)
 #: With fewer, no toy lies beyond the outer bands.
@@ -22,6 +23,10 @@ MIN_TOYS = 100
 TOY_GRID_POINTS = 10
 #: The most values of μ that are added to those, to reach the limits and to close in on one.
 TOY_EXTRA_POINTS = 12
+_BEYOND_ALL_TOYS = (
+    "no toy has as few events as the data, so their likelihood ratio stands in for CLs, which it "
+    "slightly exceeds: use more toys"
+)
 
 
 class _Limit(NamedTuple):
@@ -38,6 +43,91 @@ class Limit(Noted, _Limit):
             deviations.
         notes: Each rule that was applied to a bad bin, and whatever else a reader must know.
     """
+
+
+class CLs(Noted, _Limit):
+    """CLs of one signal strength. That strength is excluded at 95% if CLs is below 0.05.
+
+    Attributes:
+        observed: CLs from the data.
+        expected: CLs without a signal, at -2, -1, 0 (the median), 1 and 2 standard deviations.
+        notes: Each rule that was applied to a bad bin, and whatever else a reader must know.
+    """
+
+
+class _CLsScan(NamedTuple):
+    mu: np.ndarray
+    observed: np.ndarray
+    expected: np.ndarray
+
+
+class CLsScan(Noted, _CLsScan):
+    """CLs along μ.
+
+    Attributes:
+        mu: The values that were tested.
+        observed: CLs from the data, at each.
+        expected: Five such rows without a signal, from -2 to 2 standard deviations.
+        notes: Each rule that was applied to a bad bin, and whatever else a reader must know.
+    """
+
+
+def cls(workspace: Mapping[str, Any], mu: float = 1.0, *, toys: int = 0, seed: int = 0) -> CLs:
+    """CLs = p(μ) / p(0) for one signal strength, observed and expected.
+
+    The test statistic is q̃, and the p-values come from its asymptotic formulas
+    (Cowan, Cranmer, Gross and Vitells, arXiv:1007.1727) or from toys. That is what
+    `pyhf.infer.hypotest` gives by default.
+
+    Args:
+        workspace: A pyhf workspace, as a dict or a `pyhf.Workspace`.
+        mu: The signal strength to test. The workspace's bounds do not limit it.
+        toys: Zero uses the asymptotic formulas. Those fail for few events: then give at least 100.
+            That many toys are drawn without the signal, and as many with it.
+        seed: Seeds the toys.
+
+    Returns:
+        The observed CLs, and the five expected ones.
+
+    >>> import pyhf
+    >>> model = pyhf.simplemodels.uncorrelated_background([12.0, 11.0], [50.0, 52.0], [3.0, 7.0])
+    >>> cls(pyhf.Workspace.build(model, [51.0, 48.0]), mu=1.0)
+    CLs(observed=0.05252, expected=(0.002606, 0.01382, 0.06446, 0.2353, 0.573))
+    """
+    found = cls_scan(workspace, [mu], toys=toys, seed=seed)
+    return CLs(found.observed.item(), tuple(found.expected[:, 0].tolist())).noting(found.notes)
+
+
+def cls_scan(
+    workspace: Mapping[str, Any], values: ArrayLike, *, toys: int = 0, seed: int = 0
+) -> CLsScan:
+    """`cls` at several signal strengths, for a plot.
+
+    Args:
+        workspace: A pyhf workspace, as a dict or a `pyhf.Workspace`.
+        values: The signal strengths. None of them may be negative.
+        toys: As for `cls`.
+        seed: Seeds the toys.
+
+    Returns:
+        The observed CLs and the five expected ones, at each strength.
+
+    >>> import pyhf
+    >>> model = pyhf.simplemodels.uncorrelated_background([12.0, 11.0], [50.0, 52.0], [3.0, 7.0])
+    >>> cls_scan(pyhf.Workspace.build(model, [51.0, 48.0]), [0, 1, 2]).observed.round(3).tolist()
+    [1.0, 0.053, 0.0]
+    """
+    _check_toys(toys)
+    strengths, notes = check_strengths(values), list[str]()
+    observed = _observed(workspace)
+    if toys:
+        table, is_bounded = _toy_table(observed, strengths, toys, seed)
+        bands = np.quantile(table[1:], ndtr(BANDS), axis=0, method="inverted_cdf")
+        table = np.minimum(np.vstack([table[0], bands]), 1)
+        notes += [_BEYOND_ALL_TOYS] * bool(is_bounded.any())
+    else:
+        table = settled([observed], lambda: _asymptotic_cls(observed, strengths))
+    return CLsScan(np.array(strengths), table[0], table[1:]).noting(_notes(observed) + notes)
 
 
 def upper_limit(
@@ -65,26 +155,12 @@ def upper_limit(
     Limit(observed=2.253, expected=(0.7114, 0.9674, 1.37, 1.959, 2.716))
     """
     check_confidence(confidence)
-    if toys and toys < MIN_TOYS:
-        raise InputError(f"expected bands need at least {MIN_TOYS} toys, not {toys}")
-    likelihood = Likelihood(workspace)
-    # A limit is what it is, whatever range the workspace suggests for fitting μ.
-    parameters, poi = likelihood.parameters, likelihood.poi
-    farthest = FAR * likelihood.span(parameters.start, likelihood.observed)
-    parameters.lower[poi], parameters.upper[poi] = 0.0, farthest
-    parameters.start[poi] = np.clip(parameters.start[poi], 0.0, farthest)
-    try:
-        # From no signal upwards: the inits may hold far more than the data allow.
-        start = minimize(likelihood, likelihood.observed, {poi: 0.0}).x
-    except ImpossibleDataError:
-        start = None
-    observed, size = Profile(likelihood, likelihood.observed, start), 1 - confidence
+    _check_toys(toys)
+    observed, size = _observed(workspace), 1 - confidence
     limit = settled([observed], lambda: _asymptotic_limit(observed, size))
     if toys and np.isfinite([limit.observed, *limit.expected]).any():
         limit = _toy_limit(observed, limit, size, toys, seed)
-    notes = [*observed.notes, *limit.notes]
-    if observed.held(0.0) is None:
-        notes.append("the data are impossible without a signal: the best fit gave the background")
+    notes = [*_notes(observed), *limit.notes]
     bands = [
         f"{band:+d}σ" if band else "the median"
         for band, end in zip(BANDS, limit.expected, strict=True)
@@ -100,6 +176,57 @@ def upper_limit(
     return limit.noting(notes)
 
 
+def check_strengths(values: Any) -> list[float]:
+    array = np.asarray(values)
+    is_list = array.ndim == 1 and array.size > 0 and array.dtype.kind in "iuf"
+    strengths = array.astype(np.float64).tolist() if is_list else []
+    if not is_list or not all(0 <= mu < np.inf for mu in strengths):
+        raise InputError(f"CLs tests a finite signal strength of 0 or more, not {values!r:.100}")
+    return strengths
+
+
+def _check_toys(toys: int) -> None:
+    if toys and toys < MIN_TOYS:
+        raise InputError(f"expected bands need at least {MIN_TOYS} toys, not {toys}")
+
+
+def _observed(workspace: Mapping[str, Any]) -> Profile:
+    likelihood = Likelihood(workspace)
+    # A limit is what it is, whatever range the workspace suggests for fitting μ.
+    parameters, poi = likelihood.parameters, likelihood.poi
+    farthest = FAR * likelihood.span(parameters.start, likelihood.observed)
+    parameters.lower[poi], parameters.upper[poi] = 0.0, farthest
+    parameters.start[poi] = min(max(parameters.start[poi], 0.0), farthest)
+    try:
+        # From no signal upwards: the inits may hold far more than the data allow.
+        null = minimize(likelihood, likelihood.observed, {poi: 0.0})
+    except ImpossibleDataError:
+        return Profile(likelihood, likelihood.observed)
+    return Profile(likelihood, likelihood.observed, null.x, held=null)
+
+
+def _notes(observed: Profile) -> list[str]:
+    impossible = "the data are impossible without a signal: the best fit gave the background"
+    return observed.notes + [impossible] * (observed.held(0.0) is None)
+
+
+def _asimov(observed: Profile) -> Profile:
+    null = _truth(observed, 0.0)
+    return Profile(observed.likelihood, observed.likelihood.expected(null), null)
+
+
+def _asymptotic_cls(observed: Profile, strengths: list[float]) -> np.ndarray:
+    """The observed CLs and the expected ones (rows), at each μ (columns)."""
+    asimov, rising = _asimov(observed), sorted(strengths)
+    without = settled([asimov], lambda: {mu: asimov.q(mu) for mu in rising})
+    seen = {mu: _log_cls(_q_tilde(observed, mu), without[mu]) for mu in rising}
+    logs = np.empty((1 + len(BANDS), len(strengths)))
+    logs[0] = [seen[mu] for mu in strengths]
+    bands = np.array(BANDS, np.float64)[:, None]
+    logs[1:] = log_ndtr(bands - np.sqrt([without[mu] for mu in strengths])) - log_ndtr(bands)
+    return np.exp(logs)
+
+
 def _truth(observed: Profile, mu: float) -> np.ndarray:
     """The parameters that describe the data best at this μ."""
     x = (observed.held(mu) or observed.best).x.copy()
@@ -108,8 +235,7 @@ def _truth(observed: Profile, mu: float) -> np.ndarray:
 
 
 def _asymptotic_limit(observed: Profile, size: float) -> Limit:
-    null = _truth(observed, 0.0)
-    asimov = Profile(observed.likelihood, observed.likelihood.expected(null), null)
+    asimov = _asimov(observed)
     # The √q of the Asimov data at which CLs is `size` in each band.
     roots = np.array(BANDS) - ndtri(size * ndtr(BANDS))
 
@@ -165,10 +291,7 @@ def _toy_limit(observed: Profile, guess: Limit, size: float, toys: int, seed: in
             mu = grid[above - 1 : above + 1].mean()
             mu = max(mu, min(observed.mu, 0.1 * mu + 0.9 * grid[above]))
         else:
-            notes = [
-                "no toy has as few events as the data, so their likelihood ratio stands in for "
-                "CLs, which it slightly exceeds: use more toys"
-            ]
+            notes = [_BEYOND_ALL_TOYS]
             limit = Limit(float(found[0]), tuple(found[1:].tolist()))
             return limit.noting(notes if is_bounded[max(above - 1, 0) : above + 1].any() else [])
         place, (column, bounded) = grid.searchsorted(mu), _toy_table(observed, [mu], toys, seed)

@@ -40,16 +40,22 @@ def load_workspace(path: str | Path) -> dict[str, Any]:
     ...     load_workspace(path)["observations"]
     [{'name': 'singlechannel', 'data': [62.0]}]
     """
-    path = Path(path)
+    workspace = read_users_file(Path(path))
+    try:
+        checked_copy(workspace)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    return workspace
+
+
+def read_users_file(path: Path) -> Any:
     try:
         with path.open("rb") as file:
-            workspace = parse_users_json(file)
-        checked_copy(workspace)
+            return parse_users_json(file)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
     except ValueError as error:
         raise InputError(f"{path}: {error}") from error
-    return workspace
 
 
 def checked_copy(workspace: Mapping[str, Any]) -> dict[str, Any]:
@@ -79,6 +85,19 @@ def checked_copy(workspace: Mapping[str, Any]) -> dict[str, Any]:
         "measurements": workspace["measurements"],
         "version": "1.0.0",
     }
+
+
+def stand_in_for_mu(workspace: Mapping[str, Any]) -> str | None:
+    """A free parameter by which to fit a workspace that has no signal; otherwise None."""
+    spec = checked_copy(workspace)
+    config = spec["measurements"][0]["config"]
+    samples = (sample for channel in spec["channels"] for sample in channel["samples"])
+    kinds = {each["name"]: each["type"] for sample in samples for each in sample["modifiers"]}
+    fixed = {each["name"] for each in config["parameters"] if each.get("fixed")}
+    # A `normfactor` comes last, since its samples would count as signal where bad bins are sought.
+    order = ("normsys", "histosys", "lumi", "normfactor")
+    found = (name for kind in order for name in kinds if kinds[name] == kind and name not in fixed)
+    return None if config["poi"] in kinds else next(found, None)
 
 
 def plain(node: Any) -> Any:
@@ -124,7 +143,7 @@ def _channel(channel: Mapping[str, Any], observed: dict[str, np.ndarray]) -> dic
 
 def _modifiers(modifiers: Any, where: str, lists: list[Any], sample: int) -> list[Any]:
     """Those with bins are copied, and added to `lists`."""
-    copies, seen = [], set()
+    copies, seen = list[Any](), set()
     for modifier in _items(modifiers, where, least=0):
         try:
             name, kind, data = modifier["name"], modifier["type"], modifier["data"]

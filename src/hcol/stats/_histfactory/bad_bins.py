@@ -64,7 +64,7 @@ def repair_bins(workspace: dict[str, Any], configured: dict[str, Any], poi: str)
         elif (negative := np.flatnonzero(background < 0)).size:
             # A sum of signed weights that came out at -b is uncertain by at least about b.
             for index in negative:
-                lowest = (scales * nominal[:, index]).argmin()
+                lowest = (nominal[:, index] * scales).argmin()
                 for template in _templates(samples[lowest]):
                     template[index] -= 2 * background[index] / scales[lowest]
             observation["data"][negative] = np.maximum(observation["data"][negative], 0)

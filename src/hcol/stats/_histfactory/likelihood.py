@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,6 +82,22 @@ class Likelihood:
         #: In pyhf's order, with bad bins repaired.
         self.channels = [Channel(each, slice(*edges[k : k + 2])) for k, each in enumerate(specs)]
         self._check()
+
+    @cached_property
+    def prior_errors(self) -> np.ndarray:
+        """Each parameter's standard deviation before the fit; zero if it has no constraint."""
+        strength = self.parameters.precision + self.parameters.factor
+        return np.where(strength > 0, strength, np.inf) ** -0.5
+
+    def nominal(self, mu: float | None = None) -> np.ndarray:
+        """The inits, but with each free parameter that has a constraint at the centre of that."""
+        parameters = self.parameters
+        centres = parameters.auxiliary / np.where(parameters.factor > 0, parameters.factor, 1)
+        centres = centres.clip(parameters.lower, parameters.upper)
+        x = np.where((self.prior_errors > 0) & ~parameters.fixed, centres, parameters.start)
+        if mu is not None:
+            x[self.poi] = mu
+        return x
 
     def expected(self, x: np.ndarray) -> Data:
         """The Asimov data for these parameters."""

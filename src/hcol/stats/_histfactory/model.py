@@ -11,12 +11,12 @@ import numpy as np
 from hcol.stats._histfactory.formulas import rate_terms
 from hcol.stats._histfactory.parameters import Parameters
 
-#: The columns of `Model.channels` and `Model.samples`.
+#: The columns of `FlatModel.channels` and `FlatModel.samples`.
 BIN, SAMPLE, SCALAR, LAYER, IS_PROFILED, IS_FITTED = range(6)
 TEMPLATE, FACTOR, SHIFT = range(3)
 
 
-class Model(NamedTuple):
+class FlatModel(NamedTuple):
     """In `channels` and `samples`, a row says where its parts start. The next row ends them."""
 
     channels: np.ndarray
@@ -44,7 +44,7 @@ class Model(NamedTuple):
 
 def lay_out(
     specs: list[dict[str, Any]], parameters: Parameters, interests: list[int]
-) -> tuple[Model, np.ndarray, np.ndarray]:
+) -> tuple[FlatModel, np.ndarray, np.ndarray]:
     """The model, the parameters left to the optimiser, and those of them that interpolate."""
     channels, samples, templates, scalars, factors, sides, shifts, layers, scaled = (
         list[Any]() for _ in range(9)
@@ -97,7 +97,7 @@ def lay_out(
     (floating,) = is_floating.nonzero()
     places = np.full(len(is_floating), len(floating))
     places[floating] = np.arange(len(floating))
-    model = Model(
+    model = FlatModel(
         np.array(channels, np.int64),
         np.array(samples, np.int64),
         np.concatenate(templates),

@@ -44,9 +44,9 @@ class Parameters:
         defaults = [_KINDS[self.kinds[name]][0] for name in self.sizes]
         columns = np.array(defaults, np.float64).reshape(-1, 7).T
         self.table = table = np.ascontiguousarray(columns.repeat(list(self.sizes.values()), axis=1))
-        for name, (totals, variances) in errors.items():
+        for name, by_channel in errors.items():
             own = table[:, self.first[name] :][:, : self.sizes[name]]
-            totals, variances = np.concatenate(totals), np.concatenate(variances)
+            totals, variances = map(np.concatenate, by_channel)
             own[FIXED] = is_fixed = (totals <= 0) | (variances <= 0)
             row = PRECISION if self.kinds[name] == "staterror" else COUNT
             np.divide(totals * totals, variances, out=own[row], where=~is_fixed)

@@ -37,7 +37,14 @@ class _BestFitMovedError(Exception):
 class Profile:
     """The best fit to one set of data, and the fits with μ held."""
 
-    def __init__(self, likelihood: Likelihood, data: Data, start: np.ndarray | None = None) -> None:
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        data: Data,
+        start: np.ndarray | None = None,
+        held: Point | None = None,
+    ) -> None:
+        """The free fit begins at `start`. `held` is a fit with μ held that is already known."""
         self.likelihood, self.data = likelihood, data
         parameters, index = likelihood.parameters, likelihood.poi
         self.bounds = float(parameters.lower[index]), float(parameters.upper[index])
@@ -51,6 +58,8 @@ class Profile:
         self._tried: set[tuple[float, float, float]] = set()
         self._place = int(likelihood.place[index])
         self._fit_freely(start)
+        if held is not None:
+            self._keep(float(held.x[index]), held)
 
     @property
     def mu(self) -> float:

@@ -26,7 +26,7 @@ from hcol.stats._histfactory.model import (
     SCALAR,
     SHIFT,
     TEMPLATE,
-    Model,
+    FlatModel,
 )
 from hcol.stats._histfactory.parameters import COUNT, FIXED, LOWER, PRECISION, UPPER
 
@@ -58,7 +58,7 @@ class _State(NamedTuple):
 
 @compiled
 def _state(
-    model: Model,
+    model: FlatModel,
     channel: int,
     x: np.ndarray,
     counts: np.ndarray,
@@ -147,7 +147,7 @@ def _shift(
 
 
 @compiled
-def _slopes(model: Model, state: _State, x: np.ndarray, scales: np.ndarray) -> np.ndarray:
+def _slopes(model: FlatModel, state: _State, x: np.ndarray, scales: np.ndarray) -> np.ndarray:
     """The derivatives of each bin's rate by the scalars and then by its own factors (rows)."""
     samples, scalars, others = state.samples, state.scalars, state.others
     (rows, size), count = scales.shape, len(scalars)
@@ -230,7 +230,7 @@ def _constraint(
 
 @compiled
 def evaluate(
-    model: Model,
+    model: FlatModel,
     x: np.ndarray,
     counts: np.ndarray,
     auxiliary: np.ndarray,
@@ -273,7 +273,7 @@ def evaluate(
 
 @compiled
 def yields(
-    model: Model, x: np.ndarray, counts: np.ndarray, auxiliary: np.ndarray, floor: float
+    model: FlatModel, x: np.ndarray, counts: np.ndarray, auxiliary: np.ndarray, floor: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each bin's rate; each sample's bins in turn; the variance of each bin's profiled factor.
 
@@ -301,7 +301,7 @@ def yields(
 
 @compiled
 def add_bends(
-    model: Model, x: np.ndarray, counts: np.ndarray, auxiliary: np.ndarray, matrix: np.ndarray
+    model: FlatModel, x: np.ndarray, counts: np.ndarray, auxiliary: np.ndarray, matrix: np.ndarray
 ) -> None:
     """Add what the rates' second derivatives give to the Hessian, once it is made symmetric."""
     places = model.places
@@ -344,7 +344,7 @@ def add_bends(
 
 @compiled
 def _weighted_sums(
-    model: Model, state: _State, row: int, slope: np.ndarray, by_shift: np.ndarray
+    model: FlatModel, state: _State, row: int, slope: np.ndarray, by_shift: np.ndarray
 ) -> float:
     """A sample's yield, with each bin weighted by `slope`.
 
@@ -365,7 +365,7 @@ def _weighted_sums(
 
 
 @compiled
-def _add_scalar_bends(model: Model, state: _State, x: np.ndarray, matrix: np.ndarray) -> None:
+def _add_scalar_bends(model: FlatModel, state: _State, x: np.ndarray, matrix: np.ndarray) -> None:
     samples, scalars, (rows, count) = state.samples, state.scalars, state.log_slopes.shape
     left, right, diagonal = np.empty((count, rows)), np.empty((count, rows)), np.empty(count)
     for k in range(count):
@@ -395,7 +395,7 @@ def _add_scalar_bends(model: Model, state: _State, x: np.ndarray, matrix: np.nda
 
 @compiled
 def sweep(
-    model: Model,
+    model: FlatModel,
     x: np.ndarray,
     base: np.ndarray,
     counts: np.ndarray,
