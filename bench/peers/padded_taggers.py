@@ -64,7 +64,7 @@ def padded_inputs(description, variables, longest=True):
         for variable in entry["var_names"]:
             info = entry["var_infos"][variable]
             values = ak.pad_none(
-                variables.get(variable, ones), most if longest else needed, clip=True
+                variables.get(variable, ones), most if longest else int(needed), clip=True
             )
             values = ak.to_numpy(values).astype(np.float32)
             finite = np.where(np.isfinite(values.data), values.data, info["replace_inf_value"])

@@ -51,7 +51,8 @@ def networks():
         # The peer is fastest on batches that stay in the cache.
         batch_size = max(1, int(500 / np.mean(sizes)))
         jets = weaver_net.jets(sizes)
-        yield beside_onnxruntime(f"Lite, {name}", theirs, jets, batch_size=batch_size, target=2)
+        goal = 1 if len(sizes) == 1 else 2
+        yield beside_onnxruntime(f"Lite, {name}", theirs, jets, batch_size=batch_size, target=goal)
 
 
 def same_masses(ours, theirs):

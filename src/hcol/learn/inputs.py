@@ -44,7 +44,7 @@ class Clouds:
         shape = "events x particles x numbers"
         points = NestedLists.of(points, "points").shaped(1, 3, "points", shape)
         features = NestedLists.of(features, "features").shaped(1, 3, "features", shape)
-        if not same_sizes(points.sizes, features.sizes):
+        if not same_sizes(points.sizes[0], features.sizes[0]):
             raise InputError("points and features must have the same particles in every event")
         (sizes,) = points.sizes
         if event_features is None:
@@ -81,6 +81,17 @@ class Clouds:
         if (bad := non_finite_rows(self.event_features)) is not None:
             usable &= ~bad
         return usable
+
+    def is_packed(self) -> bool:
+        """Whether the offsets cover the arrays exactly, in the form that kernels trust."""
+        offsets = self.offsets
+        return (
+            offsets.dtype == np.int64
+            and offsets.flags.carray
+            and offsets[0] == 0
+            and offsets[-1] == len(self.points) == len(self.features)
+            and len(self) == len(self.event_features)
+        )
 
     def take(self, events: np.ndarray) -> Self:
         offsets, particles = gather_rows(self.offsets, events)
@@ -126,4 +137,8 @@ def non_finite_rows(values: np.ndarray) -> np.ndarray | None:
     """Which rows hold a NaN or an infinity, or None if none does."""
     finite = np.isfinite(values)
     # Reducing along short rows is slow, and is seldom needed.
-    return None if finite.all() else ~finite.reshape(len(values), -1).all(axis=1)
+    return (
+        None
+        if np.count_nonzero(finite) == finite.size
+        else ~finite.reshape(len(values), -1).all(axis=1)
+    )

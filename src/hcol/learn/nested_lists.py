@@ -51,10 +51,6 @@ class NestedLists(NamedTuple):
         return len(self.sizes) + self.values.ndim
 
     @property
-    def has_missing(self) -> bool:
-        return any(absent is not None for absent in self.missing)
-
-    @property
     def is_void(self) -> bool:
         """Whether there is no number to show how deep the lists go."""
         absent = self.missing[-1]
@@ -86,8 +82,9 @@ class NestedLists(NamedTuple):
 
     def incomplete(self) -> np.ndarray | None:
         """Which entries of the outermost axis are None or hold one, or None if none does."""
-        found = self.missing[-1]
-        for level in reversed(range(len(self.sizes))):
+        found, level = self.missing[-1], len(self.sizes)
+        while level:
+            level -= 1
             within, found = found, self.missing[level]
             if within is not None:
                 owners = lists_holding(self.sizes[level], within)
@@ -134,9 +131,9 @@ def lists_holding(sizes: np.ndarray, marked: np.ndarray) -> np.ndarray:
     return found
 
 
-def same_sizes(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> bool:
+def same_sizes(first: np.ndarray, second: np.ndarray) -> bool:
     # As bytes, which for a single jet is ten times as fast as NumPy's comparison.
-    return list(map(np.ndarray.tobytes, first)) == list(map(np.ndarray.tobytes, second))
+    return first.tobytes() == second.tobytes()
 
 
 def on_host(array: Any) -> Any:
@@ -152,7 +149,8 @@ class _Records(Exception):
 
 def _read(array: Any) -> NestedLists:
     if isinstance(array, ak.Array):
-        return _walk(array.layout.to_backend("cpu"))
+        layout = array.layout
+        return _walk(layout if layout.backend.name == "cpu" else layout.to_backend("cpu"))
     if isinstance(array, NestedLists):
         return array
     if isinstance(array, list | tuple):
@@ -166,9 +164,13 @@ def _read(array: Any) -> NestedLists:
 
 
 def _numbers(values: np.ndarray) -> NestedLists:
+    return NestedLists((), _checked(values), (None,))
+
+
+def _checked(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind not in "biuf" or not values.ndim:
         raise TypeError(f"it holds {values.dtype}" if values.ndim else "it is a single value")
-    return NestedLists((), values, (None,))
+    return values
 
 
 def _joined(events: Sequence[Any]) -> NestedLists | None:
@@ -181,7 +183,7 @@ def _joined(events: Sequence[Any]) -> NestedLists | None:
     filled = [array for array in arrays if len(array)] or arrays[:1]
     if len({array.shape[1:] for array in filled}) > 1:
         return None
-    values = _numbers(np.concatenate(filled)).values
+    values = _checked(filled[0] if len(filled) == 1 else np.concatenate(filled))
     return NestedLists((np.array([len(array) for array in arrays]),), values, (None, None))
 
 
@@ -190,15 +192,15 @@ def _walk(layout: Any) -> NestedLists:
         if layout.parameter("__array__"):
             raise TypeError("it holds text")
         return _numbers(np.asarray(layout.data))
+    if layout.is_regular:
+        count, size = layout.length, layout.size
+        return _walk_lists(layout.content, 0, count * size, np.full(count, size), size)
     if layout.is_list:
         has_offsets = isinstance(layout, ak.contents.ListOffsetArray)
         lists = layout if has_offsets else layout.to_ListOffsetArray64(True)
         offsets = np.asarray(lists.offsets.data, np.int64)
-        content, start, stop = lists.content, offsets.item(0), offsets.item(-1)
-        inner = _walk(content[start:stop] if start or stop != content.length else content)
         sizes = offsets[1:] - offsets[:-1]
-        found = NestedLists((sizes, *inner.sizes), inner.values, (None, *inner.missing))
-        return found._closed(layout.size) if layout.is_regular and not inner.sizes else found
+        return _walk_lists(lists.content, offsets.item(0), offsets.item(-1), sizes)
     if layout.is_option:
         present, inner = np.asarray(layout.mask_as_bool(True)), _walk(layout.project())
         return inner if present.all() else inner._among_missing(present)
@@ -211,6 +213,18 @@ def _walk(layout: Any) -> NestedLists:
             raise _Records
         return _stacked([_walk(layout[field]) for field in layout.fields])
     raise TypeError("its entries are of several kinds")
+
+
+def _walk_lists(
+    content: Any, start: int, stop: int, sizes: np.ndarray, width: int | None = None
+) -> NestedLists:
+    """Lists over `content[start:stop]`. Regular ones, which have a `width`, become an axis."""
+    if content.is_numpy and not content.parameters:
+        found = NestedLists((sizes,), _checked(np.asarray(content.data))[start:stop], (None, None))
+    else:
+        inner = _walk(content[start:stop] if start or stop != content.length else content)
+        found = NestedLists((sizes, *inner.sizes), inner.values, (None, *inner.missing))
+    return found if width is None or len(found.sizes) > 1 else found._closed(width)
 
 
 def _stacked(fields: list[NestedLists]) -> NestedLists:

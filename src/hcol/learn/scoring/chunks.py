@@ -2,15 +2,14 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from hcol.errors import HcolError, InputError
 from hcol.learn.inputs import Clouds, runs_within
-from hcol.learn.particle_net.network import ParticleNet
-from hcol.learn.scoring.outputs import Outputs, rows_for
+from hcol.learn.scoring.outputs import Outputs, scores_of
 from hcol.learn.scoring.padding import Feed, JaggedInput, PaddedInputs
 from hcol.learn.scoring.padding_trials import padding_effects
 from hcol.learn.scoring.runners import Runner
@@ -31,16 +30,23 @@ class ChunkPlan(NamedTuple):
     blank: Callable[[], Feed]
 
 
-def plan_unpadded(clouds: Clouds, network: ParticleNet, budget: int) -> ChunkPlan:
-    """For hcol's own network, which takes the particles of many events end to end."""
+def plan_unpadded(clouds: Clouds, runner: Any, budget: int) -> ChunkPlan:
+    """For the runner of hcol's ParticleNet, which takes the particles of many events end to end."""
     (events,) = clouds.usable().nonzero()
-    particles = budget / network.bytes_per_particle()
+    particles = budget / runner.bytes_per_particle
 
     def feed(events: np.ndarray) -> Feed:
-        return (clouds if len(events) == len(clouds) else clouds.take(events)).arrays()
+        chunk = clouds if len(events) == len(clouds) and clouds.is_packed() else clouds.take(events)
+        points, features, offsets, of_events = chunk.arrays()
+        return [_floats(points), _floats(features), offsets, _floats(of_events)]
 
     def blank() -> Feed:
-        widths = (2, network.config["n_features"], network.config["n_event_features"])
+        config = runner.module.config
+        widths = (
+            clouds.points.shape[1] or 2,
+            clouds.features.shape[1] or config["n_features"],
+            clouds.event_features.shape[1] or config["n_event_features"],
+        )
         points, features, of_event = (np.zeros((1, width), np.float32) for width in widths)
         return [points, features, np.arange(2), of_event]
 
@@ -83,15 +89,16 @@ def plan_padded(inputs: PaddedInputs, runner: Runner, outputs: Outputs, budget: 
 
 
 def run_chunks(runner: Runner, plan: ChunkPlan, outputs: Outputs, count: int) -> list[np.ndarray]:
-    """The model's own values of each chosen output, with NaN for events that are in no chunk."""
+    """The scores of each of `outputs`, with NaN for the events that are in no chunk."""
     if not plan.chunks:
         (blank,) = runner.run([plan.blank()], outputs)
-        return [np.full((count, rows_for(1, output).shape[1]), np.nan) for output in blank]
+        widths = (each.shape[1] for each in scores_of(list(map(np.zeros_like, blank)), outputs, 1))
+        return [np.full((count, width), np.nan) for width in widths]
     scores: list[np.ndarray] = []
-    for events, results in _run_halving(runner, plan, outputs):
-        results = [rows_for(len(events), result) for result in results]
+    for events, raw in _run_halving(runner, plan, outputs):
+        results = scores_of(raw, outputs, len(events))
         if count == 1:
-            return [result.astype(np.float64) for result in results]
+            return results
         scores = scores or [np.full((count, result.shape[1]), np.nan) for result in results]
         for score, result in zip(scores, results, strict=True):
             if result.shape[1] != score.shape[1]:
@@ -117,6 +124,14 @@ def _run_halving(
                 raise HcolError(f"one event alone does not fit in memory: {error}") from error
             halves = (half for events in left for half in np.array_split(events, 2))
             left = deque(half for half in halves if len(half))
+
+
+def _floats(array: np.ndarray) -> np.ndarray:
+    return (
+        array
+        if array.dtype == np.float32 and array.flags.carray
+        else np.array(array, "f4", order="C")
+    )
 
 
 def _groups(lengths: list[np.ndarray], mixes: list[bool]) -> list[np.ndarray]:

@@ -196,13 +196,14 @@ def _written(block: _Block, output: str, graph: Any, taken: set[str]) -> list[An
     rows = add("Reshape", particles, [-1, channels])
     centres = add("Gemm", rows, on_centre - on_difference, bias, transB=1)
     others = add("MatMul", rows, on_difference.T)
-    edges = add("Gather", others, add("Reshape", block.neighbours, [-1, block.k]))
-    edges = add("Relu", add("Add", edges, add("Reshape", centres, [-1, 1, width])))
+    # With k as the first axis, the sum and the mean run over long stretches of memory.
+    neighbours = add("Transpose", add("Reshape", block.neighbours, [-1, block.k]))
+    edges = add("Relu", add("Add", add("Gather", others, neighbours), centres))
     edges = add("Reshape", edges, [-1, width])
     for weights, bias in later:
         edges, width = add("Relu", add("Gemm", edges, weights, bias, transB=1)), len(weights)
     shares = np.full((1, block.k), 1 / block.k, np.float32)
-    means = add("MatMul", shares, add("Reshape", edges, [-1, block.k, width]))
+    means = add("MatMul", shares, add("Reshape", edges, [block.k, -1]))
     shape = add("Concat", add("Gather", add("Shape", particles), [0, 1]), [width], axis=0)
     add("Transpose", add("Reshape", means, shape), perm=[0, 2, 1])
     nodes[-1].output[0] = output

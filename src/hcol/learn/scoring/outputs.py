@@ -56,8 +56,16 @@ def chosen_outputs(
     return floats[:1]
 
 
-def converted(raw: np.ndarray, kind: OutputKind) -> np.ndarray:
-    """From float64, so that scores near 1 stay distinct. Rows of NaN stay so."""
+def scores_of(raw: list[np.ndarray], outputs: Outputs, count: int) -> list[np.ndarray]:
+    """What a scorer returns for `count` events, from the model's values of the chosen outputs."""
+    # In float64, so that scores near 1 stay distinct.
+    rows = [rows_for(count, each).astype(np.float64) for each in raw]
+    if isinstance(outputs, str):
+        return [_converted(rows[0] if len(rows) == 1 else np.hstack(rows), outputs)]
+    return list(map(_converted, rows, outputs.values()))
+
+
+def _converted(raw: np.ndarray, kind: OutputKind) -> np.ndarray:
     if kind == "raw":
         return raw
     if kind == "logits":

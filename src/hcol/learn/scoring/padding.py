@@ -132,7 +132,7 @@ class PaddedInputs:
                 leads = not any(collection.has_mask for collection in collections)
                 collections.append(_collection(name, given, masks.get(name), shapes[name], leads))
                 founders.append((name, given.sizes))
-            elif not same_sizes([given.sizes], founders[place][1:]):
+            elif not same_sizes(given.sizes, founders[place][1]):
                 raise InputError(
                     f"{founders[place][0]} and {name} share the mask {masks[name]}, so they must "
                     "have the same particles in every event. Give numbers that belong to the "
@@ -310,16 +310,17 @@ def _pad(
     scalings: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    for row, event in enumerate(events):
-        start, size = starts[event], sizes[event]
-        for channel in range(out.shape[1]):
-            limit, replacement, centre, scale, lower, upper, pad = scalings[channel]
+    for channel in range(out.shape[1]):
+        limit, replacement, centre, scale, lower, upper, pad = scalings[channel]
+        for row, event in enumerate(events):
+            start, size = starts[event], sizes[event]
+            given, padded = values[channel, start : start + size], out[row, channel]
             for particle in range(size):
-                value = values[channel, start + particle]
-                value = value if abs(value) <= limit else replacement
-                out[row, channel, particle] = min(max((value - centre) * scale, lower), upper)
-            for particle in range(size, out.shape[2]):
-                out[row, channel, particle] = pad
+                value = given[particle]
+                value = ((value if abs(value) <= limit else replacement) - centre) * scale
+                value = value if value > lower else lower
+                padded[particle] = value if value < upper else upper
+            padded[size:] = pad
 
 
 def _pad_unscaled(

@@ -154,7 +154,7 @@ class Preprocessing:
         """From a list, or one number, for each jet in each variable."""
         shapes = self._shapes_in(model)
         found: dict[str, tuple[np.ndarray, np.ndarray, bool]] = {}
-        flaws = [lists.incomplete() for lists in variables.values() if lists.has_missing]
+        flaws = [lists.incomplete() for lists in variables.values()]
         for name in shapes:
             own = self.inputs[name].variables
             if own[0] in variables:
@@ -200,14 +200,17 @@ def _stacked(
     first = variables[own[0]]
     is_listed = first.ndim > 1 or not first.length
     shape = "jets x particles" if is_listed else f"one number for each jet, as {own[0]} is"
-    columns = [variables[each].shaped(+is_listed, 1 + is_listed, each, shape) for each in own]
-    first = columns[0]
-    for variable, column in zip(own, columns, strict=True):
-        if len(column.values) != len(first.values) or not same_sizes(column.sizes, first.sizes):
+    first, columns = first.shaped(+is_listed, 1 + is_listed, own[0], shape), []
+    for variable in own:
+        column = variables[variable].shaped(+is_listed, 1 + is_listed, variable, shape)
+        if len(column.values) != len(first.values) or (
+            is_listed and not same_sizes(column.sizes[0], first.sizes[0])
+        ):
             raise InputError(
                 f"{own[0]} and {variable} both belong to the input {name}, so they must have the "
                 "same jets, and the same particles in each"
             )
+        columns.append(column.values)
     with np.errstate(over="ignore"):
-        values = np.array([column.values for column in columns], np.float32)
+        values = np.array(columns, np.float32)
     return first.sizes[0] if is_listed else np.ones(first.length, np.int64), values, is_listed

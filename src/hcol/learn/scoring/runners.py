@@ -85,6 +85,11 @@ class TorchRunner(Runner):
         ]
 
     @cached_property
+    def bytes_per_particle(self) -> int:
+        """For hcol's ParticleNet."""
+        return self.module.bytes_per_particle()
+
+    @cached_property
     def _upload_stream(self) -> torch.cuda.Stream:
         # One for all calls: torch reuses memory only on the stream that first asked for it.
         return torch.cuda.Stream()

@@ -28,9 +28,10 @@ from hcol.learn.nested_lists import NestedLists, same_sizes
 from hcol.learn.particle_net.network import ParticleNet
 from hcol.learn.scoring import named_inputs
 from hcol.learn.scoring.chunks import plan_padded, plan_unpadded, run_chunks
+from hcol.learn.scoring.folded_net import FoldedRunner, can_fold
 from hcol.learn.scoring.model_hashes import hash_files, hash_module
 from hcol.learn.scoring.onnx_runner import OnnxRunner, is_exported_by_hcol
-from hcol.learn.scoring.outputs import Outputs, checked_outputs, converted
+from hcol.learn.scoring.outputs import Outputs, checked_outputs
 from hcol.learn.scoring.padding import PaddedInputs
 from hcol.learn.scoring.preprocessing import Preprocessing
 from hcol.learn.scoring.runners import Runner, TorchRunner
@@ -226,17 +227,15 @@ class Scorer:
         network = getattr(runner, "module", None)
         if isinstance(network, ParticleNet):
             clouds = inputs if isinstance(inputs, Clouds) else named_inputs.as_clouds(inputs)
-            plan = plan_unpadded(clouds, network, self.memory_budget)
+            plan = plan_unpadded(clouds, runner, self.memory_budget)
         else:
             if isinstance(inputs, Clouds):
                 inputs = named_inputs.from_clouds(inputs, runner.inputs, self._particle_axis)
             if isinstance(network, RoutedNetwork):
                 _require_columns(inputs, network.config["n_columns"])
             plan = plan_padded(inputs, runner, outputs, self.memory_budget)
-        raw = run_chunks(runner, plan, outputs, len(inputs))
-        if isinstance(outputs, str):
-            return converted(raw[0] if len(raw) == 1 else np.hstack(raw), outputs)
-        return {key: converted(own, outputs[key]) for key, own in zip(outputs, raw, strict=True)}
+        scores = run_chunks(runner, plan, outputs, len(inputs))
+        return scores[0] if isinstance(outputs, str) else dict(zip(outputs, scores, strict=True))
 
     def _loaded(self) -> Runner:
         with _LOADING:
@@ -247,7 +246,7 @@ class Scorer:
             else:
                 # The module that travels in a pickle stays on the CPU.
                 module = self._model if self.device == "cpu" else copy.deepcopy(self._model)
-                self._runner = TorchRunner(module, self.device, self.precision)
+                self._runner = _torch_runner(module, self.device, self.precision)
             return self._runner
 
 
@@ -269,10 +268,16 @@ def _load(path: Path, expected_hash: str, device: str, precision: Precision) -> 
     if path.suffix == ".onnx":
         runner: Runner = OnnxRunner(path, device, precision)
     else:
-        runner = TorchRunner(load_network(path), device, precision)
+        runner = _torch_runner(load_network(path), device, precision)
     if hash_files(path) != expected_hash:
         raise InputError(f"{path} has changed since its Scorer was made: make the Scorer again")
     return runner
+
+
+def _torch_runner(module: Any, device: str, precision: Precision) -> Runner:
+    if device == "cpu" and can_fold(module):
+        return FoldedRunner(module)
+    return TorchRunner(module, device, precision)
 
 
 def _usage(network: Any) -> str:
@@ -314,7 +319,7 @@ def _flattened(
         }
         first, *others = arrays
         for name in others:
-            if not same_sizes(arrays[name].sizes[:1], arrays[first].sizes[:1]):
+            if not same_sizes(arrays[name].sizes[0], arrays[first].sizes[0]):
                 raise InputError(f"{first} and {name} must have the same jets in every event")
         outer.append(arrays[first].sizes[0])
         arrays = {name: own.inner() for name, own in arrays.items()}
