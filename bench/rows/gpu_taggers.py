@@ -20,7 +20,7 @@ def close_outputs(ours, theirs):
 
 def rows():
     device = torch_device("cuda")
-    warnings.filterwarnings("ignore", "jets longer than the preprocess file allows")
+    warnings.filterwarnings("ignore", ".* jets were cut")
     description = peer.describe(TRANSFORMER_INPUTS, pf=128)
     variables = peer.made_up_variables(description, **jet_sizes(JETS, 58))
     inputs = peer.padded_inputs(description, variables).values()

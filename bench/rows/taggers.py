@@ -92,7 +92,7 @@ def transformers(folder):
 
 
 def rows():
-    warnings.filterwarnings("ignore", "jets longer than the preprocess file allows")
+    warnings.filterwarnings("ignore", ".* jets were cut")
     if data := os.environ.get("HCOL_TEST_DATA"):
         yield from published(Path(data, "models"))
     else:

@@ -45,6 +45,13 @@ def test_every_kind_of_array_gives_the_same():
         np.testing.assert_array_equal(lists.floats(), values.reshape(6, 2))
 
 
+def test_booleans_may_stand_among_numbers():
+    rows = [[True, 0.5], [2, False]]
+    for array in (rows, np.array(rows, object), list(map(tuple, rows))):
+        found = NestedLists.of(array, "x").shaped(0, 2, "x", "rows")
+        assert found.floats().tolist() == [[1, 0.5], [2, 0]]
+
+
 def test_empty_arrays_keep_their_columns():
     assert read([np.empty((0, 11))] * 2).values.shape == (0, 11)
     assert read(ak.unflatten(np.empty((0, 11)), [0, 0])).values.shape == (0, 11)

@@ -89,6 +89,7 @@ class Clouds:
             offsets.dtype == np.int64
             and offsets.flags.carray
             and offsets[0] == 0
+            and (self.sizes >= 0).all()
             and offsets[-1] == len(self.points) == len(self.features)
             and len(self) == len(self.event_features)
         )

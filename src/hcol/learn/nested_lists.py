@@ -158,8 +158,10 @@ def _read(array: Any) -> NestedLists:
     if isinstance(array, np.ma.MaskedArray | ak.contents.Content | dict):
         return _read(ak.Array(array))
     values = np.asarray(on_host(array))
-    if values.dtype.hasobject and values.ndim:  # uproot's jagged arrays under library="np"
+    if values.dtype.hasobject and values.ndim == 1:  # uproot's jagged arrays under library="np"
         return _read(list(values))
+    if values.dtype.hasobject and values.ndim:  # a data frame with columns of several types
+        values = values.astype(np.float64)
     return _numbers(values)
 
 
@@ -212,6 +214,9 @@ def _walk(layout: Any) -> NestedLists:
         if not layout.is_tuple:
             raise _Records
         return _stacked([_walk(layout[field]) for field in layout.fields])
+    merged = type(layout).simplified(layout.tags, layout.index, layout.contents, mergebool=True)
+    if not merged.is_union:
+        return _walk(merged)
     raise TypeError("its entries are of several kinds")
 
 

@@ -55,14 +55,20 @@ def quietly(scorer, variables):
     return scorer.with_cuts(**variables)[0]
 
 
-@pytest.mark.parametrize("name", ["hlt_ak4", "scouting_mass"])
-def test_a_published_tagger_gives_what_onnxruntime_gives_on_padded_input(onnx, data, name):
+@pytest.mark.parametrize(
+    ("name", "warning"),
+    [
+        ("hlt_ak4", "^2 of 9 jets .* first 50 entries of pf, and 1 of 9 .* first 5 entries of sv"),
+        ("scouting_mass", "^1 of 9 jets were cut to their first 100 entries of pf, as"),
+    ],
+)
+def test_a_published_tagger_gives_what_onnxruntime_gives(onnx, data, name, warning):
     path = data / f"models/{name}.onnx"
     description = description_of(path)
     variables = made_up_variables(description, **SIZES)
     expected = onnx_scores(onnx_session(path), padded_inputs(description, variables), 4)
     scorer = Scorer(path, preprocess=path.with_suffix(".preprocess.json"), outputs="raw")
-    with pytest.warns(UserWarning, match="of 9 jets, (2 in pf and 1 in sv|1 in pf)\\."):
+    with pytest.warns(UserWarning, match=warning):
         scores = scorer(**variables)
     np.testing.assert_allclose(scores, expected, rtol=2e-5, atol=2e-6)
     assert scorer.output_names == tuple(description["output_names"])
@@ -267,6 +273,7 @@ def test_mistakes_are_named(tmp_path):
         (lambda: scorer(eta=one, phi=one, pt=two), "pf_x and pf_y share the mask"),
         (lambda: scorer(eta=one, phi=[1], pt=one), "phi must be jets x particles"),
         (lambda: scorer(eta=one, phi=one, pt=one * 2), "pf_y has 2 events"),
+        (lambda: scorer(eta=[1], phi=[1], pt=[1]), "eta must be jets x particles"),
         (lambda: scorer(one, one), "by its name"),
         (lambda: scorer({"pt": one}, pt=one), "pt was given twice"),
     ]:

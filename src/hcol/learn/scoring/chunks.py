@@ -36,7 +36,7 @@ def plan_unpadded(clouds: Clouds, runner: Any, budget: int) -> ChunkPlan:
     particles = budget / runner.bytes_per_particle
 
     def feed(events: np.ndarray) -> Feed:
-        chunk = clouds if len(events) == len(clouds) and clouds.is_packed() else clouds.take(events)
+        chunk = clouds if len(events) == len(clouds) else clouds.take(events)
         points, features, offsets, of_events = chunk.arrays()
         return [_floats(points), _floats(features), offsets, _floats(of_events)]
 

@@ -4,6 +4,7 @@ Called as a torch module, the network spends several times longer in Python than
 for one jet. Here the same kernels are called with weights that are already laid out for them.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -15,13 +16,11 @@ from hcol.errors import InputError
 from hcol.kernels.compiler import compiled
 from hcol.kernels.lanes import WIDTH
 from hcol.kernels.particle_net import edges, neighbours
-from hcol.learn.particle_net.edge_conv import EdgeConv, over_events
+from hcol.learn.particle_net.edge_conv import over_events
 from hcol.learn.particle_net.network import ParticleNet
 from hcol.learn.scoring.outputs import Outputs, chosen_outputs
 from hcol.learn.scoring.padding import Feed
 from hcol.learn.scoring.runners import TorchRunner
-
-_HEAD_LAYERS = (nn.Linear, nn.ReLU, nn.Dropout)
 
 
 class _Block(NamedTuple):
@@ -35,15 +34,19 @@ class _Block(NamedTuple):
 
 def can_fold(module: Any) -> bool:
     """Whether `module` is a ParticleNet as hcol builds it, whose blocks suit the kernels."""
+    if type(module) is not ParticleNet:
+        return False
+    with torch.device("meta"):
+        as_built = ParticleNet(**module.config)
+    layers, expected = (re.sub(r"Dropout\(.*\)", "", str(each)) for each in (module, as_built))
+    blocks: Any = module.blocks
     return (
-        type(module) is ParticleNet
-        and "forward" not in vars(module)
-        and not any(part._forward_hooks or part._forward_pre_hooks for part in module.modules())
-        and all(type(block) is EdgeConv and block.is_fused() for block in module.blocks)
-        and type(module.input_norm) in (nn.BatchNorm1d, nn.Identity)
-        and type(module.event_norm) in (nn.BatchNorm1d, nn.Identity)
-        and type(module.head) is nn.Sequential
-        and all(type(layer) in _HEAD_LAYERS for layer in module.head)
+        layers == expected
+        and all(block.is_fused() for block in blocks)
+        and not any(
+            part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part)
+            for part in module.modules()
+        )
     )
 
 
@@ -51,7 +54,7 @@ class FoldedRunner(TorchRunner):
     """For a network that `can_fold`."""
 
     @torch.no_grad()
-    def __init__(self, network: ParticleNet) -> None:
+    def __init__(self, network: Any) -> None:
         super().__init__(network, "cpu", "float32")
         self.config = network.config
         self.input_norm, self.event_norm = map(_affine, (network.input_norm, network.event_norm))

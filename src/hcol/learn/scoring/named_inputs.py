@@ -125,7 +125,7 @@ def _read(
     (sizes,), values = lists.sizes, _typed(lists)
     bad = non_finite_rows(values)
     values = values.T if has_channels else values[None]
-    if mask_of(name, names) == name:
+    if mask_of(name, names) == name and len(values) <= 1:
         given = _mask(name, sizes, Lengths(), shape, particle_axis)
         given = given._replace(values=values.reshape(1, -1))
     elif has_channels or shape is not None:

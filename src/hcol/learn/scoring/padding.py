@@ -241,7 +241,7 @@ def mask_of(name: str, inputs: tuple[str, ...]) -> str | None:
 @lru_cache(maxsize=1024)
 def axes_of(name: str, shape: Shape, channels: int, particle_axis: int | None) -> str:
     """The `axes` of a jagged input: those that its shape shows, or else `particle_axis`'s."""
-    if shape is not None and len(shape) == 2:
+    if shape is not None and len(shape) == 2 and channels <= 1:
         return "ep"
     if shape is not None and len(shape) == 3:
         first, last = (size == channels for size in shape[1:])

@@ -158,7 +158,7 @@ class Preprocessing:
         for name in shapes:
             own = self.inputs[name].variables
             if own[0] in variables:
-                found[name] = _stacked(name, own, variables)
+                found[name] = _stacked(name, own, variables, own[0] in self._listed)
         inputs: dict[str, JaggedInput | np.ndarray] = {}
         for name, shape in shapes.items():
             if name in found:
@@ -194,11 +194,11 @@ def _reason(error: Exception) -> str:
 
 
 def _stacked(
-    name: str, own: list[str], variables: Mapping[str, NestedLists]
+    name: str, own: list[str], variables: Mapping[str, NestedLists], needs_lists: bool
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """An input's sizes, its channels x particles, and whether its variables were lists."""
     first = variables[own[0]]
-    is_listed = first.ndim > 1 or not first.length
+    is_listed = needs_lists or first.ndim > 1 or not first.length
     shape = "jets x particles" if is_listed else f"one number for each jet, as {own[0]} is"
     first, columns = first.shaped(+is_listed, 1 + is_listed, own[0], shape), []
     for variable in own:

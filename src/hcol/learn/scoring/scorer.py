@@ -32,7 +32,7 @@ from hcol.learn.scoring.folded_net import FoldedRunner, can_fold
 from hcol.learn.scoring.model_hashes import hash_files, hash_module
 from hcol.learn.scoring.onnx_runner import OnnxRunner, is_exported_by_hcol
 from hcol.learn.scoring.outputs import Outputs, checked_outputs
-from hcol.learn.scoring.padding import PaddedInputs
+from hcol.learn.scoring.padding import Collection, PaddedInputs
 from hcol.learn.scoring.preprocessing import Preprocessing
 from hcol.learn.scoring.runners import Runner, TorchRunner
 from hcol.stopwatch import phase
@@ -138,12 +138,16 @@ class Scorer:
         return {**vars(self), "_runner": None}
 
     def __call__(self, /, *arrays: Any, **named: Any) -> Any:
-        scores, cut, count = self._call(arrays, named, all_cuts=False)
-        if cut:
-            numbers = (f"{ak.count_nonzero(own):,} in {name}" for name, own in cut.items())
+        scores, collections, _ = self._call(arrays, named)
+        if cut := [
+            f"{np.count_nonzero(each.cut):,} of {len(each.cut):,} jets were cut to their first "
+            f"{each.lengths.most} entries of {each.name}"
+            for each in collections
+            if each.cut is not None
+        ]:
             warnings.warn(
-                f"jets longer than the preprocess file allows were cut, as in training: of "
-                f"{count:,} jets, {' and '.join(numbers)}. Scorer.with_cuts returns these numbers",
+                f"{', and '.join(cut)}, as the preprocess file says. Scorer.with_cuts returns "
+                "what was cut, and does not warn",
                 stacklevel=2,
             )
         return scores
@@ -155,27 +159,24 @@ class Scorer:
             The scores, and for each collection, such as "pf" or "sv", the number of each jet's
             particles that lay beyond the preprocess file's length.
         """
-        return self._call(arrays, named, all_cuts=True)[:2]
+        scores, collections, outer = self._call(arrays, named)
+        cut = {c.name: np.zeros_like(c.sizes) if c.cut is None else c.cut for c in collections}
+        return scores, _within(outer, cut)
 
     @phase("score")
     def score(self, inputs: Clouds) -> Any:
         """The same as calling the scorer, for particles that are already flat."""
         if self._preprocessing:
             raise InputError("this scorer has a preprocess file: call it with the variables")
-        return self._score(inputs)
+        return self._score(inputs if inputs.is_packed() else inputs.take(np.arange(len(inputs))))
 
     @phase("score")
     def _call(
-        self, arrays: tuple[Any, ...], named: dict[str, Any], all_cuts: bool
-    ) -> tuple[Any, dict[str, Any], int]:
-        inputs, outer = self._read(arrays, named)
+        self, arrays: tuple[Any, ...], named: dict[str, Any]
+    ) -> tuple[Any, list[Collection], list[np.ndarray]]:
+        inputs, outer = self._read(arrays, {k: v for k, v in named.items() if v is not None})
         collections = inputs.collections if isinstance(inputs, PaddedInputs) else []
-        cut = {
-            each.name: np.zeros_like(each.sizes) if each.cut is None else each.cut
-            for each in collections
-            if all_cuts or each.cut is not None
-        }
-        return _within(outer, self._score(inputs)), _within(outer, cut), len(inputs)
+        return _within(outer, self._score(inputs)), collections, outer
 
     def _read(
         self, arrays: tuple[Any, ...], named: dict[str, Any]
