@@ -85,7 +85,7 @@ class Clouds:
     def is_packed(self) -> bool:
         """Whether the offsets cover the arrays exactly, in the form that kernels trust."""
         offsets = self.offsets
-        return (
+        return bool(
             offsets.dtype == np.int64
             and offsets.flags.carray
             and offsets[0] == 0
