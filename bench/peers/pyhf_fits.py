@@ -1,5 +1,7 @@
 """Fits by pyhf itself, and workspaces to try them on."""
 
+from contextlib import contextmanager
+from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
@@ -62,6 +64,27 @@ def pyhf_fit(spec, **options):
     _, null = pyhf.infer.mle.fixed_poi_fit(0.0, data, model, return_fitted_val=True, **options)
     mu = float(best[model.config.poi_index])
     return PeerFit(float(np.sqrt(max(float(null) - float(free), 0))) if mu > 0 else 0.0, mu)
+
+
+@contextmanager
+def pyhf_backend(name):
+    import_module("torch" if name == "pytorch" else name)
+    pyhf.set_backend(name, precision="64b")
+    try:
+        yield
+    finally:
+        pyhf.set_backend("numpy")
+
+
+def pyhf_cls(spec, starts):
+    """The observed and the expected CLs at μ = 1. `starts` replaces some inits, by name."""
+    space = pyhf.Workspace(spec)
+    model = space.model()
+    inits = dict(zip(model.config.par_names, model.config.suggested_init(), strict=True)) | starts
+    observed, expected = pyhf.infer.hypotest(
+        1.0, space.data(model), model, list(inits.values()), return_expected_set=True
+    )
+    return [float(each) for each in (observed, *expected)]
 
 
 def profiled_fit(spec):

@@ -44,9 +44,13 @@ class Program(Elsewhere):
         return self._process.stdout.readline()
 
 
-@contextmanager
 def program(path, build_folder, name="selection", *arguments):
     source = Path(__file__).with_name(f"rdataframe_{name}.cpp")
+    return root_program(source, build_folder, [path, *arguments])
+
+
+@contextmanager
+def root_program(source, build_folder, arguments, libraries=()):
     config = shutil.which(os.environ.get("HCOL_BENCH_ROOT_CONFIG", "root-config"))
     if config is None:
         raise UnavailableError(_ABSENT)
@@ -58,12 +62,12 @@ def program(path, build_folder, name="selection", *arguments):
         return subprocess.check_output(command, **options).split()
 
     digest = hashlib.sha256(source.read_bytes() + config.encode()).hexdigest()[:12]
-    built = build_folder / f"rdataframe-{digest}"
+    built = build_folder / f"{source.stem}-{digest}"
     if not built.exists():
-        flags = ["-O3", "-march=native", *output(config, "--cflags", "--libs")]
+        flags = ["-O3", "-march=native", *output(config, "--cflags", "--libs"), *libraries]
         flags.append(f"-Wl,-rpath,{output(config, '--libdir')[0]}")
         with atomic_path(built) as partial:
             output(*output(config, "--cxx"), source, *flags, "-o", partial)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with psutil.Popen([built, path, *arguments], **pipes, **options) as process:
+    with psutil.Popen([built, *arguments], **pipes, **options) as process:
         yield Program(process)

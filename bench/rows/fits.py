@@ -1,68 +1,102 @@
-"""A discovery fit with a `staterror` in every bin, beside pyhf; and how it grows with the bins."""
+"""CLs and fits of published workspaces, beside pyhf's fastest back end and RooFit's."""
 
+import os
+from contextlib import ExitStack
 from functools import partial
-from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
-import pyhf
 
 import hcol
-from bench.peers.pyhf_fits import peak_with_staterror, profiled_fit, pyhf_fit
-from bench.timing import alone, compare
+from bench.event_files import FOLDER
+from bench.peers import roofit
+from bench.peers.pyhf_fits import pyhf_backend, pyhf_cls
+from bench.timing import Row, compare, cpu_seconds, seconds_per_call
+from hcol.errors import UnavailableError
+from hcol.stats.limits import cls
+from hcol.stats.workspaces import load_workspace
+
+NAMES = [
+    *("sbottom_A_1300_205_60", "sbottom_A_700_680_550", "sbottom_B_1400_550_60"),
+    *("agc_ttbar", "agc_ttbar_ml", "pyhf_xmlimport_input2"),
+]
+#: From the usual inits, both peers stop at a minimum of this workspace that is not the lowest.
+STARTS = {
+    "pyhf_xmlimport_input2": {"pyhf": {"coupled_histosys": -1}, "RooFit": {"coupled_histosys": 1}}
+}
+#: With more parameters, the target is higher, and pyhf's numerical gradients take many minutes.
+LARGE = 150
 
 
-def agree(ours, theirs):
-    np.testing.assert_allclose([ours.significance, ours.mu], theirs, atol=0.02)
+def published(name):
+    if not (data := os.environ.get("HCOL_TEST_DATA")):
+        raise UnavailableError(f"set HCOL_TEST_DATA to a folder with workspaces/{name}.json")
+    return load_workspace(Path(data, "workspaces", f"{name}.json"))
 
 
-def against_pyhf(backend, target, rounds):
-    space = peak_with_staterror(240)
+def fastest(calls, clock_of=lambda call: cpu_seconds):
+    """The name of the call that is quickest after its first, and a note of all the times."""
+    times = {}
+    for name, call in calls.items():
+        call()
+        times[name] = seconds_per_call(call, clock_of(call))
+    note = ", ".join(f"{name} {1000 * each:,.1f} ms" for name, each in times.items())
+    return min(times, key=times.get), note
 
-    def peer():
-        import_module(backend)
-        pyhf.set_backend(backend)
-        try:
-            return pyhf_fit(space)
-        finally:
-            pyhf.set_backend("numpy")
 
+def same_cls(ours, theirs):
+    np.testing.assert_allclose([ours.observed, *ours.expected], theirs, atol=1e-3)
+
+
+def against_pyhf(work, name):
+    spec = published(name)
+    is_large = len(hcol.fit(spec).values) > LARGE
+
+    def peer(backend):
+        with pyhf_backend(backend):
+            return pyhf_cls(spec, STARTS.get(name, {}).get("pyhf", {}))
+
+    backends = ["numpy"] * (not is_large) + ["pytorch"] + ["jax"] * bool(find_spec("jax"))
+    best, times = fastest({each: partial(peer, each) for each in backends})
     return compare(
-        "Fit, 240 bins with staterror",
-        partial(hcol.fit, space),
-        f"pyhf on {backend}",
-        peer,
-        agree=agree,
-        target=target,
-        rounds=rounds,
-        note="each side builds its model within the time, and jax compiles it too",
-    )
+        work,
+        partial(cls, spec),
+        f"pyhf on {best}",
+        partial(peer, best),
+        agree=same_cls,
+        target=30 if is_large else 20,
+        rounds=1 if is_large else 3,
+        memory=False,
+        note=f"each side goes from the workspace to CLs; {times}",
+    ).run()
 
 
-def growth(layout, channels):
-    small, medium, large = map(peak_with_staterror, (2_400, 24_000, 240_000), channels)
+def same_mu(ours, theirs):
+    assert abs(ours.mu - theirs[0]) < 0.1 * ours.mu_error, (ours, theirs)
 
-    def both_right(*fits):
-        for fit, space in zip(fits, (medium, small), strict=True):
-            agree(fit, profiled_fit(space))
 
-    yield compare(
-        f"Fit, 24,000 bins {layout}",
-        partial(hcol.fit, medium),
-        "2,400 bins",
-        partial(hcol.fit, small),
-        agree=both_right,
-        at_most=15,
-    )
-    yield alone(
-        f"Fit, 240,000 bins {layout}",
-        partial(hcol.fit, large),
-        check=lambda fit: agree(fit, profiled_fit(large)),
-        rounds=1,
-    )
+def against_roofit(work, name):
+    spec, starts = published(name), STARTS.get(name, {}).get("RooFit", {})
+    with ExitStack() as stack:
+        peers = {
+            each: stack.enter_context(roofit.fitter(spec, each, FOLDER, starts))
+            for each in ("cpu", "codegen")
+        }
+        peers["cpu"]()
+        setup = peers["cpu"].clock()
+        best, times = fastest(peers, lambda peer: peer.clock)
+        note = (
+            f"RooFit's time is only Migrad and Hesse, without its start and model ({setup:.1f} s); "
+            f"hcol's includes its model, the search for other minima and the significance; {times}"
+        )
+        options = {"agree": same_mu, "target": 2, "memory": False, "note": note}
+        return compare(
+            work, partial(hcol.fit, spec), f"RooFit's {best}", peers[best], **options
+        ).run()
 
 
 def rows():
-    yield against_pyhf("numpy", target=100, rounds=2)
-    yield against_pyhf("jax", target=None, rounds=3)
-    yield from growth("in 6 channels", (6, 6, 6))
-    yield from growth("in channels of 200", (12, 120, 1200))
+    for kind, peer, run in [("CLs", "pyhf", against_pyhf), ("Fit", "RooFit", against_roofit)]:
+        for name in NAMES:
+            yield Row(f"{kind}, {name}, against {peer}", partial(run, f"{kind}, {name}", name))

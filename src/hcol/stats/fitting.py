@@ -8,8 +8,9 @@ import numpy as np
 from scipy.special import ndtr
 
 from hcol.errors import InputError
+from hcol.stats._histfactory.descent import RIDGE
 from hcol.stats._histfactory.likelihood import Likelihood, Point
-from hcol.stats._histfactory.minimizer import RIDGE, FitError, invert
+from hcol.stats._histfactory.minimizer import FitError, invert
 from hcol.stats._histfactory.profiles import Profile, settled
 from hcol.stats.printing import short_repr
 

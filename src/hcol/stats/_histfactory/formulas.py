@@ -1,6 +1,7 @@
 """HistFactory's formulas for one modifier or one bin, compiled."""
 
 import math
+from functools import partial
 
 import numpy as np
 from numpy.polynomial.polynomial import polyder, polyvander
@@ -16,6 +17,8 @@ _HERMITE = np.linalg.inv(
     np.concatenate([polyvander([-1, 1], 6 - k) @ polyder(np.eye(7), k) for k in range(3)])[:, 1:]
 )
 _SIGNS = np.array([-1.0, 1.0])
+#: For a function that only compiled code calls. Its wrappers would take as long to compile as it.
+inner = partial(compiled, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 def rate_terms(sides: np.ndarray) -> np.ndarray:
@@ -60,12 +63,12 @@ def rounded_abs(alpha: float) -> tuple[float, float, float]:
     return value, slope, (30 + square * (90 * square - 120)) / 8
 
 
-@compiled
+@inner
 def nonzero(factor: float) -> float:
     return TINY if abs(factor) < TINY else factor
 
 
-@compiled
+@inner
 def poisson(n: float, rate: float, floor: float) -> tuple[float, float, float]:
     """-ln of the probability of `n` relative to its best, and two derivatives by the rate.
 
@@ -86,7 +89,7 @@ def poisson(n: float, rate: float, floor: float) -> tuple[float, float, float]:
     return cost, slope, bend
 
 
-@compiled
+@inner
 def best_bin_factor(
     n: float, rest: float, scaled: float, measured: float, precision: float, factor: float
 ) -> float:
@@ -108,7 +111,7 @@ def best_bin_factor(
     return measured / both if both > 0 else math.inf
 
 
-@compiled
+@inner
 def _root(a: float, b: float, c: float) -> float:
     """The root of a x² + b x - c at which it rises, without cancellation."""
     square = b * b + 4 * a * c

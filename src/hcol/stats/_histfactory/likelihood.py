@@ -40,6 +40,13 @@ class Point(NamedTuple):
     #: The events that bins without any expect below zero. Each lowers `value` by one.
     negative: float
 
+    @classmethod
+    def of(
+        cls, x: np.ndarray, value: float, gradient: Any, matrix: Any, negative: float
+    ) -> "Point":
+        """From the result of `rates.evaluate`."""
+        return cls(x, value, gradient[:-1], matrix[:-1, :-1], negative)
+
     @property
     def merit(self) -> float:
         """What minima are ranked by: negative expectations earn nothing."""
@@ -89,12 +96,17 @@ class Likelihood:
         strength = self.parameters.precision + self.parameters.factor
         return np.where(strength > 0, strength, np.inf) ** -0.5
 
+    @cached_property
+    def is_constrained(self) -> np.ndarray:
+        """Whether each parameter has a constraint, and is not fixed."""
+        return (self.parameters.precision + self.parameters.factor > 0) & ~self.parameters.fixed
+
     def nominal(self, mu: float | None = None) -> np.ndarray:
         """The inits, but with each free parameter that has a constraint at the centre of that."""
         parameters = self.parameters
         centres = parameters.auxiliary / np.where(parameters.factor > 0, parameters.factor, 1)
         centres = centres.clip(parameters.lower, parameters.upper)
-        x = np.where((self.prior_errors > 0) & ~parameters.fixed, centres, parameters.start)
+        x = np.where(self.is_constrained, centres, parameters.start)
         if mu is not None:
             x[self.poi] = mu
         return x
@@ -134,17 +146,14 @@ class Likelihood:
         Those are at a minimum, so they add nothing to the gradient. The value is infinite where
         the data are impossible, unless a `floor` is given: see `formulas.poisson`.
         """
-        x, size = x.copy(), len(self.floating) + 1
-        gradient, matrix = np.zeros(size), np.zeros((size, size))
-        value, negative = rates.evaluate(self.model, x, *data, float(floor), gradient, matrix)
-        value = value if value < np.inf else np.inf
-        return Point(x, value, gradient[:-1], matrix[:-1, :-1], negative)
+        return Point.of(*rates.evaluate(self.model, x, *data, float(floor)))
 
     def hessian(self, point: Point, data: Data) -> np.ndarray:
         """The exact second derivatives: `point.curvature`, and what the rates' own add to it."""
-        matrix = np.zeros((len(self.floating) + 1,) * 2)
-        rates.add_bends(self.model, point.x.copy(), *data, matrix)
-        return point.curvature + (matrix[:-1, :-1] + matrix.T[:-1, :-1]) / 2
+        # Padded like the compiled descent's own, so that both use one compiled version.
+        padded = np.zeros((len(self.floating) + 1,) * 2)
+        padded[:-1, :-1] = point.curvature
+        return rates.hessian(self.model, point.x, *data, padded)[:-1, :-1]
 
     def least_rise(self, point: Point, data: Data, base: np.ndarray | None = None) -> np.ndarray:
         """A lower bound on how -ln L rises as one of `interpolating` (columns) moves to `SWEEP`.
@@ -154,8 +163,8 @@ class Likelihood:
         constraints. Where parameters shift the rates independently, their bounds add up, so a
         minimum with none below zero is the lowest.
         """
-        x, moved, size = point.x.copy(), self.interpolating, len(self.floating)
-        return rates.sweep(self.model, x, x if base is None else base, *data, moved, size)
+        x = point.x.copy()
+        return rates.sweep(self.model, x, x if base is None else base, *data, self.interpolating)
 
     def observation(self, counts: np.ndarray, place: int) -> str:
         """What one of all the bins holds, for a message."""

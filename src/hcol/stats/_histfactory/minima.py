@@ -10,8 +10,10 @@ from itertools import islice
 
 import numpy as np
 
+from hcol.kernels.compiler import compiled
 from hcol.stats._histfactory.likelihood import Data, Likelihood, Point
 from hcol.stats._histfactory.minimizer import FitError, UnfinishedError, minimize
+from hcol.stats._histfactory.parameters import LOWER, PRECISION, UPPER
 from hcol.stats._histfactory.rates import SWEEP
 
 #: Minima that differ by less than this in -ln L are equally good.
@@ -90,52 +92,90 @@ def _other_starts(
         yield start
     if not at.size or point.merit < RESOLUTION:
         return
-    values, precision = SWEEP[:, None], parameters.precision[at]
-    allowed = (parameters.lower[at] <= values) & (values <= parameters.upper[at])
-    allowed &= (at[:, None] != list(fixed)).all(axis=1)
-    # No point is lower whose constraint alone costs more than all of this one.
-    allowed &= precision * (values - data.auxiliary[at]) ** 2 / 2 < point.merit + _NEARBY
-    moves = values - point.x[at]
-    allowed &= np.abs(moves) > 0.2
+    held = np.array(list(fixed), np.int64)
 
-    def starts(base: np.ndarray, margins: np.ndarray) -> Iterator[np.ndarray]:
-        """`base` with one parameter moved, up or down, to where its rise is below the margin."""
+    def starts(base: np.ndarray, share: float, margin: float) -> Iterator[np.ndarray]:
+        """`base` with one parameter moved, up or down, to where its rise is small enough."""
         rises = likelihood.least_rise(point, data, None if base is point.x else base)
-        suspect, tries = allowed & (rises < margins), []
-        for column in np.flatnonzero(suspect.any(axis=0)):
-            for side in (moves[:, column] < 0, moves[:, column] > 0):
-                if (rows := np.flatnonzero(suspect[:, column] & side)).size:
-                    row = rows[(rises - margins)[rows, column].argmin()]
-                    # A bound that falls all the way says little about where the minimum is.
-                    is_falling = row == rows[np.abs(moves[rows, column]).argmax()]
-                    chosen = {row, rows[len(rows) // 2]} if is_falling else {row}
-                    tries += [(rises[k, column], at[column], SWEEP[k]) for k in chosen]
-        for _, index, value in sorted(tries):
+        measured, highest = data.auxiliary, point.merit + _NEARBY
+        tries = _suspects(
+            rises, parameters.table, point.x, measured, at, held, highest, share, margin
+        )
+        for _, index, value in sorted(tries.tolist()):
             start = base.copy()
-            start[index] = value
+            start[int(index)] = value
             yield start
 
-    margins = _SUSPECT * precision * moves**2 / 2
-    yield from starts(point.x, margins)
+    yield from starts(point.x, _SUSPECT, 0.0)
 
     # A factor near zero hides what the other parameters could do to its sample.
-    is_pulled = (parameters.precision + parameters.factor > 0) & ~parameters.fixed
-    is_pulled[list(fixed)] = False
-    if (np.abs(point.x - parameters.start)[is_pulled] > 0.5).any():
+    is_pulled = likelihood.is_constrained.copy()
+    is_pulled[held] = False
+    if np.count_nonzero(is_pulled & (np.abs(point.x - parameters.start) > 0.5)):
         unpulled = np.where(is_pulled, parameters.start, point.x)
-        yield from islice(starts(unpulled, margins), _JOINT_STARTS)
+        yield from islice(starts(unpulled, _SUSPECT, 0.0), _JOINT_STARTS)
     place = likelihood.place[poi]
     if poi not in fixed and point.x[poi] ** 2 * point.curvature[place, place] < 1:
         strong = _with_strong_signal(likelihood, data, point.x)
-        yield from islice(starts(strong, np.array(-0.01)), _JOINT_STARTS)
+        yield from islice(starts(strong, 0.0, -0.01), _JOINT_STARTS)
+
+
+@compiled
+def _suspects(
+    rises: np.ndarray,
+    table: np.ndarray,
+    x: np.ndarray,
+    auxiliary: np.ndarray,
+    moved: np.ndarray,
+    held: np.ndarray,
+    highest: float,
+    share: float,
+    margin: float,
+) -> np.ndarray:
+    """Rows of a least rise, a parameter and a value of `SWEEP` that is worth a try.
+
+    The rise must be below `margin` plus this `share` of what the move would cost a constraint.
+    """
+    tries, steps, found = np.empty((4 * len(moved), 3)), np.empty(len(SWEEP), np.int64), 0
+    for column in range(len(moved)):
+        at, is_held = moved[column], False
+        for each in held:
+            is_held |= each == at
+        for side in (-1.0, 1.0):
+            count, best, least = 0, 0, 0.0
+            for step in range(len(SWEEP)):
+                value, half = SWEEP[step], table[PRECISION, at] / 2
+                move, offset = side * (value - x[at]), value - auxiliary[at]
+                excess = rises[step, column] - margin - share * half * move * move
+                is_allowed = not is_held and table[LOWER, at] <= value <= table[UPPER, at]
+                # No point is lower whose constraint alone costs more than all of this one.
+                if is_allowed and move > 0.2 and half * offset * offset < highest and excess < 0:
+                    steps[count] = step
+                    count += 1
+                    if excess < least:
+                        best, least = step, excess
+            if not count:
+                continue
+            # A bound that falls all the way says little about where the minimum is.
+            is_falling, middle = best == steps[0 if side < 0 else count - 1], steps[count // 2]
+            for k in range(2 if is_falling and middle != best else 1):
+                step = middle if k else best
+                tries[found, 0], tries[found, 1], tries[found, 2] = (
+                    rises[step, column],
+                    at,
+                    SWEEP[step],
+                )
+                found += 1
+    return tries[:found]
 
 
 def _with_strong_signal(likelihood: Likelihood, data: Data, x: np.ndarray) -> np.ndarray:
     x, poi, parameters = x.copy(), likelihood.poi, likelihood.parameters
-    x[poi] = np.clip(likelihood.span(x, data), parameters.lower[poi], parameters.upper[poi])
+    x[poi] = min(max(likelihood.span(x, data), parameters.lower[poi]), parameters.upper[poi])
     return x
 
 
 def _are_alike(likelihood: Likelihood, one: Point, other: Point) -> bool:
-    distances = np.abs(one.x - other.x)[likelihood.interpolating]
-    return abs(one.merit - other.merit) < 100 * _ROUGH and bool((distances < 0.1).all())
+    if not abs(one.merit - other.merit) < 100 * _ROUGH:
+        return False
+    return not np.count_nonzero(np.abs(one.x - other.x)[likelihood.interpolating] >= 0.1)

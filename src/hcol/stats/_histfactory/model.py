@@ -40,6 +40,7 @@ class FlatModel(NamedTuple):
     parameters: np.ndarray
     #: Where each parameter comes in a point's derivatives. Any other goes to a spare, last place.
     places: np.ndarray
+    spare: int
 
 
 def lay_out(
@@ -109,6 +110,7 @@ def lay_out(
         is_scaled,
         parameters.table,
         places,
+        len(floating),
     )
     bending = sorted(first[name] for name in interpolating if is_floating[first[name]])
     return model, floating, np.array(bending, np.int64)

@@ -11,6 +11,7 @@ from hcol.kernels.compiler import compiled
 from hcol.stats._histfactory.formulas import (
     TINY,
     best_bin_factor,
+    inner,
     nonzero,
     poisson,
     rate_factor,
@@ -56,7 +57,7 @@ class _State(NamedTuple):
     cost: float
 
 
-@compiled
+@inner
 def _state(
     model: FlatModel,
     channel: int,
@@ -130,13 +131,13 @@ def _state(
     )
 
 
-@compiled
+@inner
 def _factor(terms: np.ndarray, row: int, value: float) -> tuple[float, float, float]:
     factor, slope, bend = (value, 1.0, 0.0) if row < 0 else rate_factor(terms, row, value)
     return nonzero(factor), slope, bend
 
 
-@compiled
+@inner
 def _shift(
     templates: np.ndarray, first: int, sides: int, size: int, b: int, odd: float, even: float
 ) -> float:
@@ -146,7 +147,7 @@ def _shift(
     return odd * (high - low) / 2 + even * ((high + low) / 2 - templates[np.uint64(first + b)])
 
 
-@compiled
+@inner
 def _slopes(model: FlatModel, state: _State, x: np.ndarray, scales: np.ndarray) -> np.ndarray:
     """The derivatives of each bin's rate by the scalars and then by its own factors (rows)."""
     samples, scalars, others = state.samples, state.scalars, state.others
@@ -174,7 +175,7 @@ def _slopes(model: FlatModel, state: _State, x: np.ndarray, scales: np.ndarray) 
     return slopes
 
 
-@compiled
+@inner
 def _add_products(
     matrix: np.ndarray,
     places: np.ndarray,
@@ -202,7 +203,7 @@ def _add_products(
                 )
 
 
-@compiled
+@inner
 def _add_block(
     matrix: np.ndarray, places: np.ndarray, scalars: np.ndarray, left: np.ndarray, right: np.ndarray
 ) -> None:
@@ -215,7 +216,7 @@ def _add_block(
             matrix[columns[row], columns[k]] += block[row, k]
 
 
-@compiled
+@inner
 def _constraint(
     table: np.ndarray, at: int, value: float, measured: float
 ) -> tuple[float, float, float]:
@@ -230,16 +231,11 @@ def _constraint(
 
 @compiled
 def evaluate(
-    model: FlatModel,
-    x: np.ndarray,
-    counts: np.ndarray,
-    auxiliary: np.ndarray,
-    floor: float,
-    gradient: np.ndarray,
-    curvature: np.ndarray,
-) -> tuple[float, float]:
-    """-ln L and the sum of negative rates. The derivatives are added to the last two arguments."""
-    value, negative, places = 0.0, 0.0, model.places
+    model: FlatModel, x: np.ndarray, counts: np.ndarray, auxiliary: np.ndarray, floor: float
+) -> tuple[np.ndarray, float, np.ndarray, np.ndarray, float]:
+    """The fields of a `Point`. Its derivatives have the spare place too."""
+    x, value, negative, places, size = x.copy(), 0.0, 0.0, model.places, model.spare + 1
+    gradient, curvature = np.zeros(size), np.zeros((size, size))
     for channel in range(len(model.channels)):
         if not model.channels[channel, IS_FITTED]:
             continue
@@ -268,7 +264,7 @@ def evaluate(
         value += cost
         gradient[places[at]] += slope
         curvature[places[at], places[at]] += bend
-    return value, negative
+    return x, value if value < np.inf else np.inf, gradient, curvature, negative
 
 
 @compiled
@@ -300,11 +296,15 @@ def yields(
 
 
 @compiled
-def add_bends(
-    model: FlatModel, x: np.ndarray, counts: np.ndarray, auxiliary: np.ndarray, matrix: np.ndarray
-) -> None:
-    """Add what the rates' second derivatives give to the Hessian, once it is made symmetric."""
-    places = model.places
+def hessian(
+    model: FlatModel,
+    x: np.ndarray,
+    counts: np.ndarray,
+    auxiliary: np.ndarray,
+    curvature: np.ndarray,
+) -> np.ndarray:
+    """A point's `curvature`, plus what the rates' second derivatives give."""
+    x, places, matrix = x.copy(), model.places, np.zeros((model.spare + 1, model.spare + 1))
     for channel in range(len(model.channels)):
         if not model.channels[channel, IS_FITTED]:
             continue
@@ -340,9 +340,15 @@ def add_bends(
                 for k in range(len(mixed)):
                     mixed[k, b] = slope * crossed[k, b] + 2 * bend * scaled * mixed[k, b]
             _add_products(matrix, places, state, weights, mixed, crossed)
+    for row in range(model.spare):
+        for k in range(row + 1):
+            matrix[row, k] = matrix[k, row] = (
+                curvature[row, k] + (matrix[row, k] + matrix[k, row]) / 2
+            )
+    return matrix
 
 
-@compiled
+@inner
 def _weighted_sums(
     model: FlatModel, state: _State, row: int, slope: np.ndarray, by_shift: np.ndarray
 ) -> float:
@@ -364,7 +370,7 @@ def _weighted_sums(
     return total
 
 
-@compiled
+@inner
 def _add_scalar_bends(model: FlatModel, state: _State, x: np.ndarray, matrix: np.ndarray) -> None:
     samples, scalars, (rows, count) = state.samples, state.scalars, state.log_slopes.shape
     left, right, diagonal = np.empty((count, rows)), np.empty((count, rows)), np.empty(count)
@@ -401,10 +407,9 @@ def sweep(
     counts: np.ndarray,
     auxiliary: np.ndarray,
     moved: np.ndarray,
-    size: int,
 ) -> np.ndarray:
     """`Likelihood.least_rise` for the parameters `moved`, from the point `x` to around `base`."""
-    changes, table, shared = np.zeros((size + 1, len(SWEEP))), model.parameters, 0.0
+    changes, table, shared = np.zeros((model.spare + 1, len(SWEEP))), model.parameters, 0.0
     is_elsewhere = False
     for at in range(len(x)):
         if base[at] != x[at]:
