@@ -35,12 +35,13 @@ def published(name):
     return load_workspace(Path(data, "workspaces", f"{name}.json"))
 
 
-def fastest(calls, clock_of=lambda call: cpu_seconds):
-    """The name of the call that is quickest after its first, and a note of all the times."""
-    times = {}
-    for name, call in calls.items():
-        call()
-        times[name] = seconds_per_call(call, clock_of(call))
+def warm_seconds(call, clock=cpu_seconds):
+    call()
+    return seconds_per_call(call, clock)
+
+
+def fastest(times):
+    """The name of the quickest, and a note of all the times."""
     note = ", ".join(f"{name} {1000 * each:,.1f} ms" for name, each in times.items())
     return min(times, key=times.get), note
 
@@ -52,24 +53,23 @@ def same_cls(ours, theirs):
 def against_pyhf(work, name):
     spec = published(name)
     is_large = len(hcol.fit(spec).values) > LARGE
-
-    def peer(backend):
+    peer, seconds = partial(pyhf_cls, spec, STARTS.get(name, {}).get("pyhf", {})), {}
+    for backend in ["numpy"] * (not is_large) + ["pytorch"] + ["jax"] * bool(find_spec("jax")):
         with pyhf_backend(backend):
-            return pyhf_cls(spec, STARTS.get(name, {}).get("pyhf", {}))
-
-    backends = ["numpy"] * (not is_large) + ["pytorch"] + ["jax"] * bool(find_spec("jax"))
-    best, times = fastest({each: partial(peer, each) for each in backends})
-    return compare(
-        work,
-        partial(cls, spec),
-        f"pyhf on {best}",
-        partial(peer, best),
-        agree=same_cls,
-        target=30 if is_large else 20,
-        rounds=1 if is_large else 3,
-        memory=False,
-        note=f"each side goes from the workspace to CLs; {times}",
-    ).run()
+            seconds[backend] = warm_seconds(peer)
+    best, times = fastest(seconds)
+    with pyhf_backend(best):
+        return compare(
+            work,
+            partial(cls, spec),
+            f"pyhf on {best}",
+            peer,
+            agree=same_cls,
+            target=30 if is_large else 20,
+            rounds=1 if is_large else 3,
+            memory=False,
+            note=f"each side goes from the workspace to CLs, so jax compiles each time; {times}",
+        ).run()
 
 
 def same_mu(ours, theirs):
@@ -85,7 +85,7 @@ def against_roofit(work, name):
         }
         peers["cpu"]()
         setup = peers["cpu"].clock()
-        best, times = fastest(peers, lambda peer: peer.clock)
+        best, times = fastest({key: warm_seconds(each, each.clock) for key, each in peers.items()})
         note = (
             f"RooFit's time is only Migrad and Hesse, without its start and model ({setup:.1f} s); "
             f"hcol's includes its model, the search for other minima and the significance; {times}"
