@@ -65,6 +65,8 @@ def _fit_one(workspace: dict[str, Any], title: str, options: Namespace) -> None:
         print(f"mu              {result.mu:.5g} ± {result.mu_error:.5g}")
         print(f"significance    {result.significance:.4f} σ (p = {result.p_value:.3g})")
         print_new(result.notes)
+    else:
+        print_new(["no sample has the parameter of interest, so there is no signal"])
     if options.goodness:
         p_value, chi2, freedom = goodness = goodness_of_fit(workspace, poi=stand_in)
         print(

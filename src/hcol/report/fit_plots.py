@@ -35,6 +35,8 @@ _BAND: dict[str, Any] = {"facecolor": "none", "edgecolor": "#404040", "hatch": "
 #: Names come from the workspace, where $ is just a character.
 _NAMES: dict[str, Any] = {"parse_math": False, "fontsize": "small"}
 _LONGEST_NAME = 40
+#: A bin that expects fewer events does not stretch a logarithmic scale.
+_NEGLIGIBLE = 1e-3
 
 
 def draw_yields(
@@ -101,12 +103,13 @@ def draw_yields(
     beyond = offsets > reach
     ratio.plot(centres[beyond], np.full(beyond.sum(), 1 + 0.9 * reach), "^", color="black", ms=5)
 
-    top, positive = max((total + error).max(), (data + bars[1]).max()), total[total > 0]
+    top, positive = max((total + error).max(), (data + bars[1]).max()), total[total > _NEGLIGIBLE]
     least = max(positive.min(initial=top), 1e-8 * top)
     if log or (log is None and top > 100 * max(least, 1)):
         axes.set(yscale="log", ylim=(least / 10, top * (10 * top / least) ** 0.45))
     else:
-        axes.set_ylim(min(total.min(), 0), 1.55 * top)
+        bottom = min(total.min(), 0)
+        axes.set_ylim(bottom, top + 0.55 * (top - bottom))
     axes.set(ylabel="Events", xlabel="")
     axes.tick_params(labelbottom=False)
     legend = axes.legend(

@@ -235,7 +235,9 @@ class _Report:
         ]
         # A signal that is seen has its observed limit far from the expected ones.
         reaches = {max(finite), max(finite[1:] or finite)}
-        values = np.unique([np.linspace(0, 1.25 * abs(reach), 30) for reach in reaches])
+        grids = [np.linspace(0, 1.25 * abs(reach), 30) for reach in reaches]
+        near_best = self.result.mu + self.result.mu_error * np.linspace(0, 3, 30)
+        values = np.unique([*grids, near_best.clip(0, np.max(grids))])
         draw = partial(fit_plots.draw_cls, scan=cls_scan(self.workspace, values))
         return [figure("CLs. Each upper limit is where its curve crosses the red line.", draw)]
 
