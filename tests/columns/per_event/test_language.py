@@ -132,6 +132,74 @@ def test_a_stored_field_compares_in_its_stored_type():
     assert hcol.per_event(lambda event: float(event.pt) > 30.1)(events).tolist() == [True]
 
 
+def test_a_momentum_that_changes_in_a_loop_has_its_own_mass_each_time():
+    def growing(event):
+        if len(event.Jet) > 1:
+            total = event.Jet[0] + event.Jet[1]
+            yield total.mass
+            for jet in event.Jet[2:]:
+                yield total.mass
+                if jet.good:
+                    total = total + jet
+                    yield total.mass
+                if total.mass > 400:
+                    break
+            yield total.mass
+
+    agrees(growing, made_up_events(jets=(2, 3, 5, 9, 9)), tolerance=1e-4)
+
+
+def test_a_dict_comprehension_over_fixed_keys():
+    def leading(event):
+        counts = {name: len(event[name]) for name in ("Jet", "Muon")}
+        return {f"n{name}": 2 * count for name, count in counts.items()}
+
+    agrees(leading, EVENTS)
+    with pytest.raises(hcol.HcolError, match="only over one tuple or dict"):
+        hcol.per_event(lambda event: {"pt": jet.pt for jet in event.Jet})(EVENTS)  # noqa: B035
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-8), (np.float64, 1e-13)])
+def test_kinematics_outside_loops_are_as_precise_as_what_is_stored(dtype, tolerance):
+    def of_pair(event):
+        p = event.a + event.b
+        return p.px, p.pz, p.phi, p.eta, p.rapidity
+
+    rng = np.random.default_rng(0)
+    stored = rng.uniform([20, -4, -7, 1], [90, 4, 7, 9], (2, 1001, 4)).astype(dtype)
+    names = ("pt", "eta", "phi", "mass")
+    pairs = ak.Array(
+        {
+            n: ak.zip(dict(zip(names, each.T, strict=True)))
+            for n, each in zip("ab", stored, strict=True)
+        }
+    )
+    pt, eta, phi, mass = stored.astype(float).transpose(2, 0, 1)
+    px, py, pz = (np.sum(pt * each, axis=0) for each in (np.cos(phi), np.sin(phi), np.sinh(eta)))
+    energy = np.hypot(pt * np.cosh(eta), mass).sum(axis=0)
+    expected = (
+        px,
+        pz,
+        np.arctan2(py, px),
+        np.arcsinh(pz / np.hypot(px, py)),
+        np.arctanh(pz / energy),
+    )
+    found = hcol.per_event(of_pair)(pairs)
+    for one, other in zip(ak.unzip(found), expected, strict=True):
+        np.testing.assert_allclose(one, other, rtol=tolerance, atol=100 * tolerance)
+    # Several events are done at a time, and the last ones alone.
+    assert [hcol.per_event(of_pair)(pairs[n : n + 1]).tolist()[0] for n in range(9)] == found[
+        :9
+    ].tolist()
+
+
+def test_a_momentum_along_the_beam_has_an_infinite_rapidity():
+    fields = {"px": [0, 0, 0], "py": [0, 0, 0], "pz": [3, -3, 0], "energy": [3, 3, 1]}
+    events = ak.Array({name: np.float32(values) for name, values in fields.items()})
+    found = hcol.per_event(lambda p: (p.eta, p.rapidity, p.phi))(events).tolist()
+    assert found == [(math.inf, math.inf, 0), (-math.inf, -math.inf, 0), (0, 0, 0)]
+
+
 def test_a_bad_index_names_the_event(device):
     with pytest.raises(IndexError, match=r"(?s)events\[1\] \(event 8\).*event.Jet\[1\]") as caught:
         hcol.per_event(lambda event: event.Jet[1].pt)(EVENTS.mask[EVENTS.event > 7], device=device)

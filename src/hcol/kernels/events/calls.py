@@ -5,10 +5,11 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import lru_cache
 from typing import Any
 
-from hcol.kernels.events import momenta, prelude
+from hcol.kernels import elementary
+from hcol.kernels.events import momenta, prelude, quick_momenta
 from hcol.kernels.events.flow import Edge, Lessons, Restart
 from hcol.kernels.events.library import Library
 from hcol.kernels.events.outside import Outside
@@ -48,34 +49,47 @@ class Closure:
     home: int
     around: "Frame | None" = None
 
-    @cached_property
+    @property
     def names(self) -> set[str]:
-        if isinstance(self.node, _COMPREHENSIONS):
-            return _stored(*(each.target for each in self.node.generators))
-        found, targets = set(), set()
-        for node in own_nodes(self.node):
-            if isinstance(node, ast.comprehension):
-                targets |= set(ast.walk(node.target))
-            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                found |= set() if node in targets else {node.id}
-            elif isinstance(node, ast.arg | ast.FunctionDef):
-                found.add(node.arg if isinstance(node, ast.arg) else node.name)
-        shared = (each for each in own_nodes(self.node) if isinstance(each, ast.Nonlocal))
-        return found.difference(*(each.names for each in shared))
+        return _names(self.node)
 
-    @cached_property
+    @property
     def is_generator(self) -> bool:
-        nodes = own_nodes(self.node)
-        return isinstance(self.node, _COMPREHENSIONS) or any(
-            isinstance(each, ast.Yield | ast.YieldFrom) for each in nodes
-        )
+        return _is_generator(self.node)
 
     @property
     def is_prelude(self) -> bool:
         return self.file.name in _OWN_FILES
 
 
-_OWN_FILES = {prelude.sum_.__code__.co_filename, momenta.px.__code__.co_filename}
+_ELEMENTARY = elementary.log.__code__.co_filename
+_OWN_FILES = {
+    _ELEMENTARY,
+    *(each.__code__.co_filename for each in (prelude.sum_, momenta.px, quick_momenta.px)),
+}
+
+
+@lru_cache(maxsize=1024)
+def _names(scope: Scope) -> set[str]:
+    if isinstance(scope, _COMPREHENSIONS):
+        return _stored(*(each.target for each in scope.generators))
+    found, targets = set(), set()
+    for node in own_nodes(scope):
+        if isinstance(node, ast.comprehension):
+            targets |= set(ast.walk(node.target))
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            found |= set() if node in targets else {node.id}
+        elif isinstance(node, ast.arg | ast.FunctionDef):
+            found.add(node.arg if isinstance(node, ast.arg) else node.name)
+    shared = (each for each in own_nodes(scope) if isinstance(each, ast.Nonlocal))
+    return found.difference(*(each.names for each in shared))
+
+
+@lru_cache(maxsize=1024)
+def _is_generator(scope: Scope) -> bool:
+    return isinstance(scope, _COMPREHENSIONS) or any(
+        isinstance(each, ast.Yield | ast.YieldFrom) for each in own_nodes(scope)
+    )
 
 
 def _stored(*targets: ast.AST) -> set[str]:
@@ -166,6 +180,11 @@ class Calls(Library):
     def _call_outside(self, callee: Value, arguments: Sequence[Value], named: Any) -> Value:
         key = callee.static
         match self.outside.forms[key]:
+            case ("library", "builtins.range", _) if (
+                self.now.frame.closure.file.name == _ELEMENTARY
+            ):
+                # A polynomial's terms are written out.
+                return tuple_of(*map(constant, range(*(each.static.value for each in arguments))))
             case ("library", title, function):
                 return self.call_library(title, function, arguments, dict(named))
             case ("method",):

@@ -86,6 +86,8 @@ class Lessons:
     #: Variables that are read where they may not have been assigned.
     maybe_unbound: set[Hashable] = field(default_factory=set)
     compares_identities: bool = False
+    #: Whether some momentum is stored more precisely than in float32.
+    is_precise: bool = False
     result: Value | None = None
 
 
@@ -100,6 +102,8 @@ class Flow(Program):
         self.free = Register()
         self.lists_made: list[int] = []
         self.lists_changed: list[int] = []
+        #: How many loops are open, with that over the events.
+        self.loops = 0
         self._tags: dict[Hashable, int] = {}
 
     @contextmanager
@@ -238,6 +242,13 @@ class Flow(Program):
 
     def loop(self, body: Callable[[], object]) -> None:
         """Repeat `body` for ever. It must `leave`, and the caller goes on by a `merge`."""
+        self.loops += 1
+        try:
+            self._repeat(body)
+        finally:
+            self.loops -= 1
+
+    def _repeat(self, body: Callable[[], object]) -> None:
         shapes = self.lessons.carried.setdefault(self.place, {})
         entry, before = self.block, self.state
         for _ in range(_MOST_PASSES):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hcol.kernels.events import momenta, prelude
+from hcol.kernels.events import momenta, prelude, quick_momenta
 from hcol.kernels.events.arithmetic import COMPARISONS, result_type
 from hcol.kernels.events.flow import NoSuchField, Refusal, Restart
 from hcol.kernels.events.program import Operand, Register
@@ -58,6 +58,7 @@ _KINEMATICS = (
 _METHODS = {
     "list": ("append", "extend", "pop", "sort", "reverse", "index", "count", "copy"),
     "tuple": ("index", "count"),
+    "number": ("view",),
     "dict": ("get", "items", "keys", "values"),
 }
 
@@ -207,15 +208,31 @@ class Objects(Sequences):
         name, stored = _ALIASES.get(given, given), self._coordinates(owner)
         if _KINEMATICS.get(name, 5) > len(stored):
             self._lacks(owner, given)
+        if owner.kind == "record" and not name.startswith("delta"):
+            self._note_precision(owner.static, next(iter(stored.values())))
         if name in stored:
             return self.field(owner, stored[name])
-        if name in CARTESIAN and self.outside.forms[owner.static][2]:
+        # A loop may come back to an object many times, so its whole collection is converted first.
+        if name in CARTESIAN and self.outside.forms[owner.static][2] and self.loops > 1:
             return number(np.float64, self.load(owner.static, name, owner.parts[0], np.float64))
-        special = (getattr(momenta, f"{name}_by_{each}", None) for each in stored)
+        special = [getattr(momenta, f"{name}_by_{each}", None) for each in stored]
+        special += [] if self.lessons.is_precise else [getattr(quick_momenta, name, None)]
         function = self.outside.step(0, "own", next(filter(None, special), getattr(momenta, name)))
         if name.startswith("delta"):
             return Value("method", None, (owner, Value("outside", function)))
-        return self.call(Value("outside", function), [owner], {})
+        # Like a variable, it is known on every path that has come through here.
+        if (owner, name) not in self.state:
+            found = self.call(Value("outside", function), [owner], {})
+            self.state[owner, name] = found
+        return self.state[owner, name]
+
+    def _note_precision(self, records: int, field: str) -> None:
+        key = self.outside.step(records, "child", field)
+        while self.outside.forms[key][0] == "indexed":
+            key = self.outside.step(key, "child", 0)
+        if self.outside.forms[key] != ("numbers", np.float32) and not self.lessons.is_precise:
+            self.lessons.is_precise = True
+            raise Restart
 
     def _components(self, value: Value) -> dict[str, Value]:
         if not (dimensions := len(self._coordinates(value))):
@@ -245,9 +262,17 @@ class Objects(Sequences):
             self.refuse("momenta can only be added, subtracted and scaled")
         parts = {each: self.calculate(name, one[each], other[each]) for each in one}
         if name == "add" and all(map(self._has_charge, (left, right))):
-            charges = (self.field(each, "charge") for each in (left, right))
-            parts["charge"] = self.operate("add", *charges)
+            charges = [self.field(each, "charge") for each in (left, right)]
+            parts["charge"] = self.split_all(charges, self._total_charge)
         return Value("momentum", tuple(parts), tuple(parts.values()))
+
+    def _total_charge(self, *charges: Value) -> Value:
+        """Wraps around as coffea's does, since a test for overflow would be kept even if unused."""
+        numbers = [self.numeric(each) for each in charges]
+        if (kind := result_type(operator.add, *(each.static for each in numbers))) in FLOATS:
+            return self.calculate("add", *numbers)
+        total = self.integer("add", *(each.parts[0] for each in numbers))
+        return self.cast(kind, number(np.int64, total))
 
     def _has_charge(self, value: Value) -> bool:
         if value.kind == "momentum":

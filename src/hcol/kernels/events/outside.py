@@ -9,7 +9,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from enum import Enum
-from functools import partial
+from functools import cached_property, partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -17,7 +17,8 @@ import numpy as np
 
 from hcol.kernels.events.values import NUMBERS, Literal, Value
 
-MISSING = object()
+MISSING, _NOTHING = object(), object()
+_UNCHANGING = ("constant", "variable", "library", "module")
 #: A longer list of numbers is read from memory, and not written into the code.
 _LONGEST_WRITTEN_OUT = 12
 _LIBRARIES = ("builtins", "math", "numpy", "itertools", "operator", "_operator")
@@ -108,6 +109,8 @@ def _form(value: Any, is_variable: bool) -> tuple[Any, ...]:
     kind = type(value)
     if value is MISSING:
         return ("missing",)
+    if kind is FunctionType and (value.__module__ or "").partition(".")[0] not in _LIBRARIES:
+        return "function", value.__code__, value.__code__.co_filename
     if isinstance(value, Column):
         return value.form
     fits = kind in NUMBERS and (kind is not int or abs(value) < 2**63)
@@ -162,6 +165,10 @@ class Outside:
         self._keys: dict[tuple[int, str, Hashable], int] = {}
         # The numbers among the arguments are given to each call, so a new cut compiles nothing.
         self._is_variable = [False]
+        #: The keys of hcol's own functions and all that they lead to, which cannot change.
+        self._own: set[int] = set()
+        #: By key, a value whose form need not be worked out again if a call has the very same one.
+        self._same: list[Any] = [_NOTHING]
 
     def step(self, start: int, how: str, name: Hashable = None) -> int:
         if (start, how, name) not in self._keys:
@@ -169,8 +176,12 @@ class Outside:
             is_variable = how in ("attribute", "item") and self._is_variable[start]
             self._keys[start, how, name] = len(self.values)
             self._is_variable.append(is_variable or how == "argument")
+            if how == "own" or start in self._own:
+                self._own.add(len(self.values))
             self.values.append(value)
             self.forms.append(_form(value, self._is_variable[-1]))
+            is_kept = len(self._same) in self._own or self.forms[-1][0] in _UNCHANGING
+            self._same.append(value if is_kept else _NOTHING)
         return self._keys[start, how, name]
 
     def form_of(self, value: Value) -> tuple[Any, ...]:
@@ -183,9 +194,14 @@ class Outside:
 
     def retraced(self, arguments: Mapping[Any, Any]) -> list[Any] | None:
         """The values of another call by their keys, or None if it needs another translation."""
-        values: list[Any] = [arguments]
-        for (start, how, name), key in self._keys.items():
-            values.append(_STEPS[how](values[start], name))
-            if _form(values[key], self._is_variable[key]) != self.forms[key]:
+        values, same = [arguments, *self._same[1:]], self._same
+        for key, step, start, name in self._steps:
+            values[key] = value = step(values[start], name)
+            if value is not same[key] and _form(value, self._is_variable[key]) != self.forms[key]:
                 return None
         return values
+
+    @cached_property
+    def _steps(self) -> list[tuple[int, Any, int, Hashable]]:
+        keys = (each for each in self._keys.items() if each[1] not in self._own)
+        return [(key, _STEPS[how], start, name) for (start, how, name), key in keys]

@@ -26,7 +26,6 @@ _WAYS_OUT: dict[type, str] = {
     ast.ImportFrom: "`import` cannot be compiled: move it to the top of the file",
     ast.Match: "`match` cannot be compiled: use `if` and `elif`",
     ast.Delete: "`del` cannot be compiled: make a new list without the item",
-    ast.DictComp: "a dict comprehension cannot be compiled: write the keys out",
     ast.SetComp: "a set comprehension cannot be compiled: use a list",
     ast.Attribute: "an attribute cannot be assigned: keep the value in a variable, and return it",
     ast.Starred: "`*` cannot be compiled here: use indices and slices",
@@ -324,9 +323,30 @@ class Syntax(Calls):
             case ast.ListComp(_, clauses) | ast.GeneratorExp(_, clauses):
                 made = self.enter(self._closure(node), {"<items>": self.evaluate(clauses[0].iter)})
                 return self.as_list(made) if isinstance(node, ast.ListComp) else made
+            case ast.DictComp():
+                return self._dict_of(node)
             case ast.JoinedStr(parts):
                 return self._text(parts, "")
         self._unsupported(node)
+
+    def _dict_of(self, node: ast.DictComp) -> Value:
+        """A comprehension whose keys are the same for every event."""
+        (clause, *others), pairs = node.generators, []
+        items = self.opened(self.evaluate(clause.iter))
+        if others or clause.ifs or items.kind not in ("tuple", "dict"):
+            self.refuse(
+                "a dict comprehension is compiled only over one tuple or dict, and with no `if`: "
+                "write the keys out"
+            )
+        if not hasattr(node, "pairs"):  # Kept, since a node names a place in the code.
+            pair = ast.copy_location(ast.Tuple([node.key, node.value], ast.Load()), node)
+            vars(node)["pairs"] = ast.copy_location(ast.GeneratorExp(pair, [clause]), node)
+
+        def note(pair: Value) -> None:
+            pairs.append((constant(self.fixed(pair.parts[0], "a dict's key")), pair.parts[1]))
+
+        self.resume(self.enter(self._closure(vars(node)["pairs"]), {"<items>": items}), note)
+        return _dict(pairs)
 
     def _text(self, parts: Sequence[ast.expr], start: str) -> Value:
         """An f-string of constants, which may name a field or a key."""
