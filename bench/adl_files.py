@@ -26,12 +26,21 @@ _RARE = ("Photon", "Tau", "FatJet", "SubJet", "GenJet", "IsoTrack", "TrigObj", "
 
 def adl_file(events=ADL_EVENTS, *, compression="zlib", seed=0) -> Path:
     """A file with `Jet`, `Muon`, `Electron` and `MET` among its 1,500 branches."""
-    path = FOLDER / f"adl-{compression}-{events}-seed{seed}-v1.root"
+    return _file("adl", adl_branches, events, compression, seed)
+
+
+def ttbar_file(events=ADL_EVENTS, *, seed=0) -> Path:
+    """The same, with what examples/ttbar reads besides."""
+    return _file("ttbar", ttbar_branches, events, "zlib", seed)
+
+
+def _file(name, branches, events, compression, seed):
+    path = FOLDER / f"{name}-{compression}-{events}-seed{seed}-v1.root"
     if not path.exists():
         if events >= BASKET_EVENTS:
             print(f"(writing {path}, once)", file=sys.stderr, flush=True)
         with atomic_path(path) as partial:
-            _write(partial, events, COMPRESSIONS[compression], seed)
+            _write(partial, branches, events, COMPRESSIONS[compression], seed)
     return path
 
 
@@ -55,11 +64,24 @@ def adl_branches(count, seed=0, start=0) -> dict:
     }
 
 
-def _write(path, events, compression, seed):
+def ttbar_branches(count, seed=0, start=0) -> dict:
+    branches, random = adl_branches(count, seed, start), np.random.default_rng([seed, start, 1])
+    branches["genWeight"] = random.choice(np.float32([-225, 225]), count, p=[0.05, 0.95])
+    for name, field, draw in [
+        ("Muon", "mediumId", lambda size: random.random(size) < 0.9),
+        ("Muon", "pfRelIso04_all", lambda size: _rounded(random.exponential(0.2, size), 10)),
+        ("Electron", "cutBased", lambda size: random.choice(np.int32([0, 2, 4, 4]), size)),
+        ("Jet", "hadronFlavour", lambda size: random.choice(np.int32([0, 0, 0, 4, 5]), size)),
+    ]:
+        branches[name][field] = _like(branches[name], draw)
+    return branches
+
+
+def _write(path, branches, events, compression, seed):
     with uproot.recreate(path, compression=compression) as file:
         for start in range(0, events, BASKET_EVENTS):
             count = min(BASKET_EVENTS, events - start)
-            basket = _widened(adl_branches(count, seed, start), count)
+            basket = _widened(branches(count, seed, start), count)
             if not start:
                 file.mktree("Events", {name: ak.type(basket[name]).content for name in basket})
             file["Events"].extend(basket)

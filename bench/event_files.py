@@ -23,7 +23,7 @@ _COMPRESSIONS = {"zlib": uproot.ZLIB(1), "lzma": uproot.LZMA(4)}
 def event_file(events=EVENTS, *, wide=False, compression="zlib", seed=0) -> Path:
     """A file of 30 branches, or of 1,500 with triggers and collections that nothing reads."""
     name = f"{'wide' if wide else 'narrow'}-{compression}-{events}{f'-seed{seed}' if seed else ''}"
-    path = FOLDER / f"{name}-v1.root"
+    path = FOLDER / f"{name}-v2.root"
     if not path.exists():
         if events >= BASKET_EVENTS:
             print(f"(writing {path}, once)", file=sys.stderr, flush=True)
@@ -52,7 +52,7 @@ def _branches(count, seed):
     muons["mass"] = ak.full_like(muons.pt, 0.10566)
     electrons["mass"] = ak.zeros_like(electrons.pt)
     electrons["charge"] = ak.ones_like(electrons.cutBased)
-    jets["jetId"] = ak.ones_like(jets.pt, dtype=np.int32)
+    jets["nConstituents"] = ak.ones_like(jets.pt, dtype=np.int32)
     branches |= {"Muon": muons, "Electron": electrons, "Jet": jets}
     return branches | {name: np.zeros(count, np.float32) for name in ("MET_pt", "MET_phi")}
 

@@ -1,25 +1,30 @@
 """One chunk of `processor`'s events, read once and then selected as it is and under each shift.
 
-The substructure of its jets is measured once, however many shifts select them.
+The physics is in `selection` and `kinematic_features`. The substructure of the chunk's jets is
+measured once, however many shifts select them.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
+import awkward as ak
 import numpy as np
+from awkward.contents import IndexedArray, NumpyArray, RecordArray
 
-from hcol.columns import Branches, beside, gather_rows, row_of_each, to_gpu, to_host
-from hcol.columns.corrections import Chosen, Corrections
-from hcol.columns.layouts import EventColumns, JetColumns, Layout
+from hcol.columns import Branches, beside, to_gpu, to_host
+from hcol.columns.corrections import Corrections
+from hcol.columns.layouts import Layout
 from hcol.kernels import Buffer, array_module, cutflow
-from hcol.kernels.jets.shapes import Constituents, JetAxes, substructure
+from hcol.kernels.jets.shapes import JetAxes, substructure
 from hcol.kernels.rows import map_leaves
-from hcol_hmumu.features import JET1_SUBSTRUCTURE, JET2_SUBSTRUCTURE, KINEMATIC, SUBSTRUCTURE
-from hcol_hmumu.kinematic_features import kinematic_features
-from hcol_hmumu.selection import CUTS, Picks, apply_cuts
+from hcol_hmumu.features import JET1_SUBSTRUCTURE, JET2_SUBSTRUCTURE, SUBSTRUCTURE
+from hcol_hmumu.kinematic_features import kinematic_features, only_finite
+from hcol_hmumu.selection import CUTS, good_jets, good_muons, select
 from hcol_hmumu.selection_settings import SelectionSettings
 
+_PICKED = {"muon1": "Muon", "muon2": "Muon", "jet1": "Jet", "jet2": "Jet"}
 #: The variables that are inversely proportional to the jet's pT. The rest do not depend on it.
 _OVER_JET_PT = ("girth", "rms_pt", "pull_eta", "pull_phi")
 
@@ -27,38 +32,38 @@ _OVER_JET_PT = ("girth", "rms_pt", "pull_eta", "pull_phi")
 class JetShapes:
     """A shift changes neither a jet's axis nor its constituents, so jets are kept at pT = 1."""
 
-    def __init__(
-        self, jets: JetColumns, constituents: Callable[[Buffer], Constituents], beta: float
-    ) -> None:
+    def __init__(self, jets: JetAxes, constituents: Callable[[Buffer], tuple], beta: float) -> None:
         xp = array_module(jets.pt)
+        self._jets = jets
         self._constituents, self._beta = constituents, beta
         self._measured = xp.empty((len(SUBSTRUCTURE), 0))
         #: Each jet's column of `_measured`, or -1.
         self._slots = xp.full(len(jets.pt), -1)
 
-    def of(self, jets: JetColumns, picks: Picks) -> Buffer:
-        """One float32 row for each variable of the first jet, and then of the second."""
-        xp, count = array_module(jets.pt), len(picks.n_jets)
+    def of(self, pt: Buffer, jet1: Buffer, jet2: Buffer, n_jets: Buffer) -> Buffer:
+        """One float32 row for each variable of the jets at `jet1`, and then of those at `jet2`."""
+        xp, count = array_module(pt), len(n_jets)
         shapes = xp.zeros((2, len(SUBSTRUCTURE), count), np.float32)
-        with_one, with_two = (xp.flatnonzero(picks.n_jets > rank) for rank in range(2))
+        with_one, with_two = (xp.flatnonzero(n_jets > rank) for rank in range(2))
         if len(with_one):
-            chosen = xp.concatenate([picks.jet1[with_one], picks.jet2[with_two]]).astype(np.int64)
-            self._measure_new(jets, chosen)
-            slots, per_pt = self._slots[chosen], 1 / jets.pt[chosen].astype(np.float64)
+            chosen = xp.concatenate([jet1[with_one], jet2[with_two]]).astype(np.int64)
+            self._measure_new(chosen)
+            slots, per_pt = self._slots[chosen], 1 / pt[chosen].astype(np.float64)
             for first, second, name, row in zip(*shapes, SUBSTRUCTURE, self._measured, strict=True):
                 values = row[slots] * per_pt if name in _OVER_JET_PT else row[slots]
                 values = values.astype(np.float32)
                 first[with_one], second[with_two] = values[: len(with_one)], values[len(with_one) :]
         return shapes.reshape(2 * len(SUBSTRUCTURE), count)
 
-    def _measure_new(self, jets: JetColumns, chosen: Buffer) -> None:
-        xp = array_module(chosen)
+    def _measure_new(self, chosen: Buffer) -> None:
+        xp, jets = array_module(chosen), self._jets
         # In stored order, their constituents are read in one sweep.
         new = xp.sort(chosen[self._slots[chosen] < 0])
         if len(new) == 0:
             return
         axes = JetAxes(xp.ones(len(new)), jets.eta[new], jets.phi[new])
-        result = substructure(axes, self._constituents(new), self._beta)
+        constituents, weights = self._constituents(new)
+        result = substructure(axes, constituents, self._beta, weights)
         self._slots[new] = self._measured.shape[1] + xp.arange(len(new))
         rows = xp.stack([getattr(result, name).astype(np.float64) for name in SUBSTRUCTURE])
         self._measured = xp.concatenate([self._measured, rows], axis=1)
@@ -66,11 +71,11 @@ class JetShapes:
 
 @dataclass(frozen=True)
 class Selected:
-    #: How many cuts each event of the chunk passed.
+    #: How many of `CUTS` were passed by each event that came as far as those.
     passed: np.ndarray
     #: The events that passed all, of which the rest speaks.
     rows: np.ndarray
-    #: `mass`, `n_jets` and the features, on the device that computed them.
+    #: `mass`, `n_jets` and, if rows are kept, the features. They are on the events' device.
     columns: dict[str, Buffer]
     #: The full weights, by variation.
     weights: dict[str, np.ndarray]
@@ -85,30 +90,42 @@ class ChunkSelection:
         corrections: Corrections,
         *,
         with_substructure: bool,
+        keep_rows: bool,
         device: str,
     ) -> None:
-        self.layout = layout
+        self.layout, self._keep_rows, self._device = layout, keep_rows, device
         self._branches, self._settings, self._corrections = branches, settings, corrections
-        stored = layout.events(branches)
-        self._events = map_leaves(to_gpu, stored) if device == "cuda" else stored
+        self._stored = corrections.events(branches, layout)
         self._shapes = None
         if with_substructure:
-            constituents = partial(_constituents, branches, layout, stored.jets.pt)
-            self._shapes = JetShapes(self._events.jets, constituents, settings.c1_beta)
+            stored = self._stored.layout.content("Jet").content
+            jets = {name: stored.content(name).data for name in JetAxes._fields}
+            axes = JetAxes(*(self._on_device(jets[name]) for name in JetAxes._fields))
+            constituents = partial(_constituents, branches, layout, jets["pt"])
+            self._shapes = JetShapes(axes, constituents, settings.c1_beta)
         self._weights = layout.weights(branches)
-        self._filters = corrections.filters(branches, layout)
-        self._cuts = (*self._filters, *CUTS, "finite_features")
 
-    def nominal(self) -> Selected:
-        return self._select(self._events, vary_weights=True)
+        filters = corrections.filters(self._stored)
+        self._cuts = (*filters, *CUTS, "finite_features")
+        self._filters_passed = np.zeros(len(branches), np.uint8)
+        # Most events of a real sample have no pair of muons, and need no more than this.
+        muons = self._stored.layout.content("Muon").offsets.data
+        paired = muons[1:] > muons[:-1] + 1
+        for passing in reversed(filters.values()):
+            self._filters_passed = (self._filters_passed + 1) * passing
+            paired &= beside(paired, passing)
+        self._paired = array_module(paired).flatnonzero(paired)
 
-    def shifts(self) -> Iterator[tuple[str, Selected]]:
-        if not self.layout.is_data:
-            for name, events in self._corrections.shifted(self._branches, self._events):
-                yield name, self._select(events, vary_weights=False)
+    def variations(self) -> Iterator[tuple[str, Selected]]:
+        """`nominal`, and then each shift."""
+        for name, events in self._corrections.variations(self._stored):
+            yield name, self._select(events, vary_weights=name == "nominal")
 
     def cutflow(self, selected: Selected) -> dict[str, dict[str, float]]:
-        steps = cutflow(self._cuts, selected.passed, self._weights)
+        passed = self._filters_passed.copy()
+        passed[to_host(self._paired)] = selected.passed + self._cuts.index(CUTS[0])
+        passed[selected.rows] = len(self._cuts)
+        steps = cutflow(self._cuts, passed, self._weights)
         if self._corrections.reweights:
             corrected = float(selected.weights["nominal"].sum())
             steps["scale_factors"] = {"events": len(selected.rows), "weight": corrected}
@@ -121,52 +138,65 @@ class ChunkSelection:
         }
         return self.layout.identity(self._branches, selected.rows) | weights | selected.columns
 
-    def _select(self, events: EventColumns, *, vary_weights: bool) -> Selected:
-        passed, rows, picks, mass, counted_jets = apply_cuts(events, self._settings)
-        xp, passed, rows = array_module(mass), to_host(passed), to_host(rows)
-        if self._filters:
-            for passing in reversed(self._filters.values()):
-                passed = (passed + 1) * passing
-            rows, picks, mass = _only(passed[rows] == len(self._cuts) - 1, (rows, picks, mass))
+    def _select(self, events: ak.Array, *, vary_weights: bool) -> Selected:
+        rows = to_host(self._paired)
+        found = self._call(select, _at(events.layout, self._paired), self._settings)
+        steps = to_host(found.pop("passed"))
+        kept = np.flatnonzero(steps == len(CUTS))
+        rows, kept = rows.take(kept), beside(self._paired, kept)
+        columns = {name: found[name].take(kept) for name in ("mass", "n_jets")}
 
-        features, finite = kinematic_features(events, picks)
-        finite &= xp.isfinite(mass)
-        columns = {"mass": mass, "n_jets": picks.n_jets.astype(np.int32)}
-        columns.update(zip(KINEMATIC, features, strict=True))
+        objects = {kind: events.layout.content(kind) for kind in ("Muon", "Jet")}
+        starts = {
+            kind: each.offsets.data.take(beside(kept, rows)) for kind, each in objects.items()
+        }
+        picks = {name: starts[kind] + found[name].take(kept) for name, kind in _PICKED.items()}
+        fields = [_at(objects[kind].content, picks[name]) for name, kind in _PICKED.items()]
+        candidates = RecordArray([NumpyArray(columns["n_jets"]), *fields], ["n_jets", *_PICKED])
+        columns |= self._call(kinematic_features if self._keep_rows else only_finite, candidates)
+
+        xp = array_module(kept)
+        finite = columns.pop("finite") & xp.isfinite(columns["mass"])
         if self._shapes:
-            shapes = self._shapes.of(events.jets, picks)
+            pt = objects["Jet"].content.content("pt").data
+            wanted = map(self._on_device, (pt, picks["jet1"], picks["jet2"], columns["n_jets"]))
+            shapes = beside(kept, self._shapes.of(*wanted))
             columns.update(zip(JET1_SUBSTRUCTURE + JET2_SUBSTRUCTURE, shapes, strict=True))
             finite &= xp.isfinite(shapes).all(axis=0)
         if not finite.all():
-            rows, picks, values = _only(finite, (rows, picks, tuple(columns.values())))
-            columns = dict(zip(columns, values, strict=True))
-        passed[rows] = len(self._cuts)
+            rows, columns = rows[to_host(finite)], {name: columns[name][finite] for name in columns}
+        return Selected(steps, rows, columns, self._weights_of(events, rows, vary_weights))
 
-        weights = {"nominal": self._weights[rows].astype(np.float64)}
-        if self._corrections.reweights and not self.layout.is_data:
-            chosen = partial(_chosen, events, rows, picks, counted_jets)
-            factors = self._corrections.factors(self._branches, rows, chosen, vary=vary_weights)
-            weights = {name: weights["nominal"] * factor for name, factor in factors.items()}
-        return Selected(passed, rows, columns, weights)
+    def _call(self, function: Any, events: Any, *arguments: Any) -> dict[str, Buffer]:
+        device = "cuda" if self._device == "cuda" else None
+        return _columns(function(ak.Array(events), *arguments, device=device).layout)
+
+    def _weights_of(self, events: ak.Array, rows: np.ndarray, vary: bool) -> dict[str, np.ndarray]:
+        weights = self._weights.take(rows).astype(np.float64)
+        if self.layout.is_data or not self._corrections.reweights:
+            return {"nominal": weights}
+        events = ak.to_backend(events, "cpu")[rows]
+        objects = {name: events[name] for name in self._corrections.weighted_collections}
+        for name, indices in {"Muon": good_muons, "Jet": good_jets}.items():
+            if name in objects:
+                objects[name] = objects[name][indices(events, self._settings)]
+        return self._corrections.weights(events, vary=vary, start=weights, **objects)
+
+    def _on_device(self, buffer: Buffer) -> Buffer:
+        return to_gpu(buffer) if self._device == "cuda" else buffer
 
 
-def _constituents(branches: Branches, layout: Layout, pt: Buffer, chosen: Buffer) -> Constituents:
+def _columns(records: Any) -> dict[str, Buffer]:
+    """The buffer of each field. Where a field is None, its value means nothing."""
+    fields = (each.content if each.is_option else each for each in records.contents)
+    return {name: each.data for name, each in zip(records.fields, fields, strict=True)}
+
+
+def _at(objects: Any, positions: Buffer) -> Any:
+    return IndexedArray(ak.index.Index64(positions), objects)
+
+
+def _constituents(branches: Branches, layout: Layout, pt: Buffer, chosen: Buffer) -> tuple:
     """Found on the device that holds the jets' stored `pt`, and moved to that of `chosen`."""
     found = layout.constituents(branches, beside(pt, chosen))
-    return map_leaves(partial(beside, chosen), found)
-
-
-def _only(keep: Buffer, columns: tuple) -> tuple:
-    return map_leaves(lambda column: column[beside(column, keep)], columns)
-
-
-def _chosen(
-    events: EventColumns, rows: np.ndarray, picks: Picks, counted_jets: Buffer, kind: str
-) -> Chosen:
-    """The two muons, or all the counted jets, of the events at `rows`."""
-    if kind == "muon":
-        both = np.concatenate([to_host(picks.muon1), to_host(picks.muon2)], dtype=np.int64)
-        return Chosen(events.muons, both, np.tile(np.arange(len(rows)), 2))
-    offsets, positions = gather_rows(to_host(events.jets.offsets), rows)
-    counted = to_host(counted_jets)[positions]
-    return Chosen(events.jets, positions[counted], row_of_each(offsets)[counted])
+    return map_leaves(lambda each: None if each is None else beside(chosen, each), found)

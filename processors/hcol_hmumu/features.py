@@ -1,6 +1,5 @@
 """The names of the discriminators' inputs. docs/selection.md defines each."""
 
-from collections import namedtuple
 from typing import Literal
 
 __all__ = ["FEATURES"]
@@ -31,7 +30,6 @@ TWO_JETS = (
     "zeppenfeld",
 )
 KINEMATIC = (*DIMUON, *ONE_JET, *TWO_JETS)
-KinematicColumns = namedtuple("KinematicColumns", KINEMATIC)  # type: ignore[misc]
 
 SUBSTRUCTURE = ("n_track", "girth", "broadening", "c1", "rms_pt", "pull_eta", "pull_phi")
 JET1_SUBSTRUCTURE = tuple(f"jet1_{name}" for name in SUBSTRUCTURE)

@@ -1,114 +1,82 @@
-"""The S features of selected events, for the CPU or a GPU."""
+"""The S features, for one selected event. docs/selection.md defines each."""
 
-import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from hcol.columns.layouts import EventColumns, JetColumns, MuonColumns
-from hcol.kernels import Buffer, array_module
-from hcol.kernels.kinematics import (
-    added,
-    azimuth,
-    collins_soper,
-    delta_phi,
-    delta_r_squared,
-    invariant_mass,
-    pair_momenta,
-    pseudorapidity,
-    rapidity,
-    transverse_momentum,
-)
-from hcol.kernels.rows import RowKernel, formula
-from hcol_hmumu.features import KINEMATIC, KinematicColumns
-from hcol_hmumu.selection import Picks, jet_at, muon_at
+import hcol
+from hcol.kernels.elementary import atan2
+from hcol_hmumu.features import ONE_JET, TWO_JETS
 
 
-class _Momenta(NamedTuple):
-    pt: Buffer
-    eta: Buffer
-    phi: Buffer
-    mass: Buffer
+@hcol.per_event
+def kinematic_features(event: Any) -> dict[str, Any]:
+    """Of `muon1`, `muon2`, `n_jets`, `jet1` and `jet2`. An absent jet's features are 0."""
+    pair = event.muon1 + event.muon2
+    features = {
+        **of_muons(event.muon1, event.muon2, pair),
+        **(of_one_jet(event.jet1, pair) if event.n_jets >= 1 else zeros(ONE_JET)),
+        **(of_two_jets(event.jet1, event.jet2, pair) if event.n_jets >= 2 else zeros(TWO_JETS)),
+    }
+    stored = {name: np.float32(value) for name, value in features.items()}
+    return {**stored, "finite": sum(np.isfinite(value) for value in stored.values()) == len(stored)}
 
 
-class _Picked(NamedTuple):
-    """One row for each selected event."""
-
-    #: Whether the first muon is.
-    negative: Buffer
-    muon1: _Momenta
-    muon2: _Momenta
-    jet1: _Momenta
-    jet2: _Momenta
+@hcol.per_event
+def only_finite(event: Any) -> dict[str, Any]:
+    """All that a histogram of the mass needs of them."""
+    return {"finite": kinematic_features(event)["finite"]}
 
 
-def kinematic_features(events: EventColumns, picks: Picks) -> tuple[Buffer, Buffer]:
-    """A float32 row for each of `KINEMATIC`, with 0 for an absent jet; and where all are finite."""
-    xp, count, (muons, _, jets) = array_module(picks.n_jets), len(picks.n_jets), events
-    if len(jets.pt) == 0:
-        # Every row reads a jet, whether it has one or not.
-        jets = JetColumns(*(xp.zeros(1, column.dtype) for column in jets))
-    momenta = (
-        _Momenta(*xp.empty((4, count), kind.pt.dtype)) for kind in (muons, muons, jets, jets)
-    )
-    picked = _Picked(xp.empty(count, np.bool_), *momenta)
-    _gather(count, (muons, jets, picks), picked)
-    features, finite = xp.empty((len(KINEMATIC), count), np.float32), xp.empty(count, np.bool_)
-    _describe(count, (picked, picks.n_jets), (KinematicColumns(*features), finite))
-    return features, finite
+def of_muons(muon1: Any, muon2: Any, pair: Any) -> dict[str, Any]:
+    cos_theta, phi = collins_soper(muon1, muon2, pair)
+    return {
+        "dimuon_pt": pair.pt,
+        "dimuon_rapidity": pair.rapidity,
+        "phi_cs": phi,
+        "cos_theta_cs": cos_theta,
+        "muon1_eta": muon1.eta,
+        "muon2_eta": muon2.eta,
+        "muon1_pt_over_mass": muon1.pt / pair.mass,
+        "muon2_pt_over_mass": muon2.pt / pair.mass,
+    }
 
 
-@RowKernel
-def _gather(row: int, inputs: tuple[MuonColumns, JetColumns, Picks], out: Any) -> None:
-    """Apart from `_describe`, whose long body would wait for each scattered read in turn."""
-    muons, jets, picks = inputs
-    for muon, into in ((picks.muon1[row], out.muon1), (picks.muon2[row], out.muon2)):
-        into.pt[row], into.eta[row], into.phi[row], _ = muon_at(muons, muon)
-    for jet, into in ((picks.jet1[row], out.jet1), (picks.jet2[row], out.jet2)):
-        into.pt[row], into.eta[row], into.phi[row], into.mass[row] = jet_at(jets, jet)
-    out.negative[row] = muons.negative[picks.muon1[row]]
+def of_one_jet(jet1: Any, pair: Any) -> dict[str, Any]:
+    return {"jet1_pt": jet1.pt, "jet1_eta": jet1.eta, "delta_r_dimuon_jet1": pair.delta_r(jet1)}
 
 
-@RowKernel
-def _describe(row: int, inputs: tuple, outputs: tuple) -> None:
-    """Has no branch, so that the CPU does several rows at once: absent jets are zeroed after."""
-    (picked, n_jets), (out, finite) = inputs, outputs
-    muon1, muon2 = muon_at(picked.muon1, row), muon_at(picked.muon2, row)
-    (pt1, eta1, phi1, _), (pt2, eta2, _, _) = muon1, muon2
-    leading, trailing = pair_momenta(muon1, muon2)
-    pair = added(leading, trailing)
-    mass, pair_rapidity = invariant_mass(pair), rapidity(pair)
-    out.cos_theta_cs[row], out.phi_cs[row] = collins_soper(leading, trailing, picked.negative[row])
-    out.dimuon_pt[row], out.dimuon_rapidity[row] = transverse_momentum(pair), pair_rapidity
-    out.muon1_eta[row], out.muon2_eta[row] = eta1, eta2
-    out.muon1_pt_over_mass[row], out.muon2_pt_over_mass[row] = pt1 / mass, pt2 / mass
-
-    pair_eta, pair_phi = pseudorapidity(pair), phi1 + azimuth(pair)
-    jet1, jet2 = jet_at(picked.jet1, row), jet_at(picked.jet2, row)
-    (pt1, eta1, phi1, _), (pt2, eta2, phi2, _) = jet1, jet2
-    one, two = n_jets[row] >= 1, n_jets[row] >= 2
-    distance = math.sqrt(delta_r_squared(pair_eta, pair_phi, eta1, phi1))
-    out.jet1_pt[row], out.jet1_eta[row] = _if(one, pt1), _if(one, eta1)
-    out.delta_r_dimuon_jet1[row] = _if(one, distance)
-
-    first, second = pair_momenta(jet1, jet2)
-    y1, y2 = rapidity(first), rapidity(second)
-    out.jet2_pt[row], out.jet2_eta[row] = _if(two, pt2), _if(two, eta2)
-    out.dijet_mass[row] = _if(two, invariant_mass(added(first, second)))
-    out.delta_eta_jets[row] = _if(two, abs(eta1 - eta2))
-    out.delta_phi_jets[row] = _if(two, abs(delta_phi(phi1, phi2)))
-    out.delta_eta_dimuon_jet1[row] = _if(two, abs(pair_eta - eta1))
-    out.delta_eta_dimuon_jet2[row] = _if(two, abs(pair_eta - eta2))
-    out.delta_phi_dimuon_jet1[row] = _if(two, abs(delta_phi(pair_phi, phi1)))
-    out.delta_phi_dimuon_jet2[row] = _if(two, abs(delta_phi(pair_phi, phi2)))
-    out.zeppenfeld[row] = _if(two, (pair_rapidity - (y1 + y2) / 2) / abs(y1 - y2))
-
-    all_finite = True
-    for column in out:
-        all_finite &= abs(column[row]) < np.float32(math.inf)
-    finite[row] = all_finite
+def of_two_jets(jet1: Any, jet2: Any, pair: Any) -> dict[str, Any]:
+    middle, gap = (jet1.rapidity + jet2.rapidity) / 2, abs(jet1.rapidity - jet2.rapidity)
+    return {
+        "jet2_pt": jet2.pt,
+        "jet2_eta": jet2.eta,
+        "dijet_mass": (jet1 + jet2).mass,
+        "delta_eta_jets": abs(jet1.deltaeta(jet2)),
+        "delta_phi_jets": abs(jet1.delta_phi(jet2)),
+        "delta_eta_dimuon_jet1": abs(pair.deltaeta(jet1)),
+        "delta_eta_dimuon_jet2": abs(pair.deltaeta(jet2)),
+        "delta_phi_dimuon_jet1": abs(pair.delta_phi(jet1)),
+        "delta_phi_dimuon_jet2": abs(pair.delta_phi(jet2)),
+        "zeppenfeld": (pair.rapidity - middle) / gap,
+    }
 
 
-@formula
-def _if(present: bool, value: float) -> float:
-    return value if present else 0.0
+def collins_soper(one: Any, other: Any, pair: Any) -> tuple[Any, Any]:
+    """cos θ and φ of the negative muon in the Collins-Soper frame (Phys. Rev. D 16, 2219).
+
+    The z axis bisects the beams and takes the sign of the pair's p_z, x lies along the pair's pT,
+    and y completes a right-handed frame.
+    """
+    order = 1.0 if one.charge < 0 else -1.0
+    side = -order if pair.pz < 0 else order
+    transverse_mass = np.sqrt(pair.mass2 + pair.pt2)
+    dx, dy = one.px - other.px, one.py - other.py
+    x = order * (dx * pair.px + dy * pair.py) * pair.mass
+    y = side * (dy * pair.px - dx * pair.py) * transverse_mass
+    z = side * (one.pz * other.energy - one.energy * other.pz)
+    return 2 * z / (pair.mass * transverse_mass), atan2(y, x)
+
+
+def zeros(names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: 0.0 for name in names}  # noqa: C420

@@ -1,7 +1,6 @@
 """The H → μμ selection as a coffea processor."""
 
 from collections.abc import Collection, Mapping
-from itertools import chain
 from typing import Any
 
 import awkward as ak
@@ -34,6 +33,8 @@ class HmumuProcessor(ColumnProcessor):
         features: "S" for kinematics, "J" to add jet substructure, or "auto" for J wherever the
             file has the jets' constituents.
         device: "cpu" or "cuda".
+        by_dataset: Processors that take this one's place for the datasets of these names, as for
+            the years of a run.
 
     >>> processor = HmumuProcessor(selection={"mass_window": (50, 200)})
     >>> processor.settings.selection.mass_bins
@@ -47,6 +48,7 @@ class HmumuProcessor(ColumnProcessor):
         corrections: CorrectionSettings | Mapping[str, Any] | None = None,
         features: str = "auto",
         device: str = "cpu",
+        by_dataset: Mapping[str, "HmumuProcessor"] | None = None,
     ) -> None:
         if features not in ("auto", "S", "J"):
             raise InputError(f"unknown features {features!r}: use 'auto', 'S' or 'J'")
@@ -56,7 +58,7 @@ class HmumuProcessor(ColumnProcessor):
         self.settings = ProcessorSettings.checked(
             {name: block for name, block in blocks.items() if block is not None}, "HmumuProcessor"
         )
-        self.features, self.device = features, device
+        self.features, self.device, self.by_dataset = features, device, dict(by_dataset or {})
         self._corrections = Corrections(self.settings.corrections)
 
     def fingerprint(self) -> dict[str, Any]:
@@ -66,30 +68,38 @@ class HmumuProcessor(ColumnProcessor):
             "files": self._corrections.digests,
             "features": self.features,
             "device": self.device,
+            "by_dataset": {name: each.fingerprint() for name, each in self.by_dataset.items()},
         }
 
     def columns(self, available: Collection[str], origin: Origin) -> list[str]:
-        return self._columns(self._layout(available, origin))
+        own = self._for(origin.dataset)
+        return own._columns(own._layout(available, origin))
 
     def check(self, first_events: Branches) -> None:
-        layout = self._layout(first_events.names, first_events.origin)
-        layout.events(first_events)
-        self._corrections.filters(first_events, layout)
+        own = self._for(first_events.origin.dataset)
+        layout = own._layout(first_events.names, first_events.origin)
+        own._corrections.filters(own._corrections.events(first_events, layout))
 
     def conventions(self, first_events: Branches) -> dict[str, str]:
-        layout = self._layout(first_events.names, first_events.origin)
-        return self._corrections.conventions(first_events, layout)
+        own = self._for(first_events.origin.dataset)
+        layout = own._layout(first_events.names, first_events.origin)
+        return own._corrections.conventions(first_events, layout)
 
     def is_data(self, available: Collection[str], origin: Origin) -> bool:
-        return self._layout(available, origin).is_data
+        return self._for(origin.dataset)._layout(available, origin).is_data
 
     def process_branches(self, branches: Branches, *, keep_rows: bool = False) -> Processed:
-        chunk = self._chunk(branches)
-        nominal = chunk.nominal()
+        return self._for(branches.origin.dataset)._process(branches, keep_rows)
+
+    def _process(self, branches: Branches, keep_rows: bool) -> Processed:
+        chunk = self._chunk(branches, keep_rows=keep_rows)
         sums: dict[str, list[np.ndarray]] = {}
-        cutflow, tables = chunk.cutflow(nominal), {}
+        tables = {}
         # One at a time, so that a histogram alone never holds the rows of every shift.
-        for shift, selected in chain([("", nominal)], chunk.shifts()):
+        for variation, selected in chunk.variations():
+            shift = variation != "nominal" and variation
+            if not shift:
+                cutflow = chunk.cutflow(selected)
             sums |= {shift or name: binned for name, binned in self._binned(selected).items()}
             if keep_rows:
                 table = {name: to_host(column) for name, column in chunk.table(selected).items()}
@@ -101,12 +111,15 @@ class HmumuProcessor(ColumnProcessor):
         }
         if (mask := self._corrections.lumi_mask) and chunk.layout.is_data:
             summary[_IN_MASKED_RUNS] = int(mask.knows(to_host(branches.flat("run"))).sum())
+        if self.settings.branches.jet_id and not chunk.layout.has_jet_id:
+            summary["notes"] = {"No jet ID is applied to files that have none.": len(branches)}
         return Processed(summary, tables)
 
     def select(self, events: ak.Array) -> ak.Array:
         """The rows that a skim would keep, with their `index` in `events` and on its back end."""
-        chunk = self._chunk(branches_of(events))
-        selected = chunk.nominal()
+        branches = branches_of(events)
+        chunk = self._for(branches.origin.dataset)._chunk(branches, keep_rows=True)
+        _, selected = next(chunk.variations())
         index = selected.rows
         if events.layout.is_option:
             index = np.flatnonzero(to_host(events.layout.mask_as_bool(valid_when=True)))[index]
@@ -116,11 +129,14 @@ class HmumuProcessor(ColumnProcessor):
 
     def postprocess(self, accumulator: Any) -> Any:
         """Refuse data that the luminosity mask was not made for, which only all of it can show."""
-        if mask := self._corrections.lumi_mask:
-            for dataset, summary in accumulator.items():
-                if summary.get(_IN_MASKED_RUNS) == 0 and summary["cutflow"]["all"]["events"]:
-                    raise mask.mismatch(f"dataset {dataset!r}")
+        for dataset, summary in accumulator.items():
+            mask = self._for(dataset)._corrections.lumi_mask
+            if mask and summary.get(_IN_MASKED_RUNS) == 0 and summary["cutflow"]["all"]["events"]:
+                raise mask.mismatch(f"dataset {dataset!r}")
         return accumulator
+
+    def _for(self, dataset: str) -> "HmumuProcessor":
+        return self.by_dataset.get(dataset, self)
 
     def _layout(self, available: Collection[str], origin: Origin) -> Layout:
         layout = layout_of(available, origin, self.settings.branches, self.settings.selection)
@@ -140,7 +156,7 @@ class HmumuProcessor(ColumnProcessor):
         names = [*layout.columns(), *constituents, *self._corrections.columns(layout)]
         return list(dict.fromkeys(names))
 
-    def _chunk(self, branches: Branches) -> ChunkSelection:
+    def _chunk(self, branches: Branches, *, keep_rows: bool) -> ChunkSelection:
         require_device(self.device)
         layout = self._layout(branches.names, branches.origin)
         if missing := [name for name in self._columns(layout) if name not in branches.names]:
@@ -154,6 +170,7 @@ class HmumuProcessor(ColumnProcessor):
             self.settings.selection,
             self._corrections,
             with_substructure=self._wants_substructure(layout),
+            keep_rows=keep_rows,
             device=self.device,
         )
 

@@ -4,11 +4,13 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, NonNegativeFloat, model_validator
 
+from hcol.columns.corrections import CorrectionSettings
+from hcol.columns.layouts import BranchSettings
 from hcol.learn.discriminators import NetworkSettings, TreeSettings
 from hcol.stats.peak_search import PeakSettings
 from hcol.study import OneOrMore, Sample, Samples, SampleSettings, Settings, StageContext
 from hcol_hmumu.features import FeatureSet
-from hcol_hmumu.selection_settings import ProcessorSettings
+from hcol_hmumu.selection_settings import ProcessorSettings, SelectionSettings
 
 Role = Literal["signal", "background", "data"]
 DiscriminatorName = Literal["bdt", "dnn", "disco_dnn", "disco_bdt"]
@@ -18,6 +20,15 @@ class HmumuSample(Sample):
     role: Role = Field(description="What the sample is in the training and the fit")
     rate_uncertainty: float = Field(
         default=0, ge=0, lt=1, description="Relative, on the cross section"
+    )
+    selection: SelectionSettings | None = Field(
+        default=None, description="What differs from the study's block, such as a year's b_tag"
+    )
+    branches: BranchSettings | None = Field(
+        default=None, description="What differs from the study's block"
+    )
+    corrections: CorrectionSettings | None = Field(
+        default=None, description="What differs from the study's block; null removes an entry"
     )
 
 
@@ -124,11 +135,20 @@ class HmumuSettings(SampleSettings, ProcessorSettings):
     @model_validator(mode="after")
     def _sums_the_weight_that_is_read(self) -> Self:
         for name, sample in self.samples.items():
-            if sample.sum_weights == "runs" and self.branches.weight != "genWeight":
+            weight = (sample.branches or self.branches).weight
+            if sample.sum_weights == "runs" and weight != "genWeight":
                 raise ValueError(
                     f"samples.{name}.sum_weights is 'runs', which sums genWeight, but "
-                    f"branches.weight is {self.branches.weight}: change one of them"
+                    f"branches.weight is {weight}: change one of them"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _samples_share_their_bins(self) -> Self:
+        for name, sample in self.samples.items():
+            for key in ("mass_window", "mass_bin_width"):
+                if getattr(sample.selection or self.selection, key) != getattr(self.selection, key):
+                    raise ValueError(f"samples.{name}.selection.{key} must be the study's")
         return self
 
 

@@ -10,6 +10,7 @@ from hcol.study import Stage, Study
 from hcol_hmumu.settings import Context, HmumuSettings
 
 _STAGES = "hcol_hmumu.stages"
+_BLOCKS = ("selection", "branches", "corrections")
 
 
 def headline(results: dict[str, Any]) -> list[list[str]]:
@@ -31,9 +32,13 @@ def _cells(row: dict[str, Any]) -> list[str]:
 def make_processor(settings: HmumuSettings, device: str) -> "hcol_hmumu.HmumuProcessor":
     """It selects on the CPU whatever the device: reading is most of a skim, and needs the cores."""
     features = "J" if "J" in settings.features else "S" if settings.features else "auto"
-    return hcol_hmumu.HmumuProcessor(
-        settings.selection, settings.branches, settings.corrections, features
-    )
+    shared = {name: getattr(settings, name) for name in _BLOCKS}
+    by_dataset = {
+        name: hcol_hmumu.HmumuProcessor(**shared | own, features=features)
+        for name, sample in settings.samples.items()
+        if (own := {key: block for key in _BLOCKS if (block := getattr(sample, key))})
+    }
+    return hcol_hmumu.HmumuProcessor(**shared, features=features, by_dataset=by_dataset)
 
 
 def skim(context: Context) -> None:
@@ -42,9 +47,9 @@ def skim(context: Context) -> None:
 
 def refuse_wider_selection(settings: HmumuSettings) -> None:
     """Events would be missing from a selection that reaches past a generator's filter."""
-    cuts = settings.selection
-    low, high = cuts.mass_window
+    low, high = settings.selection.mass_window
     for name, sample in settings.samples.items():
+        cuts = sample.selection or settings.selection
         if sample.files or not (kept := sample.generator and sample.generator.lepton_filter):
             continue
         least, most = kept.pair_mass or (low, high)

@@ -74,12 +74,17 @@ selection:
 # NanoAOD's branch names vary with the era.
 branches:
   b_tag: Jet_btagDeepFlavB
+  jet_id: Jet_jetId  # applied where the files have it; null turns it off
+  candidate_weight: null  # PFCands_puppiWeight for the substructure of Run 3's jets
 
 corrections:
   lumi_mask: null  # certified luminosity sections, as JSON
+  event_filters: []  # such as [Flag_goodVertices]
   triggers: []  # such as [HLT_IsoMu24]
+  momenta: {}  # nominal corrections, such as the jet energy scale
   scale_factors: {}  # from correctionlib files; see docs/corrections.md
   weight_variations: {}  # such as {isr: {up: "PSWeight[ISR=2]", down: "PSWeight[ISR=0.5]"}}
+  weight_vectors: {}  # such as {scale: {branch: LHEScaleWeight, kind: scale}}
   shifts: {}  # such as {jet_scale: {objects: jet, size: 0.03}}
 
 # S: kinematics. J: jet substructure as well. Empty: S, and J too if every sample has constituents.

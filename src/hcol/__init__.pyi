@@ -1,4 +1,5 @@
 # What type checkers and editors see of the names that __init__.py loads on first use.
+from hcol.columns.corrections.applying import Corrections as Corrections
 from hcol.columns.particles.reading import read_particles as read_particles
 from hcol.columns.per_event import per_event as per_event
 from hcol.engine.processor import ColumnProcessor as ColumnProcessor

@@ -1,5 +1,6 @@
 """The base of every block of settings in a study file."""
 
+from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, Self, get_args
 
@@ -27,6 +28,23 @@ class RelativeLocation(str):
 Location = Annotated[str, AfterValidator(RelativeLocation)]
 #: Lets a list of text be given as its one item.
 OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+
+
+def _without_nulls(entries: Any) -> Any:
+    if not isinstance(entries, Mapping):
+        return entries
+    return {name: entry for name, entry in entries.items() if entry is not None}
+
+
+#: Marks a mapping from which a study file or `--set` removes an entry by setting it to null.
+WithoutNulls = BeforeValidator(_without_nulls)
+
+
+def overlay(base: Any, layer: Any) -> Any:
+    """Mappings merge key by key; any other value replaces what was there."""
+    if not (isinstance(base, dict) and isinstance(layer, dict)):
+        return layer
+    return base | {key: overlay(base.get(key), value) for key, value in layer.items()}
 
 
 class Settings(BaseModel):

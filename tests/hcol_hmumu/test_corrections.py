@@ -10,7 +10,7 @@ import uproot
 
 import hcol
 from hcol.columns.branches import Origin
-from hcol.columns.corrections import applying as corrections
+from hcol.columns.corrections import lookups
 from hcol.columns.corrections.weight_vectors import ListEntry
 from hcol.columns.io.sources import FileBranches, open_source
 from hcol.columns.nanoevents import branches_of
@@ -136,6 +136,17 @@ def test_scale_factors_multiply_over_the_selected_objects(lookup):
     assert summary["mass"]["jets_up", sum].value == pytest.approx(rows["weight_jets_up"].sum())
 
 
+def test_a_factor_can_be_for_any_collection_of_the_file(lookup):
+    events = nanoaod({"Electron": [{"pt": 10}, {"pt": 5}]}, {"Muon": []}, {}, rho=[50.0, 1, 1])
+    events["Tau"] = [[{"pt": 30.0, "mode": 1}, {"pt": 40.0, "mode": 0}], [], []]
+    factors = {
+        "electrons": lookup("pt", per="Electron", where={"pt": [7, None]}),
+        "taus": lookup("rho", per="Tau", where={"mode": 1}),
+    }
+    weights = process(events, scale_factors=factors).tables["events"]["weight"]
+    assert weights.tolist() == pytest.approx([0.1 * 0.5, 1])
+
+
 def test_weight_variations_from_branches_entries_and_numbers():
     events = nanoaod({}, {}, fire=np.float32([0.5, 1]), PS=ak.Array([[9.0, 2.0], [9.0, 3.0, 9.0]]))
     variation = {"nominal": "fire", "up": "PS[1]", "down": 0.25}
@@ -234,7 +245,7 @@ def test_an_entry_named_by_its_factors_follows_the_title():
 def test_real_titles_give_the_position(data, name, entry, position):
     path, entry = str(data / f"nanoaod/{name}.root"), ListEntry.parse(entry)
     with open_source(path) as source, uproot.open({path: "Events"}) as tree:
-        found = entry.values(FileBranches(source, Origin("", path, ""), 0, 2), np.arange(2))
+        found = entry.values(FileBranches(source, Origin("", path, ""), 0, 2))
         assert found.tolist() == tree[entry.branch].array()[:2, position].tolist()
 
 
@@ -280,6 +291,8 @@ def test_data_take_the_mask_and_triggers_and_nothing_else(tmp_path, lookup):
 
     events["genWeight"], events["Pileup_nTrueInt"] = np.ones((2, 5), np.float32)
     assert process(events, **corrections).summary["cutflow"]["trigger"]["events"] == 4
+    cutflow = process(events, event_filters=["a", "b"], triggers="a").summary["cutflow"]
+    assert [cutflow[cut]["events"] for cut in ("event_filters", "trigger")] == [2, 2]
 
 
 def test_a_mask_must_share_a_run_with_the_dataset_but_not_with_each_file(tmp_path):
@@ -315,7 +328,7 @@ def test_bad_corrections_are_named(tmp_path, lookup):
         (lookup(1, inputs={"x": 1, "kind": "odd"}), "does not cover these events"),
         (lookup(1, up={"kind": "high"}), "both `up` and `down`"),
         (lookup("nPV"), "no branch nPV"),
-        (lookup("Jet_pt", per="muon"), "Jet_pt is not a branch of the muons"),
+        (lookup("Jet_pt", per="muon"), "Jet_pt is not a branch of the collection Muon"),
     ]:
         with pytest.raises(InputError, match=message):
             process(nanoaod({}), scale_factors={"id": factor})
@@ -326,7 +339,7 @@ def test_bad_corrections_are_named(tmp_path, lookup):
 
 
 def test_files_past_the_size_limit_are_refused(tmp_path, lookup, monkeypatch):
-    monkeypatch.setattr(corrections, "MAX_JSON_BYTES", 2000)
+    monkeypatch.setattr(lookups, "MAX_JSON_BYTES", 2000)
     (tmp_path / "large.json").write_bytes(b" " * 2001)
     (tmp_path / "large.json.gz").write_bytes(gzip.compress(b" " * 2001))
     for name in ("large.json", "large.json.gz"):

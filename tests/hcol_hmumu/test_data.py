@@ -133,3 +133,38 @@ def test_the_skim_command_counts_data_once_and_only_when_unblinded(tmp_path, cap
     assert "blinded" in printed and not re.search(r"\d", printed.replace(str(tmp_path), ""))
     assert main([*command, "--set=fit.blinded=false"]) == 0
     assert "Selected 1,777 of 3,011 events" in capsys.readouterr().out
+
+
+def test_each_year_has_its_own_settings_and_its_part_of_the_luminosity(tmp_path):
+    masses = np.full(100, 125.0)
+    sample = {
+        "cross_section_pb": 1,
+        "files": dimuons(tmp_path / "a.root", np.arange(100), masses, simulated=True),
+    }
+    other = sample | {"files": dimuons(tmp_path / "b.root", range(100), masses, simulated=True)}
+    own = {"weight_variations": {"rate": {"nominal": 0.5}, "early": None}}
+    study = {
+        "study": "hmumu",
+        "corrections": {
+            "weight_variations": {name: {"up": 2, "down": 0.1} for name in ("rate", "early")}
+        },
+        "samples": {
+            "2017": sample | {"role": "signal", "luminosity_fraction": 0.3},
+            "2018": other | {"role": "background", "luminosity_fraction": 0.7, "corrections": own},
+        },
+    }
+    (tmp_path / "study.yaml").write_text(yaml.safe_dump(study))
+    command = ["run", str(tmp_path / "study.yaml"), "--workers=0", f"--out={tmp_path / 'out'}"]
+    assert main([*command, "--until=skim"]) == 0
+    skimmed = SkimmedSamples(tmp_path / "out")
+    yields = [skimmed.read([name], [])["weight"].sum() for name in ("2017", "2018")]
+    assert yields == pytest.approx([1000 * 0.3, 1000 * 0.7 * 0.5])
+    early, late = (pq.read_table(parts).to_pydict() for parts in skimmed.parts.values())
+    assert "weight_early_up" in early.keys() - late.keys() and late["weight_rate_up"][0] == 2
+
+    assert main([*command, "--until=skim", "--set=samples.2018.selection.muon_pt=70"]) == 0
+    assert [SkimmedSamples(tmp_path / "out").count(role) for role in ("signal", "background")] == [
+        100,
+        0,
+    ]
+    assert main([*command, "--set=samples.2018.selection.mass_window=[100,150]"]) != 0

@@ -9,8 +9,6 @@ import awkward as ak
 
 import hcol
 from bench.peers import awkward_selection, awkward_substructure
-from hcol.columns.branches import Jagged
-from hcol.columns.buffers import to_gpu
 from hcol.columns.nanoevents import branches_of
 from hcol_hmumu import HmumuProcessor
 from tests.columns.layouts.toy_layouts import JET, both_layouts, linked_constituents, nanoaod
@@ -47,15 +45,6 @@ def test_host_events_are_selected_on_the_gpu(layouts, layout):
     assert_selected(HmumuProcessor(device="cuda").select(layouts[layout]), layouts[0])
 
 
-def test_branches_that_are_on_the_gpu_already(layouts, monkeypatch):
-    branches = branches_of(layouts[0])
-    flat, jagged = branches.flat, branches.jagged
-    monkeypatch.setattr(branches, "flat", lambda name: to_gpu(flat(name)))
-    monkeypatch.setattr(branches, "jagged", lambda name: Jagged(*map(to_gpu, jagged(name))))
-    processed = HmumuProcessor().process_branches(branches, keep_rows=True)
-    assert_selected(processed.tables["events"], layouts[0])
-
-
 def test_triggers_shifts_and_weights():
     events = nanoaod(
         {"Jet": [JET | {"pt": 24.5}, JET | {"pt": 25.5, "eta": 2.0}]},
@@ -80,6 +69,21 @@ def test_events_on_the_cuda_backend_stay_there(cuda_backend, layouts, layout):
     rows = HmumuProcessor().select(ak.to_backend(layouts[layout], "cuda"))
     assert ak.backend(rows) == "cuda"
     assert_selected(ak.to_backend(rows, "cpu"), layouts[0])
+
+
+def test_corrections_reach_events_on_the_cuda_backend(cuda_backend):
+    events = nanoaod({"Jet": [JET | {"pt": 24.5}]}, {}, fired=np.array([True, False]))
+    corrections = {
+        "triggers": ["fired"],
+        "weight_variations": {"rate": {"nominal": 2, "up": 3, "down": 1}},
+        "shifts": {"scale": {"objects": "jet", "size": 0.03}},
+    }
+    branches = branches_of(ak.to_backend(events, "cuda"))
+    tables = (
+        HmumuProcessor(corrections=corrections).process_branches(branches, keep_rows=True).tables
+    )
+    assert [table["n_jets"].tolist() for table in tables.values()] == [[0], [1], [0]]
+    assert tables["events"]["weight_rate_up"].tolist() == [3]
 
 
 def test_substructure_on_the_cuda_backend_stays_there(cuda_backend, layouts):

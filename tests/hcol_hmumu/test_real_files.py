@@ -8,7 +8,7 @@ from hcol.columns.nanoevents import branches_of
 from hcol.errors import InputError
 from hcol_hmumu import HmumuProcessor
 from hcol_hmumu.features import FEATURES
-from tests.columns.layouts.toy_layouts import coffea_events
+from tests.columns.layouts.toy_layouts import coffea_events, nanoaod
 
 WIDE = {"mass_window": (50, 200)}
 DRELL_YAN = [94.603, 87.968, 90.375, 89.102]
@@ -63,19 +63,16 @@ def test_a_veto_that_cannot_act_is_refused_until_another_tagger_is_picked(data):
 def test_narrow_integer_types_of_run_3(data):
     events = coffea_events(data / "nanoaod/nano_tt_v12.root")
     branches = branches_of(events)
-    identified = layout_of(branches.names, branches.origin).events(branches).electrons.identified
-    assert (
-        identified.any() and identified.tolist() == np.ravel(events.Electron.cutBased >= 2).tolist()
-    )
+    identified = layout_of(branches.names, branches.origin).events(branches).Electron.identified
+    assert np.any(identified) and identified.tolist() == (events.Electron.cutBased >= 2).tolist()
 
 
-@pytest.mark.parametrize(
-    ("file", "message"),
-    [("nano_dimuon.root", "no run in common"), ("missing_luminosityBlock.root", "luminosityBlock")],
-)
-def test_a_luminosity_mask_that_cannot_apply_is_refused(data, file, message):
-    with pytest.raises(InputError, match=message):
-        run(data / "nanoaod" / file, corrections={"lumi_mask": data / MASK})
+def test_a_luminosity_mask_that_cannot_apply_is_refused(data):
+    with pytest.raises(InputError, match="no run in common"):
+        run(data / "nanoaod/nano_dimuon.root", corrections={"lumi_mask": data / MASK})
+    processor = HmumuProcessor(corrections={"lumi_mask": data / MASK})
+    with pytest.raises(InputError, match="no branch luminosityBlock"):
+        processor.process(nanoaod({}, genWeight=None, run=[297050]))
 
 
 def test_scale_factors_agree_with_correctionlib(data):

@@ -5,6 +5,7 @@ import pytest
 import hcol
 from bench.peers import awkward_selection, vector_selection
 from bench.peers.toy_events import toy_events
+from hcol.columns import branches_of
 from hcol.errors import InputError, UnavailableError
 from hcol.kernels.device import require_device
 from hcol_hmumu import HmumuProcessor
@@ -132,6 +133,43 @@ def test_j_features_are_those_of_the_two_leading_jets_in_either_layout():
     assert "jet1_girth" not in HmumuProcessor(features="S").select(events).fields
 
 
+def test_constituents_can_be_weighted():
+    events, _ = both_layouts(200)
+    events["PFCands", "puppiWeight"] = ak.values_astype(events.PFCands.id % 3 / 2, np.float32)
+    weighted = HmumuProcessor(branches={"candidate_weight": "PFCands_puppiWeight"}).select(events)
+    candidates = events.PFCands
+    events["PFCands", "pt"] = candidates.pt * candidates.puppiWeight
+    events["PFCands", "charge"] = candidates.charge * (candidates.puppiWeight > 0)
+    assert weighted.tolist() == HmumuProcessor().select(events).tolist()
+    with pytest.raises(InputError, match="no branch PFCands_misspelt"):
+        HmumuProcessor(branches={"candidate_weight": "PFCands_misspelt"}).select(events)
+
+
+def test_jet_identification_applies_where_the_file_has_it_and_is_noted_where_not():
+    events = nanoaod({"Jet": [JET, JET | {"eta": 2.0}, JET | {"eta": 3.0, "pt": 50.0}]})
+
+    def jets(**branches):
+        processor = HmumuProcessor(branches=branches)
+        return processor.select(events).n_jets[0], "notes" in processor.process(events)["events"]
+
+    assert jets() == (3, True) and jets(jet_id=None) == (3, False)
+    with pytest.raises(InputError, match="no branch Jet_tight"):
+        jets(jet_id="Jet_tight")
+    events["Jet", "jetId"], events["Jet", "puId"] = [[0, 2, 6]], [[7, 0, 0]]
+    assert jets() == (2, False) and jets(jet_id=None) == (3, False)
+    assert jets(jet_pileup_id="Jet_puId") == (1, False)
+
+
+def test_a_histogram_alone_has_the_events_that_a_skim_has(toys):
+    toys = ak.with_field(toys, ak.where(toys.Jet.pt % 7 < 1, np.nan, toys.Jet.phi), ("Jet", "phi"))
+    alone, kept = (
+        HmumuProcessor().process_branches(branches_of(toys), keep_rows=keep).summary
+        for keep in (False, True)
+    )
+    assert alone == kept
+    assert alone["cutflow"]["finite_features"] != alone["cutflow"]["mass_window"]
+
+
 def test_bad_requests_are_named():
     with pytest.raises(InputError, match=r"J features need jet constituents.*PFCands_pt"):
         HmumuProcessor(features="J").process(nanoaod({}))
@@ -152,7 +190,7 @@ def test_cuda_never_falls_back_to_the_cpu():
     try:
         require_device("cuda")
     except UnavailableError:
-        with pytest.raises(UnavailableError, match=r"hcol\[cuda\]"):
+        with pytest.raises(UnavailableError, match=r"(?i)cuda"):
             HmumuProcessor(device="cuda").process(nanoaod({}))
     else:
         pytest.skip("this machine has a GPU")

@@ -18,7 +18,6 @@ ROOT = Path(__file__).parents[2]
 SIMULATED = [
     "tests/kernels/test_rows.py",
     "tests/kernels/jets/test_substructure_kernel.py",
-    "tests/hcol_hmumu/test_gpu_selection.py",
 ]
 
 
@@ -32,12 +31,12 @@ def test_gpu_tests_pass_in_the_simulator():
         text=True,
     )
     assert result.returncode == 0, result.stdout + result.stderr
-    assert int(re.search(r"(\d+) passed", result.stdout)[1]) >= 9
+    assert int(re.search(r"(\d+) passed", result.stdout)[1]) >= 5
 
 
 def test_every_row_kernel_compiles_and_is_given_the_arguments_it_declares(monkeypatch):
     """The simulator accepts any Python; only the compiler shows that it is legal on a GPU."""
-    from hcol_hmumu import HmumuProcessor, kinematic_features, selection
+    from hcol_hmumu import HmumuProcessor
     from tests.columns.layouts.toy_layouts import both_layouts, nanoaod
 
     calls, run = [], RowKernel.__call__
@@ -51,7 +50,7 @@ def test_every_row_kernel_compiles_and_is_given_the_arguments_it_declares(monkey
         # The last has no electrons and no jets, whose buffers are then empty.
         for events in (*both_layouts(20), nanoaod({})):
             HmumuProcessor().process(events)
-    modules = (links, substructure, selection, kinematic_features)
+    modules = (links, substructure)
     members = [value for module in modules for value in vars(module).values()]
     assert set(dict(calls)) == {value for value in members if isinstance(value, RowKernel)}
 

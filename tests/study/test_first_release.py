@@ -12,7 +12,7 @@ import hcol
 from hcol.engine.skims import open_skim
 from hcol.engine.stored_outputs import load_output
 from hcol.learn.discriminators.interface import load_discriminator
-from hcol.study import Execution, first_release, generating
+from hcol.study import Execution, first_release, generating, skimmed
 from hcol.study.running import run_study
 from hcol.study.study_file import load_study
 
@@ -25,6 +25,15 @@ def out(tmp_path, monkeypatch):
     monkeypatch.setattr(first_release, "version_of", libraries.get)
     monkeypatch.setattr(first_release, "_sources", first_release._sources.__wrapped__)
     return tmp_path / "out"
+
+
+@pytest.fixture
+def same_rounding(monkeypatch):
+    """0.1.0 rounded its features otherwise, which alone makes its models' inputs differ."""
+    whole = skimmed.rows_fingerprint
+    monkeypatch.setattr(
+        skimmed, "rows_fingerprint", lambda parts, _: whole(parts, ["event_hash", "weight"])
+    )
 
 
 def made(out):
@@ -53,13 +62,30 @@ def test_everything_in_it_opens(out):
     assert fitted.significance == pytest.approx(stated, rel=1e-4)
 
 
-def test_its_samples_and_models_are_used_as_they_are(out, monkeypatch):
+def test_the_same_events_are_selected_and_its_models_are_kept_beside_new_ones(out, monkeypatch):
+    monkeypatch.setattr(generating, "_generate", None)
+
+    def rows():
+        return pq.read_table(sorted(out.glob("skim/events/*/*.parquet"))).sort_by("event_hash")
+
+    files, old = made(out), rows()
+    assert rerun(out).items() > files.items()
+    new = rows()
+    assert new.schema.types == old.schema.types and new.column_names == old.column_names
+    assert new["event_hash"] == old["event_hash"]
+    for name in old.column_names:
+        assert new[name].to_pylist() == pytest.approx(old[name].to_pylist(), rel=1e-6, abs=1e-6)
+
+
+def test_its_samples_and_models_are_used_as_they_are(out, monkeypatch, same_rounding):
     monkeypatch.setattr(generating, "_generate", None)
     before = made(out)
     assert len(before) == 14 and rerun(out) == rerun(out) == before
 
 
-def test_a_k_factor_keeps_the_samples_and_trains_anew_beside_the_old_models(out, monkeypatch):
+def test_a_k_factor_keeps_the_samples_and_trains_anew_beside_the_old_models(
+    out, monkeypatch, same_rounding
+):
     monkeypatch.setattr(generating, "_generate", None)
     before = made(out)
     after = rerun(out, "samples.DY.k_factor=1.33")
@@ -67,7 +93,7 @@ def test_a_k_factor_keeps_the_samples_and_trains_anew_beside_the_old_models(out,
     assert {name.partition("/")[0] for name in after.keys() - before} == {"models"}
 
 
-def test_other_settings_never_get_its_samples_and_never_delete_them(out):
+def test_other_settings_never_get_its_samples_and_never_delete_them(out, same_rounding):
     before = made(out)
     after = rerun(out, "samples.ggH.events=20", until="simulate")
     assert after.items() > before.items()

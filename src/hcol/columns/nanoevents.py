@@ -1,6 +1,7 @@
 """Events that are already awkward records, such as coffea's, seen as a file's branches."""
 
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import awkward as ak
 import numpy as np
@@ -91,10 +92,17 @@ class _RecordBranches(Branches):
         return ak.Array(layout)
 
     def title(self, name: str) -> str:
+        return self._parameter(name, "__doc__") or ""
+
+    def first_length(self, name: str) -> int:
+        noted = self._parameter(name, "first_length")
+        return super().first_length(name) if noted is None else noted
+
+    def _parameter(self, name: str, key: str) -> Any:
         layout = self.array(name).layout
         while not layout.is_numpy and not layout.is_record:
             layout = layout.content
-        return layout.parameter("__doc__") or ""
+        return layout.parameter(key)
 
     def _read_lists(self, name: str) -> Jagged:
         (top, *members), label = self._path(name), self._label(name)

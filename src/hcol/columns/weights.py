@@ -18,6 +18,10 @@ _BRANCHES = (
 )
 
 
+def has_weights(branches: Branches) -> bool:
+    return any(name in branches.names for name in _BRANCHES)
+
+
 def event_weights(branches: Branches) -> tuple[str | None, np.ndarray]:
     """The branch of weights and its values; without one, None and a 1 for each event."""
     for name in _BRANCHES:
@@ -25,6 +29,6 @@ def event_weights(branches: Branches) -> tuple[str | None, np.ndarray]:
             if name in branches.names and not (values := branches.array(name)).fields:
                 # In a list the nominal weight comes first, and its variations follow.
                 first = ak.sum(values[:, :1], axis=1) if values.ndim == 2 else values
-                if first.layout.is_numpy and first.ndim == 1:
+                if first.ndim == 1 and (first := ak.to_packed(first)).layout.is_numpy:
                     return name, first.to_numpy()
     return None, np.ones(len(branches))

@@ -17,7 +17,6 @@ __all__ = [
     "Momentum",
     "added",
     "azimuth",
-    "collins_soper",
     "delta_phi",
     "delta_r_squared",
     "invariant_mass",
@@ -226,34 +225,3 @@ def pseudorapidity(p: Momentum) -> float:
     """
     slope = abs(p.pz) / transverse_momentum(p)
     return math.copysign(log(slope + math.sqrt(1 + slope * slope)), p.pz)
-
-
-@formula
-def collins_soper(one: Momentum, other: Momentum, one_is_negative: bool) -> tuple[float, float]:
-    """Find a lepton pair's decay angles in its Collins-Soper frame (Phys. Rev. D 16, 2219).
-
-    The z axis bisects the beams and takes the sign of the pair's p_z, x lies along the pair's
-    pT, and y completes a right-handed frame.
-
-    Args:
-        one: The four-momentum of one lepton.
-        other: That of the other.
-        one_is_negative: Whether `one` is the negative lepton.
-
-    Returns:
-        cos θ, and φ in radians, of the negative lepton.
-
-    >>> one, other = Momentum(4.0, 0.0, 3.0, 5.0), Momentum(-4.0, 0.0, -3.0, 5.0)
-    >>> collins_soper(one, other, True)[0]
-    0.6
-    """
-    pair = added(one, other)
-    mass, pt = invariant_mass(pair), transverse_momentum(pair)
-    transverse_mass = math.sqrt(mass * mass + pt * pt)
-    order = 1.0 if one_is_negative else -1.0
-    side = -order if pair.pz < 0 else order
-    dx, dy = one.px - other.px, one.py - other.py
-    x = order * (dx * pair.px + dy * pair.py) * mass
-    y = side * (dy * pair.px - dx * pair.py) * transverse_mass
-    z = side * (one.pz * other.energy - one.energy * other.pz)
-    return 2 * z / (mass * transverse_mass), atan2(y, x)

@@ -1,6 +1,12 @@
-from hcol.settings import Location as Location, OneOrMore as OneOrMore, Settings as Settings
+from hcol.settings import (
+    Location as Location,
+    OneOrMore as OneOrMore,
+    Settings as Settings,
+    WithoutNulls as WithoutNulls,
+)
 from hcol.study.context import Execution as Execution, StageContext as StageContext, Work as Work
 from hcol.study.definition import Stage as Stage, Study as Study, StudySettings as StudySettings
+from hcol.study.filling import fill_samples as fill_samples
 from hcol.study.generating import generate_samples as generate_samples
 from hcol.study.samples import (
     Sample as Sample,
@@ -8,7 +14,6 @@ from hcol.study.samples import (
     Samples as Samples,
     SampleSettings as SampleSettings,
     Simulation as Simulation,
-    WithoutNulls as WithoutNulls,
 )
 from hcol.study.skimmed import (
     SkimmedSample as SkimmedSample,

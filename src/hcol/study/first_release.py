@@ -22,6 +22,7 @@ from hcol.study.records import StageRecord, locations
 #: The fields that these classes of settings declared in 0.1.0, where they have changed since.
 _FIELDS = {
     "StudySettings": ("study",),
+    "HmumuSample": ("role", "rate_uncertainty"),
     "Sample": ("files", "generator", "events", "shard_events", "cross_section_pb", "sum_weights"),
 }
 #: Newer settings, with the value that 0.1.0 always had.

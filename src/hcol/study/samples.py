@@ -1,14 +1,13 @@
 """The settings of a study's samples, which are generated or given as files."""
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from hcol.files import read_json
-from hcol.settings import Location, OneOrMore, Settings
+from hcol.settings import Location, OneOrMore, Settings, WithoutNulls, overlay
 from hcol.simulate.command_effects import uncounted_decay, why_ignored
 from hcol.simulate.settings import Detector, Generator
 from hcol.study.definition import StudySettings
@@ -34,16 +33,8 @@ def _folder_name(name: str) -> str:
     return name
 
 
-def _without_nulls(entries: Any) -> Any:
-    if not isinstance(entries, Mapping):
-        return entries
-    return {name: entry for name, entry in entries.items() if entry is not None}
-
-
 #: Text that can name a folder.
 SampleName = Annotated[str, AfterValidator(_folder_name)]
-#: Marks a mapping from which a study file or `--set` removes an entry by setting it to null.
-WithoutNulls = BeforeValidator(_without_nulls)
 Kind = TypeVar("Kind", bound="Sample")
 #: `Samples[MySample]` is the type of a study's samples, by name.
 Samples = Annotated[dict[SampleName, Kind], WithoutNulls]
@@ -76,6 +67,9 @@ class Sample(Settings):
     k_factor: float = Field(
         default=1.0, gt=0, description="Multiplies the generator's σ, but never `cross_section_pb`"
     )
+    luminosity_fraction: float = Field(
+        default=1.0, gt=0, le=1, description="The part of the luminosity that it stands for"
+    )
     sum_weights: Literal["auto", "events", "runs"] = Field(
         default="auto",
         description="Normalise to the events' own weights, or to the `Runs` tree's sum",
@@ -97,6 +91,8 @@ class Sample(Settings):
         is_normalised = self.is_generated or self.cross_section_pb or self.k_factor != 1
         if self.role == "data" and is_normalised:
             raise ValueError("data need `files`, and have no cross section or K factor")
+        if self.role == "data" and self.luminosity_fraction != 1:
+            raise ValueError("data are counted as they are, and have no `luminosity_fraction`")
         if self.role != "data" and self.files and self.cross_section_pb is None:
             raise ValueError("a simulated sample given as `files` needs `cross_section_pb`")
         if self.is_generated and self.generator:
@@ -157,6 +153,20 @@ class SampleSettings(StudySettings):
     luminosity_fb: float = Field(default=1.0, gt=0, description="Integrated luminosity, in fb⁻¹")
     simulation: Simulation = Simulation()
     detector: Detector = Detector()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _samples_start_from_the_study(cls, values: Any) -> Any:
+        """A sample's block with the name of one of the study's gives only what differs from it."""
+        if not isinstance(values, dict) or not isinstance(values.get("samples"), dict):
+            return values
+        samples = {
+            name: sample
+            | {k: overlay(values.get(k), v) for k, v in sample.items() if isinstance(v, dict)}
+            for name, sample in values["samples"].items()
+            if isinstance(sample, dict)
+        }
+        return values | {"samples": values["samples"] | samples}
 
     @model_validator(mode="after")
     def _cross_sections_hold(self) -> Self:

@@ -63,7 +63,7 @@ def skim_samples(
     context.skipped += skimmed.losses([name for name in samples if samples[name].role == "data"])
     counted = skimmed.summary["datasets"]
     described = {
-        name: asdict(_normalise(name, sample, counted[name], generated.get(name, {})))
+        name: asdict(normalised(name, sample, counted[name], generated.get(name, {})))
         for name, sample in samples.items()
     }
     context.save(str(Path(within, NORMALISATION)), {"samples": described})
@@ -147,7 +147,7 @@ def _check_numbers(
         check_input(NeedsNumbers(), data, client=context.client(), **context.execution.options())
 
 
-def _normalise(
+def normalised(
     name: str, sample: Sample, summary: dict[str, Any], generated: dict[str, Any]
 ) -> SkimmedSample:
     if (lost := summary["failed_files"]) and not summary["events_read"]:
@@ -169,7 +169,7 @@ def _normalise(
         summary,
         name=name,
         cross_section_pb=cross_section,
-        luminosity_fb=1.0,
+        luminosity_fb=sample.luminosity_fraction,
         # Events that failed a preselection were not written, but the Runs tree counts them.
         source="runs" if generated.get("cutflow") else sample.sum_weights,
     )

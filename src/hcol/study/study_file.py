@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from hcol.columns.io.locations import is_url
 from hcol.engine.inputs.filesets import with_home
 from hcol.errors import InputError
-from hcol.settings import RelativeLocation
+from hcol.settings import RelativeLocation, overlay
 from hcol.study.definition import Study, StudySettings, find_study
 
 DEFAULT_PRESET = "quick"
@@ -35,18 +35,18 @@ def load_study(
     document = _read(study.defaults)
     if "samples" in given:  # a user's samples take the place of ours, never join them
         document.pop("samples", None)
-    document = _overlay(document, _without_empty_blocks(given, study.settings))
+    document = overlay(document, _without_empty_blocks(given, study.settings))
     presets = document.pop("presets", None) or {DEFAULT_PRESET: {}}
     if not isinstance(presets, dict):
         raise InputError(f"{name_or_path}: `presets` must give each preset's name its settings")
     if not isinstance(presets.get(preset), dict):
         raise InputError(f"no preset {preset!r} in {name_or_path}; it has {list(presets)}")
-    document = _overlay(document, presets[preset])
+    document = overlay(document, presets[preset])
     typed_keys = []
     for override in overrides:
         keys, layer = _parse_override(override)
         typed_keys.append(keys)
-        document = _overlay(document, layer)
+        document = overlay(document, layer)
 
     if document["study"] != given["study"]:
         raise InputError(f"`study` is {given['study']!r}, and no preset or --set can change it")
@@ -87,13 +87,6 @@ def _without_empty_blocks(values: dict[str, Any], model: type[BaseModel]) -> dic
             elif isinstance(values[key], dict):
                 kept[key] = _without_empty_blocks(values[key], field.annotation)
     return kept
-
-
-def _overlay(base: Any, layer: Any) -> Any:
-    """Mappings merge key by key; any other value replaces what was there."""
-    if not (isinstance(base, dict) and isinstance(layer, dict)):
-        return layer
-    return base | {key: _overlay(base.get(key), value) for key, value in layer.items()}
 
 
 def _anchor(value: Any, keys: tuple[str, ...], folder: Path, typed: list[tuple[str, ...]]) -> Any:

@@ -19,6 +19,8 @@ def read(events, method, *arguments, names=None, working_points=None):
         BranchSettings(**names or {}),
         WorkingPoints(**working_points or {}),
     )
+    if method in ("Muon", "Jet"):
+        return ak.flatten(layout.events(branches)[method])
     return getattr(layout, method)(branches, *arguments)
 
 
@@ -31,7 +33,7 @@ def layouts():
 def test_constituents_of_any_choice_of_jets(layouts, layout):
     everything = ak.flatten(linked_constituents(layouts[0]))
     chosen = np.array([len(everything) - 1, 0, 17, 17, 40])
-    found, expected = read(layouts[layout], "constituents", chosen), everything[chosen]
+    (found, _), expected = read(layouts[layout], "constituents", chosen), everything[chosen]
     assert np.diff(found.offsets).tolist() == ak.num(expected).tolist()
     for name in ("pt", "eta", "phi"):
         assert getattr(found, name).tolist() == ak.flatten(expected[name]).tolist()
@@ -46,12 +48,12 @@ def test_real_files_have_all_their_constituents(data, file, jets, constituents):
     with open_source(str(data / file)) as source:
         branches = FileBranches(source, Origin("", file, source.file_id), 0, source.num_entries)
         layout = layout_of(branches.names, branches.origin)
-        axes = layout.jets(branches)
-        found = layout.constituents(branches, np.arange(jets))
-    assert layout.has_constituents and (len(axes.pt), len(found.pt)) == (jets, constituents)
+        eta = branches.jagged(layout.branch_of("Jet", "eta")).values
+        found, _ = layout.constituents(branches, np.arange(jets))
+    assert layout.has_constituents and (len(eta), len(found.pt)) == (jets, constituents)
     centres = np.add.reduceat(found.pt * found.eta, found.offsets[:-1])
     centres /= np.add.reduceat(found.pt, found.offsets[:-1])
-    np.testing.assert_allclose(centres, axes.eta, atol=0.1)
+    np.testing.assert_allclose(centres, eta, atol=0.1)
 
 
 @pytest.mark.parametrize("collection", ["Jet", "PFCands"])
@@ -69,18 +71,20 @@ def test_delphes_references_to_another_collection_are_refused(layouts):
 
 
 def test_delphes_b_tag_is_one_bit(layouts):
-    tagged = read(layouts[0], "jets").b_tagged
-    assert tagged.any() and (read(layouts[1], "jets").b_tagged == tagged).all()
-    assert read(layouts[1], "jets", names={"delphes": {"b_tag_bit": 1}}).b_tagged.all()
+    tagged = read(layouts[0], "Jet").b_tagged
+    assert any(tagged) and read(layouts[1], "Jet").b_tagged.tolist() == tagged.tolist()
+    assert all(read(layouts[1], "Jet", names={"delphes": {"b_tag_bit": 1}}).b_tagged)
 
 
 def test_working_points_and_placeholders():
     changes = [{}, {"pfRelIso04_all": -999}, {"pfRelIso04_all": 0.25}, {"mediumId": False}]
     events = nanoaod({"Muon": changes})
-    assert read(events, "muons").identified.tolist() == [True, False, False, False]
-    looser = read(events, "muons", names={"muon_id": None}, working_points={"muon_isolation": 0.3})
+    assert read(events, "Muon").identified.tolist() == [True, False, False, False]
+    looser = read(events, "Muon", names={"muon_id": None}, working_points={"muon_isolation": 0.3})
     assert looser.identified.tolist() == [True, False, True, True]
-    assert read(events, "muons", names={"muon_isolation": None}).identified.sum() == 3
+    assert sum(read(events, "Muon", names={"muon_isolation": None}).identified) == 3
+    with pytest.raises(InputError, match="Muon_mediumId is true or false"):
+        read(events, "Muon", working_points={"muon_id": 2})
 
 
 def test_a_branch_of_placeholders_is_refused_but_a_few_are_not():
@@ -89,16 +93,16 @@ def test_a_branch_of_placeholders_is_refused_but_a_few_are_not():
 
     for events in (jets(1, -3000), jets(50, -1)):
         with pytest.raises(InputError, match=r"Jet_btagDeepFlavB holds only .* branches\.b_tag"):
-            read(events, "jets")
+            read(events, "Jet")
     for events in (jets(3, -10), jets(50, -1, eta=4.0)):
-        assert not read(events, "jets").b_tagged.any()
+        assert not any(read(events, "Jet").b_tagged)
     with pytest.raises(InputError, match=r"branches\.muon_isolation"):
-        read(nanoaod({"Muon": [{"pfRelIso04_all": -999}] * 50}), "muons")
+        read(nanoaod({"Muon": [{"pfRelIso04_all": -999}] * 50}), "Muon")
 
 
 def test_a_branch_of_other_objects_is_refused():
     with pytest.raises(InputError, match="Muon_pt and Jet_pt differ in length"):
-        read(nanoaod({}), "jets", names={"b_tag": "Muon_pt"})
+        read(nanoaod({}), "Jet", names={"b_tag": "Muon_pt"})
 
 
 def test_data_is_what_has_no_generator_weight():

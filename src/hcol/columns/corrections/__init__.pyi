@@ -1,2 +1,2 @@
-from hcol.columns.corrections.applying import Chosen as Chosen, Corrections as Corrections
+from hcol.columns.corrections.applying import Corrections as Corrections
 from hcol.columns.corrections.settings import CorrectionSettings as CorrectionSettings

@@ -1,295 +1,300 @@
-"""Applying a study's luminosity mask, triggers, scale factors and systematic variations.
+"""Applying a luminosity mask, filters, triggers, corrections and systematic variations to events.
 
-`settings` declares them, and a processor calls `Corrections` on each chunk. Scale factors and the
-sizes of shifts are looked up in correctionlib files.
+`settings` declares them, and a processor calls `Corrections` on each chunk.
 """
 
-import gzip
 import hashlib
-import io
-import zlib
-from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache, lru_cache, partial
+from collections import ChainMap, defaultdict
+from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from operator import mul
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import awkward as ak
 import numpy as np
 
 from hcol.columns.branches import Branches
-from hcol.columns.buffers import beside, to_host
+from hcol.columns.corrections.factors import LookedUp, Stated, of_vector
+from hcol.columns.corrections.inputs import EventValues, ObjectValues
+from hcol.columns.corrections.lookups import BoundLookup, read_file
 from hcol.columns.corrections.lumi_mask import LumiMask
-from hcol.columns.corrections.settings import DIRECTIONS, CorrectionSettings, Inputs, Lookup
-from hcol.columns.corrections.weight_vectors import ListEntry
-from hcol.columns.layouts.event_model import EventColumns, JetColumns, Layout, MuonColumns
+from hcol.columns.corrections.settings import DIRECTIONS, CorrectionSettings
+from hcol.columns.corrections.weight_vectors import ListEntry, fixed_length
+from hcol.columns.fields import lists_of, records_of, with_fields
+from hcol.columns.layouts.readers import Layout
+from hcol.columns.nanoevents import branches_of
+from hcol.columns.weights import event_weights, has_weights
 from hcol.errors import InputError
-from hcol.files import MAX_JSON_BYTES
 
-
-class BoundLookup:
-    """A `Lookup` with its file's bytes, so that a worker need not be able to reach the file."""
-
-    def __init__(self, lookup: Lookup, stored: bytes, variations: Iterable[Inputs] = ()) -> None:
-        self._lookup, self._stored = lookup, stored
-        self._label = f"{lookup.file}: {lookup.correction}"
-        types = {variable.name: variable.type for variable in self._correction().inputs}
-        #: The branches and object variables that its inputs name.
-        self.variables: list[str] = []
-        for inputs in (lookup.inputs, *(lookup.inputs | changes for changes in variations)):
-            if inputs.keys() != types.keys():
-                raise InputError(
-                    f"{self._label} takes the inputs {', '.join(types)}, but the settings give "
-                    f"{', '.join(inputs) or 'none'}"
-                )
-            self.variables += [
-                value
-                for name, value in inputs.items()
-                if isinstance(value, str) and types[name] != "string"
-            ]
-
-    def evaluate(self, read: Callable[[str], np.ndarray], changes: Inputs | None = None) -> Any:
-        """The correction at the values that `read` gives for each of `variables`."""
-        correction, inputs = self._correction(), self._lookup.inputs | (changes or {})
-        arguments: list[Any] = []
-        for variable in correction.inputs:
-            value = inputs[variable.name]
-            if variable.type == "string":
-                arguments.append(str(value))
-            elif isinstance(value, str):
-                arguments.append(read(value).astype(float if variable.type == "real" else int))
-            else:
-                arguments.append(float(value) if variable.type == "real" else value)
-        if any(np.size(argument) == 0 for argument in arguments):
-            return np.empty(0)
-        try:
-            values = correction.evaluate(*arguments)
-        except (RuntimeError, IndexError, ValueError) as error:
-            raise InputError(f"{self._label} does not cover these events: {error}") from None
-        if not np.isfinite(values).all():
-            raise InputError(f"{self._label} is not finite for some of these events")
-        return values
-
-    def _correction(self) -> Any:
-        path, name = self._lookup.file, self._lookup.correction
-        try:
-            corrections = _parse(self._stored, path.suffix == ".gz")
-        except (RuntimeError, ValueError, OSError, EOFError, zlib.error) as error:
-            raise InputError(f"{path} is not a correctionlib file: {error}") from None
-        if name not in corrections:
-            raise InputError(f"{path} has no correction {name!r}, only {', '.join(corrections)}")
-        return corrections[name]
-
-
-@lru_cache(maxsize=32)
-def _parse(stored: bytes, compressed: bool) -> dict[str, Any]:
-    from correctionlib import CorrectionSet
-
-    stream = gzip.GzipFile(fileobj=io.BytesIO(stored)) if compressed else io.BytesIO(stored)
-    content = stream.read(MAX_JSON_BYTES + 1)
-    if len(content) > MAX_JSON_BYTES:
-        raise ValueError(f"it unpacks to more than the limit of {MAX_JSON_BYTES >> 20} MiB")
-    corrections = CorrectionSet.from_string(content.decode("utf-8-sig"))
-    return {**corrections, **corrections.compound}
-
-
-_Objects = MuonColumns | JetColumns
-_OBJECT_VARIABLES = ("pt", "eta", "abs_eta", "phi")
-
-
-class Chosen(NamedTuple):
-    """The muons or jets that a selection kept, over which a scale factor is multiplied.
-
-    Attributes:
-        objects: All the chunk's muons, or all its jets.
-        positions: The positions, in the buffers of `objects`, of those that were kept.
-        owners: For each of them, the number of its event among the selected events.
-    """
-
-    objects: _Objects
-    positions: np.ndarray
-    owners: np.ndarray
+_SECTION = ("run", "luminosityBlock")
+_RAW = "rawFactor"
 
 
 class Corrections:
-    """`CorrectionSettings` made ready for a processor to apply to each chunk.
+    """Applies an analysis's filters, corrections and systematic variations to coffea's events.
+
+    Events are data if their dataset's metadata has a true `is_data` or, where it does not say, if
+    they have no generator weight. docs/corrections.md describes the settings.
 
     Args:
-        settings: What to apply. Its files are read once, here, so workers need not reach them.
+        settings: What to apply, as a dict or a `CorrectionSettings`. Its files are read once,
+            here, so workers need not reach them.
 
-    >>> corrections = Corrections(CorrectionSettings(triggers="HLT_IsoMu24"))
-    >>> corrections.settings.triggers, corrections.reweights
-    (('HLT_IsoMu24',), False)
+    >>> corrections = Corrections({"shifts": {"scale": {"objects": "Jet", "size": 0.5}}})
+    >>> events = ak.Array([{"genWeight": 2.0, "Jet": [{"pt": 40.0}]}])
+    >>> {name: each.Jet.pt[0, 0].item() for name, each in corrections.variations(events)}
+    {'nominal': 40.0, 'scale_up': 60.0, 'scale_down': 20.0}
+    >>> corrections.weights(events)
+    {'nominal': array([2.])}
     """
 
-    def __init__(self, settings: CorrectionSettings) -> None:
-        self.settings = settings
-        stored = {path: _read(path) for path in settings.files}
+    def __init__(self, settings: CorrectionSettings | Mapping[str, Any] | None = None) -> None:
+        self.settings = settings = CorrectionSettings.checked(settings or {}, "Corrections")
+        stored = {path: read_file(path) for path in settings.files}
         #: One for each file, which changes with its contents.
         self.digests = [hashlib.sha256(stored[path]).hexdigest() for path in settings.files]
         mask = settings.lumi_mask
         self.lumi_mask = LumiMask(mask, stored[mask]) if mask else None
-        self._lookups = {
-            name: BoundLookup(factor, stored[factor.file], (factor.up, factor.down))
-            for name, factor in settings.scale_factors.items()
-        } | {
-            name: BoundLookup(shift.lookup, stored[shift.lookup.file])
-            for name, shift in settings.shifts.items()
-            if shift.lookup
-        }
+        self._factors: list[Any] = [
+            *(LookedUp(*each, stored) for each in settings.scale_factors.items()),
+            *(Stated(*each) for each in settings.weight_variations.items()),
+            *(factor for each in settings.weight_vectors.items() for factor in of_vector(*each)),
+        ]
+        self._momenta, self._shifts = (
+            {
+                name: BoundLookup(each.lookup, stored[each.lookup.file])
+                for name, each in block.items()
+                if each.lookup
+            }
+            for block in (settings.momenta, settings.shifts)
+        )
 
     @property
     def reweights(self) -> bool:
-        return bool(self.settings.scale_factors or self.settings.weight_variations)
+        """Whether anything multiplies the weights of simulated events."""
+        return bool(self._factors)
 
-    def columns(self, layout: Layout) -> list[str]:
-        """The branches needed from a file of this layout."""
-        names = [*self.settings.triggers, *(layout.section_columns if self.lumi_mask else ())]
-        variables = [] if layout.is_data else self._variables()
-        return names + [
-            entry.branch if (entry := ListEntry.parse(name)) else name for name in variables
-        ]
+    @property
+    def weighted_collections(self) -> list[str]:
+        """The collections whose selected objects `weights` needs."""
+        return list(dict.fromkeys(filter(None, (each.collection for each in self._factors))))
 
-    def conventions(self, first_events: Branches, layout: Layout) -> dict[str, str]:
-        """What this file means by each entry of a weight vector that is named by its position."""
-        entries = [] if layout.is_data else filter(None, map(ListEntry.parse, self._variables()))
-        return dict(ChainMap(*(entry.conventions(first_events) for entry in entries)))
+    def passing(self, events: ak.Array) -> np.ndarray:
+        """Which events pass the luminosity mask, the event filters and the triggers."""
+        return np.all([np.ones(len(events), bool), *self.filters(events).values()], axis=0)
 
-    def _variables(self) -> list[str]:
-        """The branches, and entries of branches, that act on simulation."""
-        names = []
-        for name, lookup in self._lookups.items():
-            factor = self.settings.scale_factors.get(name)
-            built_in = () if factor and factor.per == "event" else _OBJECT_VARIABLES
-            names += [variable for variable in lookup.variables if variable not in built_in]
-        for variation in self.settings.weight_variations.values():
-            factors = (variation.nominal, variation.up, variation.down)
-            names += [factor for factor in factors if isinstance(factor, str)]
-        return names
-
-    def filters(self, branches: Branches, layout: Layout) -> dict[str, np.ndarray]:
-        """Which events pass `lumi_mask` and which `trigger`, as far as these are declared."""
-        passing = {}
-        if self.lumi_mask and layout.is_data:
-            runs, sections = (to_host(branches.flat(name)) for name in layout.section_columns)
-            self.lumi_mask.check_period(runs, branches.origin.path)
+    def filters(self, events: ak.Array) -> dict[str, np.ndarray]:
+        """Which events pass each of `lumi_mask`, `event_filters` and `trigger`, if declared."""
+        settings, passing = self.settings, {}
+        if not (self.lumi_mask or settings.event_filters or settings.triggers):
+            return {}
+        read = _values_of(events)
+        if self.lumi_mask and _is_data(read):
+            runs, sections = map(read, _SECTION)
+            self.lumi_mask.check_period(runs, read.branches.origin.path)
             passing["lumi_mask"] = self.lumi_mask.contains(runs, sections)
         elif self.lumi_mask:
-            passing["lumi_mask"] = np.ones(len(branches), bool)
-        if self.settings.triggers:
-            fired = [to_host(branches.flat(name)) for name in self.settings.triggers]
-            passing["trigger"] = np.any(fired, axis=0)
+            passing["lumi_mask"] = np.ones(len(events), bool)
+        if settings.event_filters:
+            passing["event_filters"] = np.all(list(map(read, settings.event_filters)), axis=0)
+        if settings.triggers:
+            passing["trigger"] = np.any(list(map(read, settings.triggers)), axis=0)
         return passing
 
-    def shifted(
-        self, branches: Branches, events: EventColumns
-    ) -> Iterator[tuple[str, EventColumns]]:
-        """`<name>_up` and `<name>_down` for each shift, with the events as they then are."""
-        for name, shift in self.settings.shifts.items():
-            collection = f"{shift.objects}s"
-            objects = getattr(events, collection)
-            size = beside(objects.pt, self._shift_size(name, branches, objects))
-            scaled = {"pt", "mass"}.intersection(objects._fields)
-            for direction, scale in zip(DIRECTIONS, (1 + size, 1 - size), strict=True):
-                moved = objects._replace(**{key: getattr(objects, key) * scale for key in scaled})
-                yield f"{name}_{direction}", events._replace(**{collection: moved})
+    def variations(self, events: ak.Array) -> Iterator[tuple[str, ak.Array]]:
+        """`nominal` with the corrected momenta, then `NAME_up` and `NAME_down` for each shift.
 
-    def _shift_size(self, name: str, branches: Branches, objects: _Objects) -> np.ndarray:
-        shift = self.settings.shifts[name]
-        if shift.lookup is None:
-            return np.asarray(shift.size, objects.pt.dtype)
-        read = partial(_per_object, branches, objects, slice(None))
-        size = np.asarray(self._lookups[name].evaluate(read), objects.pt.dtype)
-        # Experiments' tables give a source a sign, and 0 where it does not act.
-        if (abs(size) >= 1).any():
-            raise InputError(
-                f"{branches.origin.path}: the shift {name!r} looks up a size of "
-                f"{size.flat[abs(size).argmax()]:.4g}, which would leave no momentum in one "
-                f"direction: {shift.lookup.correction} must be a relative uncertainty, smaller "
-                "than 1, and not a factor"
-            )
-        return size
-
-    def factors(
-        self, branches: Branches, rows: np.ndarray, chosen: Callable[[str], Chosen], *, vary: bool
-    ) -> dict[str, Any]:
-        """What multiplies the weights of the simulated events at `rows`.
-
-        That is `nominal`, and if `vary`, `<name>_up` and `<name>_down` for each weight variation.
-        `chosen("muon")` and `chosen("jet")` give the selected objects of those events.
+        Each comes with the events as they then are. Objects keep their order, so a collection may
+        no longer be sorted by pT. Data have no shifts, and the missing momentum is left as it is.
         """
-        factor = partial(self._factor, branches, rows, cache(chosen))
-        names = [*self.settings.scale_factors, *self.settings.weight_variations]
-        nominal = [factor(name, "nominal") for name in names]
+        if not (self.settings.momenta or self.settings.shifts):
+            yield "nominal", events
+            return
+        read = _values_of(events)
+        for name in self._momenta_for(_is_data(read)):
+            events = self._corrected(name, events, read)
+        yield "nominal", events
+        collections: dict[str, ObjectValues] = {}
+        for name, shift in () if _is_data(read) else self.settings.shifts.items():
+            if shift.objects not in collections:
+                collections[shift.objects] = _collection(events, read, shift.objects)
+            objects = collections[shift.objects]
+            size = self._size(name, objects)
+            for side, scale in zip(DIRECTIONS, (1 + size, 1 - size), strict=True):
+                yield f"{name}_{side}", _with(events, {shift.objects: objects.scaled(scale)})
+
+    def weights(
+        self, events: ak.Array, *, vary: bool = True, start: Any = None, **objects: ak.Array
+    ) -> dict[str, np.ndarray]:
+        """Each event's whole weight under `nominal`, and under `NAME_up` and `NAME_down`.
+
+        Args:
+            events: The selected events.
+            vary: False leaves out the variations, as is usual for the events of a shift.
+            start: The weights before any factor. By default they are the generator's, or 1.
+            **objects: For each collection that a scale factor is `per`, the objects that the
+                selection uses in these events, as in `Jet=good_jets`.
+        """
+        read = _values_of(events)
+        if start is None:
+            found, start = event_weights(read.branches)
+            if found is None and has_weights(read.branches):
+                raise read.error(
+                    "the generator weights are not plain numbers: pass them as `start`"
+                )
+        start = np.asarray(start, float)
+        if start.shape != (len(events),) or not np.isfinite(start).all():
+            raise read.error("each event needs one generator weight, and a finite one")
+        if _is_data(read):
+            return {"nominal": start}
+        sources: dict[str | None, EventValues] = {None: read}
+        for name in self.weighted_collections:
+            if name not in objects:
+                raise InputError(
+                    f"a scale factor is per {name}: pass the objects that your selection uses, as "
+                    f"in `weights(events, {name}=selected)`"
+                )
+            sources[name] = ObjectValues(read, name, objects[name])
+        factors = [each(sources[each.collection]) for each in self._factors]
         # The products before and after each factor. Dividing it out, as coffea's Weights does,
         # would fail where it is 0.
-        before = list(accumulate(nominal, mul, initial=1.0))
+        nominal = [each.nominal for each in factors]
+        before = list(accumulate(nominal, mul, initial=start))
         result = {"nominal": before[-1]}
         if vary:
             after = list(accumulate(reversed(nominal), mul, initial=1.0))[::-1]
-            for name in self.settings.weight_variation_names:
-                position = names.index(name)
+            for position, factor in enumerate(factors):
                 others = before[position] * after[position + 1]
-                for direction in DIRECTIONS:
-                    result[f"{name}_{direction}"] = others * factor(name, direction)
+                result |= {name: others * varied for name, varied in factor.varied}
         return result
 
-    def _factor(
-        self,
-        branches: Branches,
-        rows: np.ndarray,
-        chosen: Callable[[str], Chosen],
-        name: str,
-        direction: str,
-    ) -> Any:
-        if name in self.settings.weight_variations:
-            source = getattr(self.settings.weight_variations[name], direction)
-            return _per_event(branches, rows, source) if isinstance(source, str) else source
-        settings = self.settings.scale_factors[name]
-        changes = None if direction == "nominal" else getattr(settings, direction)
-        if settings.per == "event":
-            return self._lookups[name].evaluate(partial(_per_event, branches, rows), changes)
-        objects, positions, owners = chosen(settings.per)
-        read = partial(_per_object, branches, objects, positions)
-        values = self._lookups[name].evaluate(read, changes)
-        product = np.ones(len(rows))
-        np.multiply.at(product, owners, values)
-        return product
+    def columns(self, layout: Layout) -> list[str]:
+        """For a `ColumnProcessor`, the branches needed from a file of this layout."""
+        return [branch for _, _, branch in self._sources(layout)]
+
+    def conventions(self, first_events: Branches, layout: Layout) -> dict[str, str]:
+        """What this file means by each entry of a weight vector that is named by its position."""
+        entries = filter(None, (ListEntry.parse(name) for _, name, _ in self._sources(layout)))
+        return dict(ChainMap(*(entry.conventions(first_events) for entry in entries)))
+
+    def events(self, branches: Branches, layout: Layout) -> ak.Array:
+        """For a `ColumnProcessor`, `layout.events` with all that the corrections read added."""
+        events, added = layout.events(branches), dict[str, Any]()
+        fields: dict[str, dict[str, Any]] = defaultdict(dict)
+        for collection, name, branch in self._sources(layout):
+            if ListEntry.parse(name):
+                offsets, values = branches.jagged(branch)
+                notes = {"__doc__": branches.title(branch)}
+                notes |= {"first_length": fixed_length(branches, branch)}  # type: ignore[dict-item]
+                added[branch] = lists_of(offsets, ak.contents.NumpyArray(values, parameters=notes))
+            elif collection is None or branches.array(branch).ndim == 1:
+                added[branch] = branches.flat(branch)
+            else:
+                offsets, fields[collection][name] = branches.jagged(branch)
+                own = branches.jagged(layout.branch_of(collection, "pt")).offsets
+                if offsets is not own and not (offsets == own).all():
+                    raise layout.error(f"{branch} is not a branch of the collection {collection}")
+        for name, more in fields.items():
+            known = events.layout[name].content if name in layout.momenta else None
+            offsets = branches.jagged(layout.branch_of(name, "pt")).offsets
+            added[name] = lists_of(
+                offsets, records_of(more) if known is None else with_fields(known, more)
+            )
+        return _with(events, added) if added else events
+
+    def _sources(self, layout: Layout) -> Iterator[tuple[str | None, str, str]]:
+        """Each variable's collection, its name and its branch, if `layout.events` lacks it."""
+        for collection, given in dict.fromkeys(self._variables(layout)):
+            name = given if given in layout.available else given.removeprefix("abs_")
+            if entry := ListEntry.parse(name):
+                yield collection, name, entry.branch
+            elif collection is None:
+                yield None, name, name
+            elif name not in layout.momenta.get(collection, ()):
+                own = layout.branch_of(collection, name)
+                yield collection, name, own if own in layout.available or name == "pt" else name
+
+    def _variables(self, layout: Layout) -> Iterator[tuple[str | None, str]]:
+        settings = self.settings
+        masked = _SECTION if self.lumi_mask and layout.is_data else ()
+        uses: list[Any] = [(None, [*masked, *settings.event_filters, *settings.triggers])]
+        for name in self._momenta_for(layout.is_data):
+            of = settings.momenta[name]
+            raw = [_RAW] * (of.from_raw or layout.branch_of(of.objects, _RAW) in layout.available)
+            uses.append((of.objects, [*self._momenta[name].variables, *of.where, *raw]))
+        if not layout.is_data:
+            uses += [(each.collection, each.variables) for each in self._factors]
+            uses += [(each.objects, each.where) for each in settings.shifts.values()]
+            uses += [(settings.shifts[n].objects, of.variables) for n, of in self._shifts.items()]
+        for collection, names in uses:
+            yield from ((collection, name) for name in [*names, *["pt"] * bool(collection)])
+
+    def _momenta_for(self, is_data: bool) -> list[str]:
+        wanted = ("both", "data" if is_data else "simulation")
+        return [name for name, each in self.settings.momenta.items() if each.acts_on in wanted]
+
+    def _corrected(self, name: str, events: ak.Array, read: EventValues) -> ak.Array:
+        settings = self.settings.momenta[name]
+        objects = source = _collection(events, read, settings.objects)
+        if settings.from_raw is None and objects.has_field(_RAW):
+            raise read.error(
+                f"{settings.objects} is stored with a correction already: give momenta.{name} "
+                "`from_raw: true` to replace that correction, or `from_raw: false` to add to it"
+            )
+        at, scale = np.flatnonzero(objects.within(settings.where)), np.ones(len(objects))
+        if settings.from_raw:
+            undone = 1 - objects(_RAW).astype(float)
+            scale[at], source = undone[at], objects.replaced("pt", objects("pt") * undone)
+        scale[at] *= self._momenta[name].evaluate(source, at)
+        if (scale <= 0).any():
+            raise read.error(
+                f"momenta.{name} gives a factor of {scale.min():.4g}, which leaves no momentum: "
+                "use `where` or `clip` to keep objects within the correction's range"
+            )
+        replaced = {}
+        if objects.has_field(_RAW):  # so that it still leads back to the raw momentum
+            replaced[_RAW] = (1 - (1 - objects(_RAW)) / scale).astype(objects(_RAW).dtype)
+        return _with(events, {settings.objects: objects.scaled(scale, **replaced)})
+
+    def _size(self, name: str, objects: ObjectValues) -> Any:
+        shift = self.settings.shifts[name]
+        if shift.lookup is None:
+            size = np.result_type(objects("pt"), np.float32).type(shift.size)
+            return size * objects.within(shift.where) if shift.where else size
+        at, size = np.flatnonzero(objects.within(shift.where)), np.zeros(len(objects))
+        size[at] = self._shifts[name].evaluate(objects, at)
+        # Experiments' tables give a source a sign, and 0 where it does not act.
+        if (abs(size) >= 1).any():
+            raise objects.error(
+                f"the shift {name!r} looks up a size of {size[abs(size).argmax()]:.4g}, which "
+                f"would leave no momentum in one direction: {shift.lookup.correction} must be a "
+                "relative uncertainty, smaller than 1, and not a factor"
+            )
+        return size
 
 
-def _read(path: Path) -> bytes:
-    try:
-        if path.stat().st_size > MAX_JSON_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MAX_JSON_BYTES >> 20} MiB")
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(
-            f"{path}, named under corrections, cannot be read: {error.strerror}"
-        ) from None
+def _values_of(events: ak.Array) -> EventValues:
+    read = EventValues(branches_of(events))
+    if len(read) != len(events):
+        raise read.error("some of these events are None: select with `events[mask]`")
+    return read
 
 
-def _per_event(branches: Branches, rows: np.ndarray, name: str) -> np.ndarray:
-    """A branch, or one entry of a branch of lists, for the events at `rows`."""
-    path = branches.origin.path
-    entry = ListEntry.parse(name)
-    values = entry.values(branches, rows) if entry else to_host(branches.flat(name))[rows]
-    values = values.astype(float)
-    if not np.isfinite(values).all():
-        raise InputError(f"{path}: {name} is not finite in some events, so their weights cannot be")
-    return values
+def _is_data(read: EventValues) -> bool:
+    stated = read.branches.origin.metadata.get("is_data")
+    return not has_weights(read.branches) if stated is None else bool(stated)
 
 
-def _per_object(
-    branches: Branches, objects: _Objects, positions: np.ndarray | slice, name: str
-) -> np.ndarray:
-    if name in _OBJECT_VARIABLES:
-        values = to_host(getattr(objects, name.removeprefix("abs_")))[positions]
-        return abs(values) if name == "abs_eta" else values
-    offsets, values = map(to_host, branches.jagged(name))
-    if not np.array_equal(offsets, to_host(objects.offsets)):
-        raise InputError(
-            f"{branches.origin.path}: {name} is not a branch of the "
-            f"{'jets' if isinstance(objects, JetColumns) else 'muons'} that it should correct"
-        )
-    return values[positions]
+def _collection(events: ak.Array, read: EventValues, name: str) -> ObjectValues:
+    if name not in events.fields:
+        raise read.error(f"there is no collection {name} to correct")
+    objects = ObjectValues(read, name, events.layout[name])
+    if objects.has_gaps:
+        raise read.error(f"some of {name} are None: correct them before you mask or pad them")
+    return objects
+
+
+def _with(events: ak.Array, changes: Mapping[str, Any]) -> ak.Array:
+    return ak.Array(
+        with_fields(events.layout, changes), behavior=events.behavior, attrs=events.attrs
+    )

@@ -1,17 +1,38 @@
-"""What a study declares about data quality, triggers, scale factors and systematic variations."""
+"""What an analysis declares about data quality, triggers, corrections and their variations."""
 
+import re
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, StrictBool, StringConstraints, model_validator
 
-from hcol.settings import OneOrMore, Settings
+from hcol.settings import OneOrMore, Settings, WithoutNulls
+
+DIRECTIONS = ("up", "down")
+#: In the name of a trigger's scale factor, as CMS and most analysts write it.
+_OF_A_TRIGGER = re.compile(r"hlt|trig|NUM_(Iso)?(Tk)?Mu[0-9]", re.IGNORECASE)
+
+
+def _ordered(ends: tuple[float | None, float | None]) -> tuple[float | None, float | None]:
+    low, high = ends
+    if low is not None and high is not None and low >= high:
+        raise ValueError("a range must go from low to high")
+    return ends
+
 
 #: Becomes part of column, folder and nuisance names.
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_]*$", max_length=64)]
+CollectionName = Annotated[
+    str,
+    StringConstraints(min_length=1),
+    AfterValidator(lambda name: {"muon": "Muon", "jet": "Jet"}.get(name, name)),
+]
 Inputs = dict[str, str | int | float]
-DIRECTIONS = ("up", "down")
+Range = Annotated[tuple[float | None, float | None], AfterValidator(_ordered)]
+Where = dict[str, Range | StrictBool | float]
+_WHERE = "Limits it to objects with each variable in a range [low, high), or at a value"
 
 
 class Lookup(Settings):
@@ -20,26 +41,62 @@ class Lookup(Settings):
     file: Path = Field(description="A correctionlib file, .json or .json.gz")
     correction: str = Field(description="The name of the correction in that file")
     inputs: Inputs = Field(
-        description="For each input of the correction: a constant, a branch, or the object's "
-        "pt, eta, abs_eta or phi"
+        description="For each input of the correction: a constant, a field of the object such as "
+        "pt or abs_eta, or a branch of the event"
     )
+    clip: dict[str, Range] = Field(
+        default={}, description="Holds inputs in ranges [low, high); null leaves an end open"
+    )
+
+    @model_validator(mode="after")
+    def _clips_its_inputs(self) -> Self:
+        for name in self.clip.keys() - self.inputs.keys() - set(self.inputs.values()):
+            raise ValueError(f"clip names {name!r}, which is not among the inputs")
+        return self
+
+
+class FactorVariation(Settings):
+    """One more uncertainty of a scale factor."""
+
+    up: Inputs = Field(min_length=1, description="The inputs that differ in the upward variation")
+    down: Inputs = Field(min_length=1, description="The same for the downward variation")
+    where: Where = Field(default={}, description=f"{_WHERE}; the others keep their nominal factor")
 
 
 class ScaleFactor(Lookup):
     """A factor on the weight of simulated events. With `up` and `down` it is also a variation."""
 
-    per: Literal["event", "muon", "jet"] = Field(
-        default="event",
-        description="Looked up once per event, or multiplied over the selected objects",
+    per: CollectionName = Field(
+        default="event", description="`event`, or the collection whose selected objects it is for"
+    )
+    where: Where = Field(default={}, description=_WHERE)
+    combine: Literal["product", "leading", "any"] | None = Field(
+        default=None,
+        description="The product of the objects' factors (the default), that of the leading one, "
+        "or that for any of them passing",
+    )
+    efficiency: Annotated[float, Field(gt=0, le=1)] | Lookup | None = Field(
+        default=None, description="For `combine: any`, each object's efficiency in simulation"
     )
     up: Inputs = Field(default={}, description="The inputs that differ in the upward variation")
     down: Inputs = Field(default={}, description="The inputs that differ in the downward variation")
+    variations: Annotated[dict[Name, FactorVariation], WithoutNulls] = Field(
+        default={}, description="Further uncertainties of the same factor, by name"
+    )
 
     @model_validator(mode="after")
-    def _varies_both_ways(self) -> Self:
+    def _is_whole(self) -> Self:
         if bool(self.up) != bool(self.down):
             raise ValueError("give both `up` and `down`, or neither")
+        if (self.combine == "any") != (self.efficiency is not None):
+            raise ValueError("`combine: any` and `efficiency` need each other")
+        if self.combine and self.per == "event":
+            raise ValueError("`combine` is for objects: name their collection with `per`")
         return self
+
+    def all_variations(self, name: str) -> dict[str, FactorVariation]:
+        own = {name: FactorVariation(up=self.up, down=self.down)} if self.up else {}
+        return own | self.variations
 
 
 class WeightVariation(Settings):
@@ -48,16 +105,61 @@ class WeightVariation(Settings):
     nominal: float | str = Field(default=1.0, description="The factor in the nominal weight")
     up: float | str = Field(description="Replaces the nominal factor in the upward variation")
     down: float | str = Field(description="Replaces the nominal factor in the downward variation")
+    per: CollectionName = Field(
+        default="event", description="`event`, or a collection over whose objects it is multiplied"
+    )
+    where: Where = Field(default={}, description=_WHERE)
+
+
+class WeightVector(Settings):
+    """A branch of generator weights, which gives several variations."""
+
+    branch: str = Field(description="Such as LHEScaleWeight or LHEPdfWeight")
+    kind: Literal["scale", "hessian", "replicas"] = Field(
+        description="The two QCD scales, a PDF's symmetric eigenvectors, or a PDF's replicas"
+    )
+    members: int | None = Field(
+        default=None,
+        ge=2,
+        le=1000,
+        description="For a PDF, how many members follow the central one, not counting those of αs",
+    )
+
+    @model_validator(mode="after")
+    def _counts_a_pdfs_members(self) -> Self:
+        if (self.kind == "scale") != (self.members is None):
+            raise ValueError("`members` is needed for a PDF, and only there")
+        return self
+
+    def names(self, name: str) -> list[str]:
+        members = range(1, self.members + 1) if self.members else ("muR", "muF")
+        return [f"{name}_{member}" for member in members]
+
+
+class MomentumCorrection(Settings):
+    """A factor on momenta, before any selection and any shift."""
+
+    objects: CollectionName = Field(description="The collection whose momenta are scaled")
+    lookup: Lookup = Field(description="The factor of each object")
+    where: Where = Field(default={}, description=_WHERE)
+    from_raw: bool | None = Field(
+        default=None,
+        description="Whether `rawFactor` is undone first; needed for objects that have one",
+    )
+    acts_on: Literal["simulation", "data", "both"] = Field(
+        default="simulation", description="The events whose objects it corrects"
+    )
 
 
 class ObjectShift(Settings):
     """Momenta scaled by 1 ± an uncertainty, after which the selection runs again."""
 
-    objects: Literal["muon", "jet"] = Field(description="Whose momenta are scaled")
+    objects: CollectionName = Field(description="The collection whose momenta are scaled")
     size: float | None = Field(default=None, gt=0, lt=1, description="The relative uncertainty")
     lookup: Lookup | None = Field(
         default=None, description="The relative uncertainty of each object, between -1 and 1"
     )
+    where: Where = Field(default={}, description=_WHERE)
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -67,9 +169,7 @@ class ObjectShift(Settings):
 
 
 class CorrectionSettings(Settings):
-    """A study's luminosity mask, triggers, scale factors and systematic variations.
-
-    The mask acts on data, triggers on every event, and all the rest on simulation.
+    """An analysis's luminosity mask, filters, triggers, corrections and systematic variations.
 
     >>> settings = CorrectionSettings(weight_variations={"luminosity": {"up": 1.02, "down": 0.98}})
     >>> settings.weight_variation_names
@@ -79,34 +179,66 @@ class CorrectionSettings(Settings):
     lumi_mask: Path | None = Field(
         default=None, description="Certified luminosity sections, as JSON"
     )
+    event_filters: Annotated[tuple[str, ...], OneOrMore] = Field(
+        default=(), description="Branches that must all be set, such as Flag_goodVertices"
+    )
     triggers: Annotated[tuple[str, ...], OneOrMore] = Field(
         default=(), description="Branches of which at least one must be set"
     )
-    scale_factors: dict[Name, ScaleFactor] = Field(
+    momenta: Annotated[dict[Name, MomentumCorrection], WithoutNulls] = Field(
+        default={}, description="Nominal corrections of momenta, by name and in order"
+    )
+    scale_factors: Annotated[dict[Name, ScaleFactor], WithoutNulls] = Field(
         default={}, description="From correctionlib, by name"
     )
-    weight_variations: dict[Name, WeightVariation] = Field(
+    weight_variations: Annotated[dict[Name, WeightVariation], WithoutNulls] = Field(
         default={}, description="Factors from branches or constants, by name"
     )
-    shifts: dict[Name, ObjectShift] = Field(default={}, description="Jet and muon scales, by name")
+    weight_vectors: Annotated[dict[Name, WeightVector], WithoutNulls] = Field(
+        default={}, description="Scale and PDF variations, by name"
+    )
+    shifts: Annotated[dict[Name, ObjectShift], WithoutNulls] = Field(
+        default={}, description="Uncertainties of momenta, by name"
+    )
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:
         # Some file systems ignore case, and shifts are stored in folders of their names.
         names = [*self.scale_factors, *self.weight_variations, *self.shifts]
+        names += [name for factor in self.scale_factors.values() for name in factor.variations]
+        names += [each for name, of in self.weight_vectors.items() for each in of.names(name)]
         for name, count in Counter(map(str.lower, names)).items():
             if count > 1:
                 raise ValueError(f"{name!r} names {count} corrections: give each its own name")
         return self
 
+    @model_validator(mode="after")
+    def _triggers_count_once(self) -> Self:
+        for name, factor in self.scale_factors.items():
+            is_trigger = _OF_A_TRIGGER.search(f"{name} {factor.correction}")
+            if is_trigger and factor.per != "event" and not factor.combine:
+                raise ValueError(
+                    f"scale_factors.{name} seems to be a trigger's, and an event is triggered "
+                    "once: give it `combine: leading` or `any`, or `product` if every object must "
+                    "fire"
+                )
+        return self
+
     @property
     def weight_variation_names(self) -> tuple[str, ...]:
-        varied = [name for name, factor in self.scale_factors.items() if factor.up]
-        return (*varied, *self.weight_variations)
+        return (
+            *(each for name, of in self.scale_factors.items() for each in of.all_variations(name)),
+            *self.weight_variations,
+            *(each for name, of in self.weight_vectors.items() for each in of.names(name)),
+        )
 
     @property
     def files(self) -> list[Path]:
         """Every file whose contents change the result."""
-        lookups = [*self.scale_factors.values(), *(shift.lookup for shift in self.shifts.values())]
-        paths = [self.lumi_mask, *(lookup.file for lookup in lookups if lookup)]
-        return [path for path in paths if path]
+        return [*filter(None, [self.lumi_mask]), *(lookup.file for lookup in self._lookups())]
+
+    def _lookups(self) -> Iterator[Lookup]:
+        for factor in self.scale_factors.values():
+            yield from (each for each in (factor, factor.efficiency) if isinstance(each, Lookup))
+        yield from (correction.lookup for correction in self.momenta.values())
+        yield from (shift.lookup for shift in self.shifts.values() if shift.lookup)

@@ -40,10 +40,10 @@ class ListEntry(NamedTuple):
             return cls(text, match[1], factors=_meaning(match[2]))
         return None
 
-    def values(self, branches: Branches, rows: np.ndarray) -> np.ndarray:
-        """This entry of the events at `rows`."""
+    def values(self, branches: Branches) -> np.ndarray:
+        """This entry of each event."""
         offsets, values = map(to_host, branches.jagged(self.branch))
-        lengths = offsets[rows + 1] - offsets[rows]
+        lengths = np.diff(offsets)
         position, length = self._place(branches)
         if length and (lengths != length).any():
             found = int(lengths[lengths != length][0])
@@ -61,7 +61,7 @@ class ListEntry(NamedTuple):
             raise InputError(
                 f"{branches.origin.path}: {self.text} is past the end of some events' {self.branch}"
             )
-        return values[offsets[rows] + position]
+        return values[offsets[:-1] + position]
 
     def conventions(self, first_events: Branches) -> dict[str, str]:
         """What a position stands for in this file, on which all files must agree."""
@@ -80,10 +80,7 @@ class ListEntry(NamedTuple):
         """The entry's position in this file, and the length that its list must have."""
         if self.position is not None:
             length = self.length or _USUAL_LENGTHS.get(self.branch)
-            is_weights = re.search("weight|wgt", self.branch, re.IGNORECASE)
-            if not length and is_weights and not _is_of_objects(self.branch, branches.names):
-                length = branches.first_length(self.branch)
-            return self.position, length
+            return self.position, length or fixed_length(branches, self.branch)
         meanings = _meanings(title := branches.title(self.branch))
         positions = [position for position in meanings if meanings[position] == self.factors]
         if len(positions) != 1:
@@ -92,6 +89,16 @@ class ListEntry(NamedTuple):
                 f"{self.text}, so give a position instead. It reads {title.strip()!r}"
             )
         return positions[0], len(meanings)
+
+
+def fixed_length(branches: Branches, name: str) -> int:
+    """The length that all of a file's lists must have if they are weights, and otherwise 0."""
+    is_weights = re.search("weight|wgt", name, re.IGNORECASE)
+    return (
+        branches.first_length(name)
+        if is_weights and not _is_of_objects(name, branches.names)
+        else 0
+    )
 
 
 def _meanings(title: str) -> dict[int, str]:

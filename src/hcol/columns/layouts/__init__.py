@@ -1,4 +1,4 @@
-"""Muons, electrons and jets as flat buffers, from NanoAOD, PFNano or Delphes branches."""
+"""Muons, electrons and jets under the same names, from NanoAOD, PFNano or Delphes branches."""
 
 from hcol.lazy import names_from_stub
 

@@ -1,8 +1,9 @@
-"""The `Layout` of NanoAOD, PFNano and Delphes files: how their branches give the `event_model`.
+"""How the branches of NanoAOD, PFNano and Delphes files give events with the same field names.
 
 `layout_of` tells which of them a file has. PFNano is NanoAOD with the jets' constituents.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection
 
 import awkward as ak
@@ -10,19 +11,14 @@ import numpy as np
 
 from hcol.columns.branches import Branches, Origin
 from hcol.columns.buffers import as_floats, jagged_buffers, to_host
-from hcol.columns.layouts.event_model import (
-    ElectronColumns,
-    JetColumns,
-    Layout,
-    MuonColumns,
-    everywhere,
-    owners,
-    read_collection,
-)
+from hcol.columns.fields import lists_of, records_of
 from hcol.columns.layouts.settings import BranchSettings, DelphesBranches, WorkingPoints
+from hcol.errors import InputError
 from hcol.kernels.device import Buffer, array_module
+from hcol.kernels.hashing import mix
 from hcol.kernels.jets.links import NOT_FOUND, LinkTable, any_stray, follow_references, follow_table
 from hcol.kernels.jets.shapes import Constituents
+from hcol.kernels.kinematics import MUON_MASS
 
 #: One object may lack a measurement, which NanoAOD marks with a negative number. So many in the
 #: tracker's acceptance, and none that has one, mean that the branch was never filled.
@@ -30,11 +26,141 @@ _UNFILLED_COUNT = 30
 #: What a tagger that was not run at all leaves on every jet is below this.
 _NEVER_RUN = -1000
 _TRACKER_ETA = 2.4
+_IDENTITY = ("run", "luminosityBlock", "event")
+_MOMENTA = {
+    "Muon": ("pt", "eta", "phi"),
+    "Electron": ("pt", "eta"),
+    "Jet": ("pt", "eta", "phi", "mass"),
+}
+_DELPHES_MEMBERS = {"pt": "PT", "eta": "Eta", "phi": "Phi", "mass": "Mass"}
+
+
+class Layout(ABC):
+    """Reads muons, electrons and jets from the branches of one kind of file. `layout_of` makes it.
+
+    Objects stay on the device that holds the branches; weights and identities are NumPy's.
+
+    Args:
+        available: The names of the file's branches.
+        origin: The file and its dataset, which errors name.
+    """
+
+    #: Whether the file has no generator weight.
+    is_data: bool
+    #: Whether the file records what its jets are made of.
+    has_constituents: bool
+    #: Whether its jets have the field `identified`.
+    has_jet_id = False
+    #: The branches of the momenta of `Muon`, `Electron` and `Jet`, by field.
+    momenta: dict[str, dict[str, str]]
+
+    def __init__(self, available: Collection[str], origin: Origin) -> None:
+        self.available, self.origin = available, origin
+
+    @abstractmethod
+    def columns(self) -> list[str]:
+        """The branches that everything but `constituents` reads."""
+
+    @abstractmethod
+    def constituent_columns(self) -> list[str]: ...
+
+    @abstractmethod
+    def constituents(self, branches: Branches, chosen: Buffer) -> tuple[Constituents, Buffer]:
+        """Those of the jets at the positions `chosen` in the chunk, and their weights or None."""
+
+    @abstractmethod
+    def _flags(self, branches: Branches) -> dict[str, dict[str, Buffer]]:
+        """For each collection, its fields other than its momenta."""
+
+    @abstractmethod
+    def _generator_weights(self, branches: Branches) -> Buffer: ...
+
+    def events(self, branches: Branches) -> ak.Array:
+        """The chunk as awkward events, for a function of one event. No object is left out.
+
+        | Collection | Fields |
+        |---|---|
+        | `Muon` | `pt`, `eta`, `phi`, `mass`, `charge`, `identified` |
+        | `Electron` | `pt`, `eta`, `identified` |
+        | `Jet` | `pt`, `eta`, `phi`, `mass`, `b_tagged`; `identified` and `not_pileup` if read |
+        """
+        collections, flags = {}, self._flags(branches)
+        for name, fields in self.momenta.items():
+            offsets, *values = read_collection(branches, *fields.values())
+            columns = dict(zip(fields, as_floats(*values), strict=True))
+            if name == "Muon":
+                columns["mass"] = array_module(offsets).full_like(columns["pt"], MUON_MASS)
+            collections[name] = lists_of(offsets, records_of(columns | flags[name]))
+        metadata = {"dataset": self.origin.dataset, "filename": self.origin.path}
+        return ak.Array(records_of(collections, metadata=metadata | {"is_data": self.is_data}))
+
+    def branch_of(self, collection: str, field: str) -> str:
+        """The name that the branch of an object's field would have in this file."""
+        known = self.momenta.get(collection, {})
+        return known.get(field) or self._member(known.get("pt", collection), field)
+
+    @abstractmethod
+    def _member(self, sibling: str, field: str) -> str: ...
+
+    def weights(self, branches: Branches) -> np.ndarray:
+        """Each event's signed generator weight, or 1 for data."""
+        if self.is_data:
+            return np.ones(len(branches), np.float32)
+        weights = to_host(self._generator_weights(branches))
+        if not np.isfinite(weights).all():
+            raise self.error("some generator weights are not finite, so no yield would be")
+        return weights
+
+    def identity(self, branches: Branches, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """`run`, `luminosityBlock` and `event` of the events at `rows`, and their `event_hash`."""
+        run, section, event = self._numbers(branches, rows)
+        return {
+            "run": run.astype(np.uint32, copy=False),
+            "luminosityBlock": section.astype(np.uint32, copy=False),
+            "event": event.astype(np.uint64, copy=False),
+            "event_hash": mix(run, section, event),
+        }
+
+    def _of(self, branches: Branches, collection: str, name: str) -> Buffer:
+        """A branch that must have a value for each object of a collection."""
+        return read_collection(branches, self.momenta[collection]["pt"], name)[-1]
+
+    def _everywhere(self, branches: Branches, collection: str, value: bool) -> Buffer:
+        pt = branches.jagged(self.momenta[collection]["pt"]).values
+        return array_module(pt).full(len(pt), value)
+
+    def _numbers(self, branches: Branches, rows: np.ndarray) -> list[np.ndarray]:
+        return entry_numbers(branches, rows)
+
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self.origin.path}: {problem}")
+
+
+def entry_numbers(branches: Branches, rows: np.ndarray) -> list[np.ndarray]:
+    """A run, section and number for events that have none: 64 bits of the file, and the entry."""
+    file = int(mix(0, *branches.origin.file_id.encode()))
+    halves = [np.full(len(rows), half, np.uint32) for half in divmod(file, 2**32)]
+    return [*halves, to_host(branches.entries())[rows].astype(np.uint64)]
+
+
+def read_collection(branches: Branches, *names: str) -> list[Buffer]:
+    """The offsets that these branches share, and then the values of each."""
+    columns = [branches.jagged(name) for name in names]
+    for name, column in zip(names, columns, strict=True):
+        if len(column.values) != len(columns[0].values):
+            raise InputError(
+                f"{branches.origin.path}: {name} and {names[0]} differ in length, so they do not "
+                "describe the same objects: check the branch names in the settings"
+            )
+    return [columns[0].offsets, *(column.values for column in columns)]
+
+
+def _owners(offsets: Buffer, positions: Buffer) -> Buffer:
+    """The event that each of the objects at `positions` belongs to."""
+    return array_module(offsets).searchsorted(offsets, positions, side="right") - 1
 
 
 class NanoAOD(Layout):
-    section_columns = ("run", "luminosityBlock")
-
     def __init__(
         self,
         available: Collection[str],
@@ -46,82 +172,99 @@ class NanoAOD(Layout):
         self._names, self._working_points = names, working_points
         # A misspelt weight must be reported as missing, not turn simulation into data.
         self.is_data = names.weight not in available and "genWeight" not in available
-        self.has_constituents = all(name in available for name in self.constituent_columns())
-        self._muon = (names.muon_pt, names.muon_eta, names.muon_phi, names.muon_charge)
-        self._electron = (names.electron_pt, names.electron_eta)
-        self._jet = (names.jet_pt, names.jet_eta, names.jet_phi, names.jet_mass)
-        self._identity = [name for name in (*self.section_columns, "event") if name in available]
+        # Nor must a misspelt weight of the candidates turn the substructure off.
+        needed = set(self.constituent_columns()) - {names.candidate_weight}
+        self.has_constituents = all(name in available for name in needed)
+        # Only the usual branch may be absent.
+        usual = names.jet_id == BranchSettings.model_fields["jet_id"].default
+        self.has_jet_id = bool(names.jet_id) and (names.jet_id in available or not usual)
+        self.momenta = {
+            name: {field: getattr(names, f"{name.lower()}_{field}") for field in fields}
+            for name, fields in _MOMENTA.items()
+        }
+        self._identity = [name for name in _IDENTITY if name in available]
 
     def columns(self) -> list[str]:
         names = self._names
-        optional = (names.muon_id, names.muon_isolation, names.electron_id, names.b_tag)
-        weight = () if self.is_data else (names.weight,)
-        objects = (*self._muon, *self._electron, *self._jet, *filter(None, optional))
-        return [*objects, *weight, *self._identity]
+        momenta = [name for fields in self.momenta.values() for name in fields.values()]
+        flags = [names.muon_charge, names.muon_id, names.muon_isolation, names.electron_id]
+        flags += [names.b_tag, names.jet_id if self.has_jet_id else None, names.jet_pileup_id]
+        return [
+            *momenta,
+            *filter(None, flags),
+            *[names.weight] * (not self.is_data),
+            *self._identity,
+        ]
 
     def constituent_columns(self) -> list[str]:
         names = self._names
         fields = [f"{names.candidates}_{field}" for field in ("pt", "eta", "phi", "charge")]
-        return [names.link_jet, names.link_candidate, *fields]
+        return [
+            names.link_jet,
+            names.link_candidate,
+            *fields,
+            *filter(None, [names.candidate_weight]),
+        ]
 
-    def muons(self, branches: Branches) -> MuonColumns:
+    def _flags(self, branches: Branches) -> dict[str, dict[str, Buffer]]:
         names, points = self._names, self._working_points
-        offsets, pt, eta, phi, charge = read_collection(branches, *self._muon)
-        identified = everywhere(True, pt)
-        if names.muon_id:
-            quality = read_collection(branches, names.muon_pt, names.muon_id)[-1]
-            identified &= _at_least(quality, points.muon_id)
+
+        def at_least(collection: str, name: str | None, level: int) -> Buffer:
+            if name is None:
+                return self._everywhere(branches, collection, True)
+            quality = self._of(branches, collection, name)
+            if quality.dtype == bool and level > 1:
+                raise self.error(
+                    f"{name} is true or false, so nothing could reach the working point {level}: "
+                    "set that to 1 under selection"
+                )
+            # NumPy would widen every flag to int64 to compare it with a Python integer.
+            return quality >= np.uint8(level)
+
+        muons = {
+            "charge": self._of(branches, "Muon", names.muon_charge),
+            "identified": at_least("Muon", names.muon_id, points.muon_id),
+        }
         if names.muon_isolation:
-            isolation = read_collection(branches, names.muon_pt, names.muon_isolation)[-1]
-            self._require_measurements(isolation, eta, "muon_isolation", "isolation")
-            identified &= (isolation >= 0) & (isolation < points.muon_isolation)
-        pt, eta, phi = as_floats(pt, eta, phi)
-        return MuonColumns(offsets, pt, eta, phi, charge < 0, identified)
-
-    def electrons(self, branches: Branches) -> ElectronColumns:
-        names = self._names
-        offsets, pt, eta = read_collection(branches, *self._electron)
-        if names.electron_id:
-            quality = read_collection(branches, names.electron_pt, names.electron_id)[-1]
-            identified = _at_least(quality, self._working_points.electron_id)
-        else:
-            identified = everywhere(True, pt)
-        pt, eta = as_floats(pt, eta)
-        return ElectronColumns(offsets, pt, eta, identified)
-
-    def jets(self, branches: Branches) -> JetColumns:
-        names = self._names
-        offsets, pt, eta, phi, mass = read_collection(branches, *self._jet)
+            isolation = self._measured(branches, "Muon", "muon_isolation", "isolation")
+            muons["identified"] &= (isolation >= 0) & (isolation < points.muon_isolation)
         if names.b_tag:
-            score = read_collection(branches, names.jet_pt, names.b_tag)[-1]
-            self._require_measurements(score, eta, "b_tag", "tagger")
-            b_tagged = score > self._working_points.b_tag
+            jets = {"b_tagged": self._measured(branches, "Jet", "b_tag", "tagger") > points.b_tag}
         else:
-            b_tagged = everywhere(False, pt)
-        pt, eta, phi, mass = as_floats(pt, eta, phi, mass)
-        return JetColumns(offsets, pt, eta, phi, mass, b_tagged)
+            jets = {"b_tagged": self._everywhere(branches, "Jet", False)}
+        if self.has_jet_id:
+            jets["identified"] = at_least("Jet", names.jet_id, points.jet_id)
+        if names.jet_pileup_id:
+            jets["not_pileup"] = at_least("Jet", names.jet_pileup_id, points.jet_pileup_id)
+        electrons = {"identified": at_least("Electron", names.electron_id, points.electron_id)}
+        return {"Muon": muons, "Electron": electrons, "Jet": jets}
 
-    def constituents(self, branches: Branches, chosen: Buffer) -> Constituents:
+    def constituents(self, branches: Branches, chosen: Buffer) -> tuple[Constituents, Buffer]:
         xp, names = array_module(chosen), self.constituent_columns()
-        jet_offsets, _, jet_eta, jet_phi, _ = read_collection(branches, *self._jet)
+        jet_offsets, _, jet_eta, jet_phi, _ = read_collection(
+            branches, *self.momenta["Jet"].values()
+        )
         link_offsets, *links = read_collection(branches, *names[:2])
         candidate_offsets, *columns = read_collection(branches, *names[2:])
         table = LinkTable(link_offsets, *(xp.ascontiguousarray(link, np.int32) for link in links))
-        events = owners(jet_offsets, chosen)
+        events = _owners(jet_offsets, chosen)
         offsets, positions = follow_table(
             events, chosen - jet_offsets[events], table, candidate_offsets
         )
         if not (positions == NOT_FOUND).any():
-            pt, eta, phi, charge = (column[positions] for column in columns)
+            pt, eta, phi, charge, *weights = (column[positions] for column in columns)
             pt, eta, phi = as_floats(pt, eta, phi)
             found = Constituents(offsets, pt, eta, phi, charge != 0)
             jet_eta, jet_phi = as_floats(jet_eta[chosen], jet_phi[chosen])
             if not any_stray(jet_eta, jet_phi, found):
-                return found
+                return found, weights[0] if weights else None
         raise self.error(
             f"{names[0]} and {names[1]} do not link these jets to their constituents, as happens "
             "when jets or candidates are filtered or reordered: leave both as they were stored"
         )
+
+    def _member(self, sibling: str, field: str) -> str:
+        return f"{sibling.partition('_')[0]}_{field}"
 
     def _generator_weights(self, branches: Branches) -> Buffer:
         return branches.flat(self._names.weight)
@@ -131,24 +274,22 @@ class NanoAOD(Layout):
             return super()._numbers(branches, rows)
         return [
             to_host(branches.flat(name))[rows] if name in self._identity else np.zeros_like(rows)
-            for name in (*self.section_columns, "event")
+            for name in _IDENTITY
         ]
 
-    def _require_measurements(self, values: Buffer, eta: Buffer, setting: str, what: str) -> None:
-        """Refuse a branch of nothing but placeholders, on which a cut could not act."""
+    def _measured(self, branches: Branches, collection: str, setting: str, what: str) -> Buffer:
+        """Refuses a branch of nothing but placeholders, on which a cut could not act."""
+        values = self._of(branches, collection, getattr(self._names, setting))
         if len(values) == 0 or (values[:_UNFILLED_COUNT] >= 0).any() or (values >= 0).any():
-            return
+            return values
+        eta = self._of(branches, collection, self.momenta[collection]["eta"])
         if values.max() <= _NEVER_RUN or (abs(eta) < _TRACKER_ETA).sum() >= _UNFILLED_COUNT:
             raise self.error(
                 f"{getattr(self._names, setting)} holds only placeholders ({float(values[0]):g}), "
                 f"so its cut cannot act: pick another {what} with the setting branches.{setting}, "
                 f"and its working point with selection.{setting}"
             )
-
-
-def _at_least(quality: Buffer, level: int) -> Buffer:
-    # NumPy would widen every flag to int64 to compare it with a Python integer.
-    return quality >= np.uint8(level)
+        return values
 
 
 WEIGHT = "Event.Weight"
@@ -160,9 +301,12 @@ class Delphes(Layout):
     def __init__(self, available: Collection[str], origin: Origin, names: DelphesBranches) -> None:
         super().__init__(available, origin)
         self._names = names
-        self._muon = _members(names.muons, "PT", "Eta", "Phi", "Charge")
-        self._electron = _members(names.electrons, "PT", "Eta")
-        self._jet = _members(names.jets, "PT", "Eta", "Phi", "Mass", "BTag")
+        stored = {"Muon": names.muons, "Electron": names.electrons, "Jet": names.jets}
+        self.momenta = {
+            name: {field: f"{stored[name]}.{_DELPHES_MEMBERS[field]}" for field in fields}
+            for name, fields in _MOMENTA.items()
+        }
+        self._charge, self._tags = f"{names.muons}.Charge", f"{names.jets}.BTag"
         self._references = f"{names.jets}.Constituents"
         self._candidates = [self._candidate_columns(name) for name in names.constituents]
         self.has_constituents = all(name in available for name in self.constituent_columns())
@@ -174,29 +318,26 @@ class Delphes(Layout):
         return _members(collection, "fUniqueID", "ET", "Eta", "Phi")
 
     def columns(self) -> list[str]:
-        return [*self._muon, *self._electron, *self._jet, WEIGHT]
+        momenta = [name for fields in self.momenta.values() for name in fields.values()]
+        return [*momenta, self._charge, self._tags, WEIGHT]
 
     def constituent_columns(self) -> list[str]:
         return [self._references, *(name for names in self._candidates for name in names)]
 
-    def muons(self, branches: Branches) -> MuonColumns:
-        offsets, pt, eta, phi, charge = read_collection(branches, *self._muon)
-        pt, eta, phi = as_floats(pt, eta, phi)
-        return MuonColumns(offsets, pt, eta, phi, charge < 0, everywhere(True, pt))
+    def _flags(self, branches: Branches) -> dict[str, dict[str, Buffer]]:
+        tags = self._of(branches, "Jet", self._tags)
+        return {
+            "Muon": {
+                "charge": self._of(branches, "Muon", self._charge),
+                "identified": self._everywhere(branches, "Muon", True),
+            },
+            "Electron": {"identified": self._everywhere(branches, "Electron", True)},
+            "Jet": {"b_tagged": ((tags >> self._names.b_tag_bit) & 1) == 1},
+        }
 
-    def electrons(self, branches: Branches) -> ElectronColumns:
-        offsets, pt, eta = read_collection(branches, *self._electron)
-        pt, eta = as_floats(pt, eta)
-        return ElectronColumns(offsets, pt, eta, everywhere(True, pt))
-
-    def jets(self, branches: Branches) -> JetColumns:
-        offsets, pt, eta, phi, mass, tags = read_collection(branches, *self._jet)
-        pt, eta, phi, mass = as_floats(pt, eta, phi, mass)
-        return JetColumns(offsets, pt, eta, phi, mass, ((tags >> self._names.b_tag_bit) & 1) == 1)
-
-    def constituents(self, branches: Branches, chosen: Buffer) -> Constituents:
+    def constituents(self, branches: Branches, chosen: Buffer) -> tuple[Constituents, Buffer]:
         xp = array_module(chosen)
-        events = owners(branches.jagged(self._jet[0]).offsets, chosen)
+        events = _owners(branches.jagged(self._tags).offsets, chosen)
         lists = ak.flatten(branches.array(self._references)["refs"])[chosen]
         offsets, references = jagged_buffers(lists.layout, self._references)
         references = xp.ascontiguousarray(references, np.uint32)
@@ -225,7 +366,10 @@ class Delphes(Layout):
                 "list the jets' input collections in the setting branches.delphes.constituents"
             )
         pt, eta, phi = as_floats(*momenta)
-        return Constituents(offsets, pt, eta, phi, charged)
+        return Constituents(offsets, pt, eta, phi, charged), None
+
+    def _member(self, sibling: str, field: str) -> str:
+        return f"{sibling.partition('.')[0]}.{_DELPHES_MEMBERS.get(field, field)}"
 
     def _generator_weights(self, branches: Branches) -> Buffer:
         weights = branches.jagged(WEIGHT).values

@@ -1,4 +1,4 @@
-"""Which branches the event model is read from, and the working points applied to them."""
+"""Which branches muons, electrons and jets are read from, and their working points."""
 
 from pydantic import Field
 
@@ -50,11 +50,22 @@ class BranchSettings(Settings):
     jet_eta: str = Field(default="Jet_eta", description="Jet pseudorapidity")
     jet_phi: str = Field(default="Jet_phi", description="Jet azimuth")
     jet_mass: str = Field(default="Jet_mass", description="Jet mass in GeV")
+    jet_id: str | None = Field(
+        default="Jet_jetId",
+        description="Jet identification; null for none. The default applies where a file has it",
+    )
+    jet_pileup_id: str | None = Field(
+        default=None, description="Pile-up jet identification, such as Jet_puId; null for none"
+    )
     b_tag: str | None = Field(
         default="Jet_btagDeepFlavB", description="b-tagger score; null tags no jet"
     )
     candidates: str = Field(
         default="PFCands", description="The collection that holds jet constituents"
+    )
+    candidate_weight: str | None = Field(
+        default=None,
+        description="Scales each candidate's momentum: PFCands_puppiWeight for Run 3's jets",
     )
     link_jet: str = Field(
         default="JetPFCands_jetIdx", description="The jet of each jet-candidate link"
@@ -80,6 +91,12 @@ class WorkingPoints(Settings):
     )
     electron_id: int = Field(
         default=2, ge=0, le=127, description="Least value of branches.electron_id"
+    )
+    jet_id: int = Field(
+        default=2, ge=0, le=127, description="Least value of branches.jet_id; 2 is tight"
+    )
+    jet_pileup_id: int = Field(
+        default=1, ge=0, le=127, description="Least value of branches.jet_pileup_id; 1 is loose"
     )
     b_tag: float = Field(
         default=0.2783,

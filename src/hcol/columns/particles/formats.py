@@ -11,8 +11,7 @@ import numpy as np
 
 from hcol.columns.branches import Branches
 from hcol.columns.buffers import to_host
-from hcol.columns.layouts.event_model import entry_numbers, read_collection
-from hcol.columns.layouts.readers import WEIGHT
+from hcol.columns.layouts.readers import WEIGHT, entry_numbers, read_collection
 from hcol.columns.particles.model import FIELDS, FORMAT_VERSION, VERSION_BRANCH
 from hcol.columns.particles.settings import ParticleReading
 from hcol.columns.pdg import CODES, MASSES, Species, species_of
