@@ -155,3 +155,13 @@ def test_a_fraction_of_an_event_does_not_stall_a_fit_far_from_the_data():
     assert result.mu == pytest.approx(1)
     lowest = likelihood.evaluate(np.array(corner), likelihood.observed).value
     assert result.significance == pytest.approx(np.sqrt(2 * lowest), rel=1e-6)
+
+
+def test_newtons_steps_are_exact_for_more_parameters_than_one_panel_holds(monkeypatch):
+    monkeypatch.setattr(minimizer, "MAX_ITERATIONS", 10)
+    factors, free = np.random.default_rng(0).uniform(0.5, 2, 150), modifier("f", "shapefactor")
+    signal, ones = np.linspace(0, 40, 150), np.ones(150)
+    samples = [sample("s", signal, modifier("mu", "normfactor")), sample("b", 100 * ones, free)]
+    control = [sample("b", 30 * ones, free)], 30 * factors
+    values = hcol.fit(workspace({"a": (samples, 2 * signal + 100 * factors), "c": control})).values
+    assert list(values.values()) == pytest.approx([2, *factors], abs=1e-5)

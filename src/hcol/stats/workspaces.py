@@ -150,7 +150,7 @@ def _modifiers(modifiers: Any, where: str, lists: list[Any], sample: int) -> lis
             is_valid = len(modifier) == 3 and isinstance(name, str) and isinstance(kind, str)
             if kind == "normsys":
                 low, high, is_valid = data["lo"], data["hi"], is_valid and len(data) == 2
-                are_floats = type(low) is type(high) is float
+                are_floats = isinstance(low, float) and isinstance(high, float)
                 if not (are_floats and 0 < low < 1e300 and 0 < high < 1e300):
                     _check_factors(data, f"{where}[{name!r}].data")
             elif kind == "histosys":
@@ -242,7 +242,7 @@ def _items(node: Any, where: str, least: int = 1) -> Any:
 
 
 def _is_number(value: Any) -> bool:
-    is_real = type(value) is float or (isinstance(value, Real) and not isinstance(value, bool))
+    is_real = isinstance(value, float) or (isinstance(value, Real) and not isinstance(value, bool))
     return is_real and abs(value) < 1e300
 
 
