@@ -3,7 +3,7 @@ VENV ?= .venv
 PYTHON ?= $(VENV)/bin/python
 OUT ?= out/hmumu
 
-.PHONY: demo test lint bench reference
+.PHONY: demo test lint bench reference cluster-check
 
 demo: $(VENV)/.sim
 	$(PYTHON) -m hcol run hmumu --out "$(OUT)"
@@ -21,6 +21,12 @@ bench: $(VENV)/.bench
 	-$(PYTHON) -m pip install --quiet --no-deps --constraint constraints.txt weaver-core
 	-$(PYTHON) -m pip install --quiet --constraint constraints.txt jax
 	$(PYTHON) -m bench $(ROWS)
+
+# As root, with the programs that docs/clusters.md lists. It has a network and a table of processes
+# of its own, so nothing that it starts can be reached from outside, or outlive it.
+cluster-check: $(VENV)/.dev
+	OMP_NUM_THREADS=1 unshare --net --mount-proc --pid --fork --kill-child sh -c \
+		'ip link set lo up && $(PYTHON) -m pytest $(or $(CHECKS),tests/sites/check_*.py)'
 
 reference: $(VENV)/.dev
 	$(PYTHON) docs/reference/generate.py

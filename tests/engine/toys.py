@@ -41,8 +41,8 @@ def write_tree(path, branches, basket=50, runs=None):
     return str(path)
 
 
-def toy_file(folder, seed=0, events=200, **options):
-    return write_tree(folder / f"toy{seed}.root", toy_branches(events, seed, **options))
+def toy_file(folder, seed=0, events=200, basket=50, **options):
+    return write_tree(folder / f"toy{seed}.root", toy_branches(events, seed, **options), basket)
 
 
 def damage_last_basket(path, branch="Muon_pt"):

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from hcol import Scorer
 from hcol.engine.stored_outputs import save_output
 from hcol.errors import HcolError
-from hcol.files import read_json
+from hcol.files import at_hand, read_json
 from hcol.kernels.hashing import uniform
 from hcol.learn.cloud_settings import CloudTraining
 from hcol.learn.cloud_streams import is_test_event
@@ -53,13 +53,13 @@ def read_part(task: ScoringTask) -> HeldOut:
     split = CloudTraining.model_construct(test_fraction=task.test_fraction)
 
     def batches() -> Iterator[Clouds]:
-        with pq.ParquetFile(task.part) as file:
+        with pq.ParquetFile(at_hand(task.part)) as file:
             for batch in file.iter_batches(_ROWS_PER_READ, use_threads=False):
                 rows = batch.filter(is_test_event(batch["event_hash"].to_numpy(), split))
                 if len(rows):
                     yield make_inputs(rows)
 
-    with pq.ParquetFile(task.part) as file:
+    with pq.ParquetFile(at_hand(task.part)) as file:
         hashes, weight = (c.to_numpy() for c in file.read(["event_hash", "weight"], False).columns)
     tested = is_test_event(hashes, split)
     half = (uniform(hashes[tested], _HALF_SALT) < 0.5).astype(np.int8)

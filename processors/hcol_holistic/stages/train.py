@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hcol import ParticleNet, train_particle_net
-from hcol.files import read_json
+from hcol.files import at_hand, discard, read_json
 from hcol.learn.cloud_settings import CloudTraining
 from hcol.learn.model_files import save_network
 from hcol.learn.particle_net import new_network
@@ -57,11 +57,11 @@ def train_network(task: TrainingTask, paths: list[Path]) -> None:
         "history": [asdict(epoch) for epoch in trained.history],
     }
     save_network(trained.network, paths[0], notes)
-    checkpoint.unlink()
+    discard(checkpoint)
 
 
 def _first_network(settings: Training, part: Path, classes: int) -> ParticleNet:
-    no_rows = pa.RecordBatch.from_pylist([], schema=pq.read_schema(part))
+    no_rows = pa.RecordBatch.from_pylist([], schema=pq.read_schema(at_hand(part)))
     head: dict[str, Any] = {"head": _EXTENDED_HEAD} if settings.inputs == "extended" else {}
     return new_network(settings, INPUTS[settings.inputs](no_rows), classes, **head)
 

@@ -135,18 +135,24 @@ def _add_setting_options(parser: argparse.ArgumentParser) -> None:
 def _add_study_options(parser: argparse.ArgumentParser) -> None:
     _add_setting_options(parser)
     parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="default: out/STUDY, or out/STUDY-PRESET"
+        "--out",
+        metavar="DIR",
+        help="default: out/STUDY, or out/STUDY-PRESET; a skim's may be a URL",
     )
-    _add_cluster_options(parser, "a small skim")
+    _add_cluster_options(parser, "a small skim").add_argument(
+        "--cluster",
+        choices=["slurm", "htcondor"],
+        help="submit the workers as batch jobs; size them as in --set cluster.jobs=50",
+    )
     parser.add_argument(
         "--device",
         choices=["cpu", "cuda"],
         default="cpu",
-        help="where to select, train and score (default: cpu)",
+        help="where to train and score networks (default: cpu)",
     )
 
 
-def _add_cluster_options(parser: argparse.ArgumentParser, little: str) -> None:
+def _add_cluster_options(parser: argparse.ArgumentParser, little: str) -> Any:
     where = parser.add_mutually_exclusive_group()
     where.add_argument(
         "--workers",
@@ -156,6 +162,7 @@ def _add_cluster_options(parser: argparse.ArgumentParser, little: str) -> None:
         "0 runs in this process",
     )
     where.add_argument("--scheduler", metavar="ADDRESS", help="use this Dask cluster")
+    return where
 
 
 def _add_reading_options(parser: argparse.ArgumentParser) -> None:

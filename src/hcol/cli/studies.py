@@ -16,10 +16,10 @@ from hcol.engine.cluster.connecting import connect
 from hcol.engine.inputs.filesets import Fileset, load_fileset
 from hcol.engine.skims.reading import SUMMARY_NAME, Skim
 from hcol.errors import InputError
-from hcol.files import read_json
+from hcol.files import place_of, read_json
 from hcol.kernels.device import require_device
 from hcol.study.context import Execution
-from hcol.study.definition import Study, StudySettings, cache_settings, find_study
+from hcol.study.definition import Study, StudySettings, find_study, running_settings
 from hcol.study.running import run_study
 from hcol.study.study_file import DEFAULT_PRESET, load_study
 
@@ -29,6 +29,11 @@ _BYTES_PER_WORKER = 32 << 20
 
 def run(options: Namespace) -> None:
     study, settings, out, execution = _prepare(options)
+    if not isinstance(out, Path):
+        raise InputError(
+            f"a study's folder must be on this machine's disk, and not at {out}. The workers need "
+            "not see it"
+        )
     with stage_bars() as bars:
         skipped = run_study(study, settings, out, execution, bars, options.until)
     _print_skipped(skipped)
@@ -52,7 +57,8 @@ def skim(options: Namespace) -> None:
     fileset = load_fileset(options.files)
     processor = resolve_name(study.processor)(settings, execution.device)
     workers = _useful_workers(fileset) if options.workers is None else options.workers
-    with stage_bars() as bars, connect(workers, options.scheduler, options.device) as client:
+    where = workers, options.scheduler, options.device, execution.batch
+    with stage_bars() as bars, connect(*where) as client:
         progress = bars.start("skim")
         hcol.skim(
             processor,
@@ -92,10 +98,13 @@ def init(options: Namespace) -> None:
 
 
 def _prepare(options: Namespace) -> tuple[Study, StudySettings, Path, Execution]:
-    study, settings = load_study(options.study, options.preset, options.overrides)
-    if options.device != "cpu" and not options.scheduler:
+    chosen = [f"cluster.system={options.cluster}"] if options.cluster else []
+    study, settings = load_study(options.study, options.preset, options.overrides + chosen)
+    stated = running_settings(settings)
+    is_placed = options.workers is not None or options.scheduler
+    batch = None if is_placed else stated.get("cluster")
+    if options.device != "cpu" and not (options.scheduler or batch):
         require_device(options.device)
-    stated = cache_settings(settings)
     folder = stated.get("cache") if options.cache is None else options.cache
     size = stated.get("cache_gb", DEFAULT_GB) if options.cache_gb is None else options.cache_gb
     # So that a processor which keeps the settings is the same one, with or without a cache.
@@ -108,11 +117,12 @@ def _prepare(options: Namespace) -> tuple[Study, StudySettings, Path, Execution]
         options.chunk_size,
         options.skip_bad_files,
         None if folder is None else ColumnCache(folder, size),
+        batch,
     )
     # A folder keeps one set of samples, so a smoke test must not land on those of a long run.
     ending = "" if options.preset == DEFAULT_PRESET else f"-{options.preset}"
     out = options.out or Path("out", Path(options.study).stem + ending)
-    return study, settings, out.absolute(), execution
+    return study, settings, place_of(out), execution
 
 
 def _useful_workers(fileset: Fileset) -> int:

@@ -32,8 +32,7 @@ class InProcess:
 
     def tally(self, chunks: Iterable[Chunk], count: int, progress: Progress) -> Tally:
         tally = Tally()
-        for done, chunk in enumerate(chunks, 1):
-            self._job.add_chunk(tally, chunk)
+        for done, _ in enumerate(self._job.adding(tally, chunks), 1):
             progress(done, count)
         return tally
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from hcol.columns.io.locations import stamp_of
 from hcol.engine.inputs.filesets import load_fileset
-from hcol.files import sha256_of
+from hcol.files import at_hand, sha256_of
 
 __all__ = ["fingerprint", "input_fingerprint"]
 
@@ -63,7 +63,7 @@ def rows_fingerprint(parts: Iterable[str], columns: Sequence[str] | None = None)
 
     hashes: dict[tuple[str, str], Any] = defaultdict(hashlib.sha256)
     for part in parts:
-        with pq.ParquetFile(part) as file:
+        with pq.ParquetFile(at_hand(part)) as file:
             table = file.read(columns, use_threads=False)
         pending = [(name, table[name].combine_chunks()) for name in table.column_names]
         for name, values in pending:

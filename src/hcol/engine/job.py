@@ -1,18 +1,20 @@
 """What a worker does with chunks: read, process, keep and add."""
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
+from itertools import islice
 from numbers import Integral
 from typing import Any
 
 from hcol.columns.io.cache_store import ColumnCache
 from hcol.columns.io.locations import ReadError, with_retries
-from hcol.columns.io.sources import FileBranches
+from hcol.columns.io.sources import FileBranches, Source
 from hcol.engine.checkpoints import Checkpoints, Chunk
 from hcol.engine.inputs.refusals import SKIP_ADVICE
-from hcol.engine.inputs.survey import File, Finding, OpenFiles, examine, survey
+from hcol.engine.inputs.survey import FILES_AHEAD, File, Finding, OpenFiles, examine, survey
 from hcol.engine.merging import Subtotal, Tally
 from hcol.engine.processor import ColumnProcessor
 from hcol.engine.processor_copies import Pristine
@@ -49,6 +51,8 @@ class Job:
         self._pristine, self._chunk_size = Pristine(processor), chunk_size
         self._declares_columns = isinstance(processor, ColumnProcessor)
         self._events = None
+        self._coming: deque[Chunk] = deque()
+        self._read_last: list[str] | None = None
         if getattr(type(processor), "process", None) is not ColumnProcessor.process:
             from hcol.engine.coffea_events import CoffeaEvents
 
@@ -59,7 +63,13 @@ class Job:
         return getattr(self, method)(argument)
 
     def survey(self, files: Sequence[File]) -> list[Finding]:
-        return [self._finding(file) for file in files]
+        findings = []
+        for number, file in enumerate(files):
+            for later in files[number : number + 1 + FILES_AHEAD]:
+                self.open_files.open_ahead(later)
+            findings.append(self._finding(file))
+        self.open_files.drop_unused()
+        return findings
 
     def _finding(self, file: File) -> Finding:
         with self._pristine.copy() if self._declares_columns else nullcontext() as processor:
@@ -79,9 +89,35 @@ class Job:
     def tally(self, task: tuple[Sequence[Chunk], Checkpoints | None]) -> Tally:
         """The checkpoints come with the chunks, since their run is chosen after the check."""
         (chunks, self.checkpoints), tally = task, Tally()
-        for chunk in chunks:
-            self.add_chunk(tally, chunk)
+        for _ in self.adding(tally, chunks):
+            pass
         return tally
+
+    def adding(self, tally: Tally, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        """Add each chunk to `tally`, and give it when it is done."""
+        chunks = iter(chunks)
+        coming = self._coming = deque(islice(chunks, FILES_AHEAD))
+        try:
+            while coming:
+                chunk = coming.popleft()
+                coming.extend(islice(chunks, 1))
+                self.add_chunk(tally, chunk)
+                yield chunk
+        finally:
+            self.open_files.drop_unused()
+
+    def _read_ahead(self, chunk: Chunk, source: Source) -> None:
+        """From remote files, fetch the branches that the last chunk read, for this one and more."""
+        if self._read_last is None and self._declares_columns and source.remote:
+            with self._pristine.copy() as processor:
+                self._read_last = list(examine(processor, source, chunk.file.origin, False)[0])
+        names = self._read_last or ()
+        source.expect(names, chunk.start, chunk.stop)
+        for rank, later in enumerate(self._coming):
+            if later.file.path != chunk.file.path:
+                self.open_files.open_ahead(later.file, names, later[1:])
+            elif rank == 0:
+                source.expect(names, later.start, later.stop)
 
     def add_chunk(self, tally: Tally, chunk: Chunk) -> None:
         file, output = chunk.file, None
@@ -119,12 +155,13 @@ class Job:
                 with phase("check"), self._pristine.copy() as processor:
                     if problems := examine(processor, source, file.origin)[1]:
                         raise InputError(problems[0])
+            self._read_ahead(chunk, source)
             try:
                 origin = replace(file.origin, metadata=deepcopy(file.metadata))
                 with phase("compute"), self._pristine.copy() as processor:
-                    record = self.process(
-                        processor, _TimedBranches(source, origin, *chunk[1:]), name
-                    )
+                    branches = _TimedBranches(source, origin, *chunk[1:])
+                    record = self.process(processor, branches, name)
+                    self._read_last = branches.names_read
                     record["output"] = self._pristine.detached(record["output"])
             except Exception as error:
                 if source.failure is None:

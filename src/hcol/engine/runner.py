@@ -36,6 +36,7 @@ from hcol.engine.source_code import hcol_fingerprint
 from hcol.engine.summaries import ProgressLine, account_rows, as_html, as_text, outline
 from hcol.engine.tasks import Progress, task_window
 from hcol.errors import InputError
+from hcol.files import place_of
 from hcol.kernels.device import require_device
 
 if TYPE_CHECKING:
@@ -109,8 +110,9 @@ def run(
         fileset: A coffea fileset, `{"name": [paths]}`, or paths, globs, folders and URLs.
         client: A Dask client; None runs in this process.
         chunk_size: The most events in a chunk; by default 100,000, or fewer if they are very large.
-        checkpoint: A folder that keeps finished chunks. They are reused only with `resume`, or if
-            the processor's own class has a `fingerprint()` that states all that decides its result.
+        checkpoint: A folder or URL that keeps finished chunks. They are reused only with `resume`,
+            or if the processor's own class has a `fingerprint()` that states all that decides its
+            result.
         resume: True says that nothing has changed since the last run with this `checkpoint`, so
             that its chunks may be reused. An earlier run can be given by its name.
         cache: A folder, on each worker's disk, that keeps decompressed columns for the next run.
@@ -141,7 +143,7 @@ def run(
     identity = Identity(processor)
     checkpoints = None
     if checkpoint is not None:
-        checkpoints = identity.checkpoints(Path(checkpoint).absolute(), resume, "run", schema)
+        checkpoints = identity.checkpoints(place_of(checkpoint), resume, "run", schema)
     job = Job(
         processor,
         schema=schema,

@@ -12,6 +12,7 @@ from typing import Any
 import msgpack
 import numpy as np
 
+from hcol.borrowing import beside
 from hcol.errors import InputError
 from hcol.files import atomic_path
 
@@ -56,7 +57,7 @@ def load_output(path: Path) -> Any:
     {'pt': array([0, 1, 2])}
     """
     try:
-        content = path.read_bytes()
+        content = beside(path, path.read_bytes)
         if not content.startswith(_MAGIC):
             raise ValueError("hcol did not write it")
         version, encoded = msgpack.unpackb(zlib.decompress(content[len(_MAGIC) :]))

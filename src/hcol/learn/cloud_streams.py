@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hcol.errors import InputError
+from hcol.files import at_hand
 from hcol.kernels.hashing import uniform
 from hcol.learn.cloud_settings import CloudTraining
 from hcol.learn.inputs import Clouds
@@ -48,7 +49,7 @@ def is_test_event(event_hash: np.ndarray, settings: CloudTraining) -> np.ndarray
 @contextmanager
 def _opened(path: Path) -> Iterator[pq.ParquetFile]:
     try:
-        with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+        with pq.ParquetFile(at_hand(path), buffer_size=1 << 20, pre_buffer=False) as file:
             yield file
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"cannot read the skim {path}: {error}") from error

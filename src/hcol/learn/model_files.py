@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 
 from hcol.errors import InputError
-from hcol.files import atomic_path, read_json, write_json
+from hcol.files import at_hand, atomic_path, read_json, write_json
 from hcol.learn.discriminators.dense import RoutedNetwork
 from hcol.learn.particle_net.network import ParticleNet
 
@@ -86,7 +86,7 @@ def load_network(path: str | os.PathLike[str]) -> torch.nn.Module:
             raise ValueError(f"its architecture is {name!r}")
         with torch.random.fork_rng(devices=[]):  # its first weights are random
             network = _ARCHITECTURES[name](**description["config"])
-        network.load_state_dict(safetensors.torch.load_file(path))
+        network.load_state_dict(safetensors.torch.load_file(at_hand(path)))
     except (
         OSError,
         ValueError,

@@ -14,6 +14,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from hcol.errors import InputError, import_extra
+from hcol.files import at_hand
 from hcol.kernels.offsets import offsets_of
 from hcol.simulate.truth import Truth
 
@@ -39,6 +40,7 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def open_events(path: Path) -> IO[bytes]:
+    path = at_hand(path)
     return gzip.open(path) if path.suffix == ".gz" else path.open("rb")  # type: ignore[return-value]
 
 

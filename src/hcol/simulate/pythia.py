@@ -18,6 +18,7 @@ import awkward as ak
 import numpy as np
 
 from hcol.errors import InputError, import_extra
+from hcol.files import at_hand
 from hcol.simulate.command_effects import uncounted_decay, why_ignored
 from hcol.simulate.event_files import LHE, check_all_read, count_events, open_events
 from hcol.simulate.settings import Decay, Generator, LeptonFilter
@@ -89,7 +90,7 @@ class PythiaSource:
 def _unpacked(path: Path, cleanup: ExitStack) -> Path:
     """Pythia's wheel reads no gzip."""
     if path.suffix != ".gz":
-        return path
+        return at_hand(path)
     copy = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "events.lhe")
     with open_events(path) as packed, copy.open("wb") as plain:
         shutil.copyfileobj(packed, plain)

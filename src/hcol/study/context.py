@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from hcol.engine.cluster.settings import BatchCluster
 from hcol.engine.source_code import code_fingerprint
 from hcol.engine.tasks import Progress, map_tasks
-from hcol.files import read_json, write_json
+from hcol.files import read_json, write_json, writing_here
 from hcol.study.definition import Study, StudySettings
 from hcol.study.records import StageRecord
 
@@ -33,6 +35,7 @@ class Execution:
         chunk_size: The most events in a chunk, or None for the default.
         skip_bad_files: Whether files that cannot be read are left out and listed.
         cache: Where the workers keep decompressed columns, if anywhere.
+        batch: Jobs to submit to a batch system, in place of local workers.
     """
 
     workers: int = 0
@@ -41,6 +44,7 @@ class Execution:
     chunk_size: int | None = None
     skip_bad_files: bool = False
     cache: "ColumnCache | None" = None
+    batch: BatchCluster | None = None
 
     def options(self) -> dict[str, Any]:
         """Keyword arguments for `hcol.run` and `hcol.skim` on users' files."""
@@ -135,8 +139,9 @@ class StageContext(Generic[S]):
         device: str | Callable[[Task], str] = "cpu",
         prepare: Callable[[Task], Any] | None = None,
     ) -> list[Result]:
-        """Give `function` of each task, worked out on workers that share the output folder.
+        """Give `function` of each task, worked out on the workers.
 
+        They may not see the output folder, so a task reads and writes there through `hcol.files`.
         `device` and `prepare` are those of `hcol.engine.tasks.map_tasks`.
         """
         options = {"device": device, "prepare": prepare, "folder": self.out}
@@ -172,7 +177,12 @@ class StageContext(Generic[S]):
         missing = [task for task in tasks if not all(map(Path.exists, task[1]))]
         if missing and device:
             device_of = device if callable(device) else lambda task: device
-            self.map(lambda task: function(*task), missing, lambda task: device_of(task[0]))
+            self.map(partial(_written, function), missing, lambda task: device_of(task[0]))
         for task in missing * (device is None):
             function(*task)
         return paths
+
+
+def _written(function: Callable[[Any, list[Path]], None], work: tuple[Any, list[Path]]) -> None:
+    with writing_here(work[1]) as paths:
+        function(work[0], paths)

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
+from hcol.engine.cluster.settings import BatchCluster
 from hcol.errors import InputError
 from hcol.settings import Settings
 
@@ -40,16 +41,20 @@ class StudySettings(Settings):
     cache_gb: float = Field(
         default=20.0, gt=0, exclude=True, description="The most that the cache may hold, in GB"
     )
+    cluster: BatchCluster | None = Field(
+        default=None, exclude=True, description="Batch jobs to run on, in place of local workers"
+    )
 
 
-def cache_settings(settings: StudySettings) -> dict[str, Any]:
-    """The settings of the column cache, which say how to run and so belong to no stage.
+def running_settings(settings: StudySettings) -> dict[str, Any]:
+    """Those of the column cache and the cluster, which say how to run and so belong to no stage.
 
     A study that declares a setting of its own under one of these names keeps it.
     """
     kinds = takewhile(lambda kind: kind is not StudySettings, type(settings).__mro__)
     taken = {name for kind in kinds for name in get_annotations(kind)}
-    return {name: getattr(settings, name) for name in ("cache", "cache_gb") if name not in taken}
+    names = "cache", "cache_gb", "cluster"
+    return {name: getattr(settings, name) for name in names if name not in taken}
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from hcol.engine.fingerprints import Hasher
 from hcol.engine.source_code import version_of
 from hcol.files import read_json
 from hcol.settings import Settings
-from hcol.study.definition import Stage, Study, StudySettings, cache_settings
+from hcol.study.definition import Stage, Study, StudySettings, running_settings
 from hcol.study.records import StageRecord, locations
 
 #: The fields that these classes of settings declared in 0.1.0, where they have changed since.
@@ -55,7 +55,7 @@ def settings_that_made(
 
 def _keys(stage: Stage, settings: StudySettings, upstream: str) -> list[str]:
     """The keys that 0.1.0 would have given this stage, were it one that generates or trains."""
-    names = [name for name in stage.settings if name not in cache_settings(settings)]
+    names = [name for name in stage.settings if name not in running_settings(settings)]
     declared = {name: getattr(settings, name) for name in names}
     sources = _sources()
     # The class of a setting that names files brought its own module into the key.

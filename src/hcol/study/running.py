@@ -13,7 +13,7 @@ from hcol.engine.source_code import code_fingerprint
 from hcol.engine.tasks import Progress
 from hcol.errors import InputError
 from hcol.study.context import Execution, StageContext
-from hcol.study.definition import Stage, Study, StudySettings, cache_settings
+from hcol.study.definition import Stage, Study, StudySettings, running_settings
 from hcol.study.first_release import settings_that_made
 from hcol.study.records import (
     StageRecord,
@@ -50,7 +50,7 @@ def run_study(
     with ExitStack() as stack:
         stack.enter_context(lock_folder(out))
         claim_folder(out, settings.study)
-        where = execution.workers, execution.scheduler, execution.device
+        where = execution.workers, execution.scheduler, execution.device, execution.batch
         client = cache(lambda: stack.enter_context(connect(*where)))
         results: dict[str, Any] = {}
         unchecked = {stage.name: (stage, stage.check) for stage in stages if stage.check}
@@ -110,6 +110,6 @@ def _declared(stage: Stage, settings: StudySettings) -> StudySettings:
     """The settings, without those that the stage does not declare."""
     declared = settings.model_copy()
     vars(declared).clear()
-    names = [name for name in ("study", *stage.settings) if name not in cache_settings(settings)]
+    names = [name for name in ("study", *stage.settings) if name not in running_settings(settings)]
     vars(declared).update({name: getattr(settings, name) for name in names})
     return declared

@@ -13,7 +13,7 @@ from hcol.engine.account import versions
 from hcol.engine.fingerprints import rows_fingerprint
 from hcol.engine.skims.reading import Skim, open_skim
 from hcol.engine.source_code import version_of
-from hcol.files import read_json, without_secrets
+from hcol.files import at_hand, read_json, without_secrets
 from hcol.study.context import StageContext
 from hcol.study.definition import StudySettings
 from hcol.study.samples import generated_in
@@ -82,7 +82,7 @@ class SkimmedSamples:
     def columns(self) -> set[str]:
         """The columns that every part of the table `events` has."""
         paths = (path for parts in self.parts.values() for path in parts)
-        return set.intersection(*({*pq.read_schema(path).names} for path in paths))
+        return set.intersection(*({*pq.read_schema(at_hand(path)).names} for path in paths))
 
     def named(self, *roles: str) -> list[str]:
         """Give the names of the samples that have one of these roles."""
@@ -123,7 +123,7 @@ class SkimmedSamples:
         pieces: dict[str, list[np.ndarray]] = {name: [] for name in names}
         for name in self.named(role) if isinstance(role, str) else role:
             for path in self.parts[name]:
-                with pq.ParquetFile(path) as file:
+                with pq.ParquetFile(at_hand(path)) as file:
                     table = file.read(list(pieces), use_threads=False)
                 rows = keep(table["event_hash"].to_numpy()) if keep else slice(None)
                 for column, values in pieces.items():

@@ -200,7 +200,7 @@ def test_a_server_that_fails_now_and_then_costs_nothing(server, tmp_path):
 
 
 def test_a_server_without_ranges_is_named_as_the_cause(server, tmp_path):
-    toy_file(tmp_path)
+    toy_file(tmp_path, events=60_000, basket=20_000)
     server.has_ranges = False
     with pytest.raises(InputError, match=r"toy0\.root cannot be read: .*[Rr]ange"):
         hcol.run(Leading(), f"{server.url}/toy0.root")

@@ -1,17 +1,14 @@
 """A real `dask scheduler` and `dask worker` processes on loopback, some really killed."""
 
 import importlib
-import json
 import os
 import signal
 import socket
-import subprocess
 import sys
 import threading
 import time
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -26,6 +23,7 @@ from hcol.engine.cluster.connecting import connect
 from hcol.engine.skims import open_skim
 from hcol.engine.tasks import map_tasks
 from hcol.errors import HcolError, InputError
+from tests.engine.cluster.processes import start_worker
 from tests.engine.toys import (
     Leading,
     assert_matches,
@@ -35,39 +33,6 @@ from tests.engine.toys import (
     toy_file,
     wait_for,
 )
-
-SEARCHED = [str(Path(__file__).parents[3]), *filter(None, [os.environ.get("PYTHONPATH")])]
-ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(SEARCHED)}
-LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
-
-
-@pytest.fixture(scope="module")
-def start():
-    """Starts Python processes, and ends them with the module."""
-    started = []
-
-    def start(*arguments, **options):
-        options = {"env": ENVIRONMENT, "stderr": subprocess.DEVNULL} | options
-        started.append(subprocess.Popen([sys.executable, *map(str, arguments)], **options))
-        return started[-1]
-
-    yield start
-    for process in started:
-        process.kill()
-        process.wait()
-
-
-@pytest.fixture(scope="module")
-def address(start, tmp_path_factory):
-    file = tmp_path_factory.mktemp("dask") / "scheduler.json"
-    start("-m", "dask", "scheduler", *LOOPBACK, "--port", 0, "--scheduler-file", file)
-    wait_for(lambda: file.exists() and file.read_text().endswith("}"))
-    return json.loads(file.read_text())["address"]
-
-
-def start_worker(start, address, *more, **options):
-    arguments = ("worker", address, *LOOPBACK, "--no-nanny", "--nthreads", 1, *more)
-    return start("-m", "dask", *arguments, **options)
 
 
 @pytest.fixture(scope="module")
@@ -187,12 +152,11 @@ def test_all_the_cores_feed_the_gpus_worker_and_take_the_tasks_that_need_none(cl
     [
         ("sys.modules['hcol'] = None", "lacks hcol"),
         ("hcol.__version__ = '0.0.1'", "has hcol 0.0.1"),
-        ("os.access = lambda *_: False", "cannot write to .*out"),
     ],
 )
 def test_an_unfit_worker_is_named_before_the_run(client, tmp_path, fault, complaint):
     worker = named(client, "plain")
-    state = "sys.modules['hcol'], hcol.__version__, os.access"
+    state = "sys.modules['hcol'], hcol.__version__"
     on_worker = partial(client.run, lambda code: exec(code, {}), workers=[worker])
     on_worker(f"import os, sys, hcol; sys.saved = hcol, ({state}); {fault}")
     try:
@@ -202,13 +166,11 @@ def test_an_unfit_worker_is_named_before_the_run(client, tmp_path, fault, compla
         on_worker(f"import os, sys; hcol, ({state}) = sys.saved")
 
 
-def test_workers_with_missing_or_older_code_are_named(client, tmp_path, monkeypatch):
+def test_workers_with_older_code_are_named(client, tmp_path, monkeypatch):
     source = tmp_path / "my_analysis.py"
     source.write_text("def count(events): return len(events)")
     monkeypatch.syspath_prepend(tmp_path)
     module, path = importlib.import_module("my_analysis"), toy_file(tmp_path)
-    with pytest.raises(HcolError, match=r"lacks the code .*my_analysis"):
-        hcol.run(module.count, path, client=client)
     client.run(lambda: sys.path.append(str(tmp_path)))
     assert hcol.run(module.count, path, client=client, chunk_size=10).output == 200
     source.write_text("def count(events): return 2 * len(events)")
@@ -271,13 +233,10 @@ def test_a_modules_caches_and_counters_are_no_difference(client, tmp_path, monke
     assert hcol.run(lambda events: cuts.pt, path, client=client).output == 20
 
 
-@pytest.mark.parametrize("fault", ["lacks hcol", "cannot write to"])
-def test_a_worker_that_joins_late_is_checked_too(start, tmp_path, monkeypatch, caplog, fault):
+def test_a_worker_that_joins_late_is_checked_too(start, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(waiting, "NOTICE_SECONDS", 0.2)
-    monkeypatch.chdir(tmp_path)
     (elsewhere := tmp_path / "node").mkdir()
-    if fault == "lacks hcol":
-        (elsewhere / "hcol.py").write_text("raise ModuleNotFoundError('hcol')")
+    (elsewhere / "hcol.py").write_text("raise ModuleNotFoundError('hcol')")
     options = {"host": "127.0.0.1", "dashboard_address": None, "n_workers": 0}
     with LocalCluster(**options) as empty, connect(0, empty.scheduler_address) as client:
 
@@ -286,9 +245,8 @@ def test_a_worker_that_joins_late_is_checked_too(start, tmp_path, monkeypatch, c
             start_worker(start, empty.scheduler_address, cwd=elsewhere)
 
         threading.Thread(target=join).start()
-        with pytest.raises(HcolError, match=f"worker tcp://.* {fault}"):
-            # The same name stands for another folder on the worker.
-            hcol.skim(Leading(), toy_file(tmp_path), "/proc/self/cwd/out", client=client)
+        with pytest.raises(HcolError, match=r"worker tcp://.* lacks hcol"):
+            hcol.skim(Leading(), toy_file(tmp_path), tmp_path / "out", client=client)
     assert not (tmp_path / "out/summary.json").exists()
 
 

@@ -135,7 +135,7 @@ def test_a_skim_whose_parts_did_not_arrive_is_not_published(tmp_path, out, fault
             fault(next(out.glob(".hcol/*.hcol-part")))
 
     path = toy_file(tmp_path)
-    with pytest.raises(HcolError, match=r"1 of the skim's 4 parts .* every worker shares"):
+    with pytest.raises(HcolError, match=r"1 of the skim's 4 parts .* check that storage"):
         hcol.skim(Leading(), path, out, chunk_size=50, progress=lose_a_part)
     assert not (out / "summary.json").exists() and stored_events(out) == []
     assert hcol.skim(Leading(), path, out, chunk_size=50).account.chunks_reused == 3

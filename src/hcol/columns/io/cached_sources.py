@@ -24,7 +24,7 @@ import numpy as np
 import hcol
 from hcol.columns.branches import Jagged
 from hcol.columns.io.cache_store import Store
-from hcol.columns.io.locations import ReadError, is_url, stamp_of
+from hcol.columns.io.locations import ReadError, is_remote, is_url, stamp_of
 from hcol.columns.io.sources import (
     Block,
     Column,
@@ -82,7 +82,7 @@ def _version(path: str) -> list[Any] | None:
     """What changes when a file is replaced, as far as that is known without opening it."""
     path = path.removeprefix("file://")
     try:
-        if is_url(path):
+        if is_remote(path):
             size, mark = stamp_of(path)
             return [size, mark] if size is not None and mark else None
         status = os.stat(path)  # noqa: PTH116
@@ -183,6 +183,11 @@ class CachedSource(Source):
             self._new_facts = {}
             kind = "check" if "runs_totals" in facts else "facts"
             self._store.save(self._group, f"{self._key}-{kind}-{_hash(facts)}", facts)
+
+    def expect(self, names: Iterable[str], start: int, stop: int) -> None:
+        """Only a file that has had to be opened is likely to be read."""
+        if self._source is not None:
+            self._source.expect(names, start, stop)
 
     def _look_again(self) -> bool:
         """Take in any entries that have appeared, unless the file has had to be opened anyway."""

@@ -2,14 +2,18 @@
 
 import errno
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import Any, TypeVar
 
 import fsspec
 
+from hcol.borrowing import borrower_of
+from hcol.columns.io.remote import Range, RemoteFile
 from hcol.errors import HcolError, InputError, UnavailableError
 from hcol.files import without_secrets
+from hcol.stores import XROOTD_NOT_FOUND
 
 T = TypeVar("T")
 
@@ -18,8 +22,6 @@ RETRY_DELAYS = (0.25, 1.0, 4.0)
 # What a network file system gives when its server is away for a moment.
 _PASSING_ERRNOS = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN, errno.ECONNRESET}
 _EXHAUSTED_ERRNOS = {errno.EMFILE, errno.ENFILE, errno.ENOMEM}
-# xrootd raises a plain OSError, with its own code in the text.
-_XROOTD_NOT_FOUND = "[3011]"
 
 
 class ReadError(InputError):
@@ -48,15 +50,33 @@ def is_url(path: str) -> bool:
     return "://" in path
 
 
-def open_bytes(path: str) -> IO[bytes]:
+def is_remote(path: str) -> bool:
+    return is_url(path) or borrower_of(path) is not None
+
+
+def open_bytes(path: str) -> Any:
+    """A `RemoteFile` for a URL, or for a file that only the client has."""
+    if borrower := borrower_of(path):
+        return RemoteFile(stamp_of(path), partial(borrower.read, path))
     if not is_url(path):
         return Path(path).open("rb")
     filesystem, inner = fsspec.url_to_fs(path)
-    return filesystem.open(inner, "rb", cache_type="none")
+    if (stamp := stamp_of(path))[0] is None:
+        raise ValueError("its server does not give its size, so it cannot be read in parts")
+
+    def fetch(ranges: Sequence[Range]) -> list[bytes]:
+        pieces = filesystem.cat_ranges([inner] * len(ranges), *map(list, zip(*ranges, strict=True)))
+        if error := next((piece for piece in pieces if isinstance(piece, Exception)), None):
+            raise error
+        return pieces
+
+    return RemoteFile(stamp, fetch)
 
 
 def stamp_of(path: str) -> tuple[int | None, str]:
     """A file's size, and whatever its store has that changes when it is replaced."""
+    if borrower := borrower_of(path):
+        return borrower.call(stamp_of, path)
     if not is_url(path):
         status = Path(path).stat()
         return status.st_size, str(status.st_mtime_ns)
@@ -83,7 +103,7 @@ def read_error(path: str, error: Exception, what: str = "") -> HcolError:
     # fsspec reports any HTTP failure as a missing file, with the real one as its cause.
     cause = error.__cause__ if isinstance(error, FileNotFoundError) else None
     absent = isinstance(error, FileNotFoundError) and getattr(cause, "status", cause) in (None, 404)
-    if absent or (is_url(path) and _XROOTD_NOT_FOUND in str(error)):
+    if absent or (is_url(path) and XROOTD_NOT_FOUND in str(error)):
         return ReadError(path, "there is no such file")
     if is_url(path):
         transient = not isinstance(error, ValueError | PermissionError)

@@ -4,8 +4,10 @@ import hashlib
 import io
 import json
 import uuid
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator
 from functools import cached_property, partial
+from itertools import product
 from typing import IO, Any
 
 import awkward as ak
@@ -13,7 +15,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hcol.columns.io.locations import BranchError, one_line, open_bytes
+from hcol.columns.io.locations import BranchError, one_line
+from hcol.columns.io.remote import Range, RemoteFile
 from hcol.columns.io.sources import Block, Lists, RunsTotals, Source, block_of
 
 #: The key, in a Parquet file's metadata, of the JSON that marks it as part of a skim.
@@ -25,16 +28,12 @@ class ParquetSource(Source):
     format = "Parquet"
     tree = None
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, stream: IO[bytes]) -> None:
         super().__init__(path)
-        self._stream = open_bytes(path)
-        try:
-            self.file = pq.ParquetFile(self._stream, page_checksum_verification=True)
-            self.file_id = _content_id(self._stream)
-            self.stored_bytes = self._stream.seek(0, io.SEEK_END)
-        except BaseException:
-            self._stream.close()
-            raise
+        self._stream = stream
+        self.file = pq.ParquetFile(stream, page_checksum_verification=True)
+        self.file_id = _content_id(stream)
+        self.stored_bytes = stream.seek(0, io.SEEK_END)
         metadata = self.file.metadata
         self.num_entries = metadata.num_rows
         self._schema = self.file.schema_arrow
@@ -78,6 +77,22 @@ class ParquetSource(Source):
         values = sum(c.num_values for c in columns if c.path_in_schema.split(".")[0] in wanted)
         return 8 * values / group.num_rows
 
+    def _ranges(self, name: str, indices: range) -> list[Range]:
+        ranges = []
+        for index, leaf in product(indices, self._leaves.get(name, ())):
+            column = self._groups[index].column(leaf)
+            start = column.dictionary_page_offset or column.data_page_offset
+            ranges.append((start, start + column.total_compressed_size))
+        return ranges
+
+    @cached_property
+    def _leaves(self) -> dict[str, list[int]]:
+        """The numbers of the stored columns that make up each branch."""
+        leaves = defaultdict(list)
+        for number, leaf in enumerate(self.file.schema):
+            leaves[leaf.path if leaf.path in self.names else leaf.path.split(".")[0]].append(number)
+        return leaves
+
     def _no_rows(self, name: str) -> Block:
         return self._block(name, pa.nulls(0, self._schema.field(name).type))
 
@@ -116,7 +131,10 @@ def _content_id(stream: IO[bytes]) -> str:
     size = stream.seek(0, io.SEEK_END)
     digest = hashlib.sha256(str(size).encode())
     count = min(_SAMPLES, size // _SAMPLE_BYTES + 1)
-    for start in np.linspace(0, max(size - _SAMPLE_BYTES, 0), count).round():
-        stream.seek(int(start))
+    starts = np.linspace(0, max(size - _SAMPLE_BYTES, 0), count).round().astype(int).tolist()
+    if isinstance(stream, RemoteFile):
+        stream.need((start, start + _SAMPLE_BYTES) for start in starts)
+    for start in starts:
+        stream.seek(start)
         digest.update(stream.read(_SAMPLE_BYTES))
     return str(uuid.UUID(bytes=digest.digest()[:16]))

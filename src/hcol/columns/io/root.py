@@ -3,7 +3,6 @@
 This module keeps to uproot's public interface. All else is in `uproot_internals`.
 """
 
-import queue
 from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, reduce
@@ -12,7 +11,8 @@ from typing import Any
 import numpy as np
 import uproot
 
-from hcol.columns.io.locations import BranchError, ReadError, is_url, one_line
+from hcol.columns.io.locations import BranchError, ReadError, one_line
+from hcol.columns.io.remote import Range, RemoteFile
 from hcol.columns.io.sources import Block, Lists, RunsTotals, Source, block_of, distinct_pairs
 from hcol.columns.io.uproot_internals import (
     basket_arrays,
@@ -36,16 +36,15 @@ _KEY_LENGTH = slice(14, 16)
 _BASKETS_AT_ONCE = 64
 
 
-def open_directory(path: str) -> uproot.ReadOnlyDirectory:
+def open_root(path: str, tree: str | None, remote: RemoteFile | None) -> Source:
     # Plain reads: a memory map grows the resident set, and a failing disk crashes it.
-    local = {"handler": uproot.MultithreadedFileSource, "use_threads": False}
-    return uproot.open({path: None}, array_cache=None, **({} if is_url(path) else local))
-
-
-def open_root(path: str, tree: str | None) -> Source:
-    directory = open_directory(path)
+    handler = uproot.ObjectSource if remote else uproot.MultithreadedFileSource
+    directory = uproot.open(
+        remote or {path: None}, handler=handler, use_threads=False, array_cache=None
+    )
     try:
-        stated_size, size = directory.file.fEND, directory.file.source.num_bytes
+        stated_size = directory.file.fEND
+        size = remote.size if remote else directory.file.source.num_bytes
         if size < stated_size:
             raise ReadError(path, f"it is truncated, to {size:,} of {stated_size:,} bytes")
         classes = directory.classnames(cycle=False)
@@ -118,12 +117,9 @@ class RootSource(Source):
 
     def _stored(self, ranges: list[tuple[int, int]]) -> list[Any]:
         """Each range of the file's bytes."""
-        source = self.directory.file.source
-        if not is_url(self.path) or len(ranges) < 2:
-            return [source.chunk(start, stop) for start, stop in ranges]
-        # One request for them all, since each costs a round trip.
-        by_start = {chunk.start: chunk for chunk in source.chunks(ranges, queue.Queue())}
-        return [by_start[start] for start, _ in ranges]
+        if self.remote:
+            self.remote.need(ranges)
+        return [self.directory.file.source.chunk(start, stop) for start, stop in ranges]
 
 
 class TTreeSource(RootSource):
@@ -218,6 +214,9 @@ class TTreeSource(RootSource):
         except Exception as error:
             reason = f"uproot cannot interpret it: {one_line(error)}"
             raise BranchError(self.path, name, reason) from error
+
+    def _ranges(self, name: str, indices: range) -> list[Range]:
+        return _basket_ranges(self._branches[name], indices)
 
     def _baskets(self, branch: Any, indices: range) -> list[Any]:
         ranges = _basket_ranges(branch, indices)

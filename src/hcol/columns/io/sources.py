@@ -6,8 +6,8 @@ give a branch block by block, and here the blocks are cut to the chunk and joine
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -17,6 +17,7 @@ import numpy as np
 
 from hcol.columns.branches import Branches, Jagged, Origin, choices_for
 from hcol.columns.io.locations import BranchError, ReadError, open_bytes, read_error
+from hcol.columns.io.remote import Range, RemoteFile
 from hcol.errors import HcolError, InputError
 
 #: A branch over some events: one number each, a list of numbers each, or anything else.
@@ -61,6 +62,8 @@ class Source(ABC):
     names: Collection[str]
     #: What hcol recorded in a Parquet part of a skim; None for any other file.
     skim_note: Any = None
+    #: What the bytes are read from, if they come over a network.
+    remote: RemoteFile | None = None
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -93,6 +96,27 @@ class Source(ABC):
     @abstractmethod
     def _stored_events(self) -> Iterator[Any]:
         """The bytes that hold the events, in pieces."""
+
+    def _ranges(self, name: str, indices: range) -> list[Range]:
+        """Where these blocks lie in the file, if that is known."""
+        return []
+
+    def expect(self, names: Iterable[str], start: int, stop: int) -> None:
+        """Start to fetch these entries of a remote file. Any fault shows when they are read."""
+        if self.remote is None:
+            return
+        ranges = []
+        for name in (pending := [name for name in names if name in self.names]):
+            with suppress(Exception):
+                if members := self.members(name):
+                    pending += members.values()
+                else:
+                    ranges += self._ranges(name, self._spanning(name, start, stop))
+        self.remote.expect(ranges)
+
+    def _spanning(self, name: str, start: int, stop: int) -> range:
+        edges = self.edges(name)
+        return range(int(edges.searchsorted(start, "right")) - 1, int(edges.searchsorted(stop)))
 
     def events_digest(self) -> str:
         """Equal for two files only if they store the same events. It reads all of them."""
@@ -172,11 +196,13 @@ class Source(ABC):
         if edges[-1] < stop:
             reason = f"it was filled for {edges[-1]:,} of the {self.num_entries:,} events"
             raise BranchError(self.path, name, reason)
-        first = int(edges.searchsorted(start, "right")) - 1
-        end = int(edges.searchsorted(stop))
+        needed = self._spanning(name, start, stop)
+        first, end = needed.start, needed.stop
         index, kept = self._unfinished.pop(name, (None, None))
         blocks = [kept] if index == first else []
-        blocks += self._blocks(name, range(first + len(blocks), end))
+        if self.remote:
+            self.remote.need(self._ranges(name, needed[len(blocks) :]))
+        blocks += self._blocks(name, needed[len(blocks) :])
         if stop < edges[end]:
             self._unfinished[name] = (end - 1, blocks[-1])
         starts = edges[first:end].tolist()
@@ -271,6 +297,10 @@ class FileBranches(Branches):
     def __len__(self) -> int:
         return self.stop - self.start
 
+    @property
+    def names_read(self) -> list[str]:
+        return list(self._columns)
+
     def entries(self) -> np.ndarray:
         return np.arange(self.start, self.stop)
 
@@ -312,16 +342,23 @@ class FileBranches(Branches):
 def open_source(path: str, tree: str | None = None) -> Source:
     """Open a TTree, an RNTuple or a Parquet file, at a path or an fsspec URL."""
     try:
-        with open_bytes(path) as stream:
+        with ExitStack() as unless_kept:
+            stream = unless_kept.enter_context(open_bytes(path))
             magic = stream.read(4)
-        if magic == b"root":
-            from hcol.columns.io.root import open_root
+            source: Source | None = None
+            if magic == b"root":
+                from hcol.columns.io.root import open_root
 
-            return open_root(path, tree)
-        if magic == b"PAR1":
-            from hcol.columns.io.parquet import ParquetSource
+                source = open_root(path, tree, stream if isinstance(stream, RemoteFile) else None)
+            elif magic == b"PAR1":
+                from hcol.columns.io.parquet import ParquetSource
 
-            return ParquetSource(path)
+                source = ParquetSource(path, stream)
+            if source:
+                source.remote = stream if isinstance(stream, RemoteFile) else None
+                if source.remote or magic == b"PAR1":
+                    unless_kept.pop_all()
+                return source
     except (HcolError, MemoryError):
         raise
     except Exception as error:

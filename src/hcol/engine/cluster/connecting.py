@@ -4,11 +4,10 @@ import logging
 import os
 import signal
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import resource_tracker
 from typing import TYPE_CHECKING, Any
 
-from hcol.allocator import tune_process
 from hcol.engine.cluster.dask_internals import workers_of
 from hcol.engine.cluster.waiting import FrozenWorkers
 from hcol.errors import HcolError, InputError, import_extra
@@ -16,18 +15,19 @@ from hcol.errors import HcolError, InputError, import_extra
 if TYPE_CHECKING:
     from distributed import Client
 
+    from hcol.engine.cluster.settings import BatchCluster
+
 #: The worker resource that marks the owner of a GPU.
 GPU_RESOURCE = "GPU"
 CONNECT_SECONDS = 10
 
-_LOCAL_CONFIG = {
+#: For the clusters that hcol starts.
+_OWN_CONFIG = {
     # Profilers and monitors cost a few percent, and nobody looks at them without a dashboard.
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
     "distributed.admin.system-monitor.interval": "5s",
     "distributed.admin.tick.interval": "1s",
-    # `FrozenWorkers` takes the place of this.
-    "distributed.scheduler.worker-ttl": None,
     # The scheduler lives in this process, and its logs would grow with the number of tasks.
     "distributed.admin.low-level-log-length": 100,
     "distributed.admin.log-length": 100,
@@ -36,7 +36,10 @@ _LOCAL_CONFIG = {
 
 @contextmanager
 def connect(
-    workers: int, scheduler: str | None = None, device: str = "cpu"
+    workers: int = 0,
+    scheduler: str | None = None,
+    device: str = "cpu",
+    batch: "BatchCluster | None" = None,
 ) -> Iterator["Client | None"]:
     """Give a Dask client for the length of a `with` block.
 
@@ -46,6 +49,7 @@ def connect(
         workers: The number of local processes to start. With 0, and no scheduler, there is none.
         scheduler: The address of a running scheduler, in place of local workers.
         device: With "cuda", each GPU is visible to one local worker, which has the resource `GPU`.
+        batch: Jobs to submit to Slurm or HTCondor, in place of local workers.
 
     Returns:
         The client, or None, which `hcol.run` takes to mean this process.
@@ -56,7 +60,7 @@ def connect(
     """
     if workers < 0:
         raise InputError(f"the number of workers must be 0 or more, not {workers}")
-    if scheduler is None and device != "cpu":
+    if scheduler is None and batch is None and device != "cpu":
         from hcol.kernels.device import require_device
 
         require_device(device)
@@ -64,6 +68,12 @@ def connect(
         with _remote_client(scheduler) as client:
             if device == "cuda":
                 require_gpu_worker(client)
+            yield client
+    elif batch:
+        from hcol.engine.cluster.batch import batch_client
+
+        with _configured(), batch_client(batch) as client:
+            _tune(client)
             yield client
     elif workers:
         with _local_client(workers, _visible_gpus() if device == "cuda" else None) as client:
@@ -102,8 +112,7 @@ def _visible_gpus() -> list[str]:
 
 @contextmanager
 def _local_client(workers: int, gpus: list[str] | None) -> Iterator["Client"]:
-    import dask
-    from distributed import Client, LocalCluster, Nanny, WorkerPlugin
+    from distributed import Client, LocalCluster, Nanny
 
     class GpuNanny(Nanny):
         """Worker number `name` owns GPU number `name`; any further workers see no GPU."""
@@ -114,12 +123,9 @@ def _local_client(workers: int, gpus: list[str] | None) -> Iterator["Client"]:
             options["resources"] = {GPU_RESOURCE: 1} if gpu else {}
             super().__init__(*arguments, **options)
 
-    class Tuning(WorkerPlugin):
-        def setup(self, worker: Any) -> None:
-            tune_process()
-
     with ExitStack() as stack:
-        stack.enter_context(dask.config.set(_LOCAL_CONFIG))
+        # `FrozenWorkers` takes the place of Dask's own limit on a worker's silence.
+        stack.enter_context(_configured({"distributed.scheduler.worker-ttl": None}))
         environment = dict(os.environ)
         with _interrupts_held():
             cluster = LocalCluster(
@@ -140,8 +146,28 @@ def _local_client(workers: int, gpus: list[str] | None) -> Iterator["Client"]:
         stack.callback(_undo, added, environment)
         stack.enter_context(FrozenWorkers(cluster.scheduler))
         client = stack.enter_context(Client(cluster, set_as_default=False))
-        client.register_plugin(Tuning())
+        _tune(client)
         yield client
+
+
+def _configured(more: dict[str, Any] | None = None) -> Any:
+    import dask
+
+    return dask.config.set(_OWN_CONFIG | (more or {}))
+
+
+def _tune(client: "Client") -> None:
+    from distributed import WorkerPlugin
+
+    class Tuning(WorkerPlugin):
+        def setup(self, worker: Any) -> None:
+            # A worker that lacks hcol is named when it is given work.
+            with suppress(ImportError):
+                from hcol.allocator import tune_process
+
+                tune_process()
+
+    client.register_plugin(Tuning())
 
 
 @contextmanager

@@ -33,6 +33,11 @@ def orphaned_plugins(prefix: str, dask_scheduler: Any) -> list[str]:
     return [name for name in names if name.split("/")[1] not in dask_scheduler.clients]
 
 
+def is_abandoned(worker: Any) -> bool:
+    """On a worker, whether nobody waits any more for the tasks that it is running."""
+    return all(task.state == "cancelled" for task in list(worker.state.executing))
+
+
 def keep_in_place(prefix: str) -> None:
     """Stop idle workers from taking over the tasks whose keys start so."""
     from distributed.stealing import fast_tasks

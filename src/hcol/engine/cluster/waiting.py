@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
@@ -20,6 +21,13 @@ BUSY_SECONDS = 120.0
 FROZEN_SECONDS = 120.0
 _LOOKS = 10
 _logger = logging.getLogger("hcol")
+
+
+def waited_for(seconds: float, function: Callable[..., Any], *arguments: Any) -> None:
+    """Dask's calls to a worker that is frozen or cut off never return, so they are left behind."""
+    thread = threading.Thread(target=function, args=arguments, daemon=True)
+    thread.start()
+    thread.join(seconds)
 
 
 class _Periodic:

@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
 from itertools import islice
@@ -13,7 +15,7 @@ import numpy as np
 from hcol.columns.branches import Origin, choices_for
 from hcol.columns.io.cache_store import ColumnCache, Store
 from hcol.columns.io.cached_sources import open_cached
-from hcol.columns.io.locations import ReadError, with_retries
+from hcol.columns.io.locations import ReadError, is_remote, with_retries
 from hcol.columns.io.sources import FileBranches, RunsTotals, Source, open_source
 from hcol.engine.fingerprints import stamp_or_none
 from hcol.engine.inputs.filesets import Fileset
@@ -26,6 +28,8 @@ FIRST_EVENTS = 1000
 #: beforehand would take about as long as the work.
 FIRST_FILES = 16
 _KEPT = 2
+#: How many remote files are opened before their turn.
+FILES_AHEAD = 4
 
 
 class OpenFiles:
@@ -34,6 +38,22 @@ class OpenFiles:
     def __init__(self, cache: ColumnCache | None = None) -> None:
         self._sources: dict[str, Source] = {}
         self.cache = cache
+        self._opening: dict[tuple[str, str | None], Future[Source]] = {}
+
+    @cached_property
+    def _threads(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(FILES_AHEAD, "hcol-opening")
+
+    def open_ahead(self, file: "File", names: Sequence[str] = (), span: Any = (0, 0)) -> None:
+        """Start to open a remote file, and to fetch these branches, while other work goes on."""
+        key, opener = (file.path, file.tree), self._open
+
+        def opened() -> Source:
+            (source := opener(*key)).expect(names, *span)
+            return source
+
+        if key not in self._opening and file.path not in self._sources and is_remote(file.path):
+            self._opening[key] = self._threads.submit(copy_context().run, opened)
 
     @cached_property
     def _open(self) -> Callable[[str, str | None], Source]:
@@ -46,6 +66,8 @@ class OpenFiles:
         if source is not None and source.tree != tree:
             source.close()
             source = None
+        if source is None and (opening := self._opening.pop((path, tree), None)):
+            source = opening.result()
         source = source or self._open(path, tree)
         try:
             yield source
@@ -60,6 +82,13 @@ class OpenFiles:
 
     def close(self) -> None:
         self._keep(0)
+        self.drop_unused()
+
+    def drop_unused(self) -> None:
+        """Close what was opened ahead and then not needed."""
+        while self._opening:
+            opening = self._opening.popitem()[1]
+            opening.add_done_callback(lambda done: done.exception() or done.result().close())
 
     def _keep(self, count: int) -> None:
         while len(self._sources) > count:
@@ -126,8 +155,10 @@ def survey(file: File, processor: Any, chunk_size: int | None, open_files: OpenF
 
 
 def _look(file: File, processor: Any, chunk_size: int | None, open_files: OpenFiles) -> Finding:
-    stamp = stamp_or_none(file.path)
+    # Taken before the file is opened, as a remote file's own is.
+    stamp = None if is_remote(file.path) else stamp_or_none(file.path)
     with open_files.source(file.path, file.tree) as source:
+        stamp = stamp or (source.remote.stamp if source.remote else stamp_or_none(file.path))
         file = replace(
             file,
             tree=source.tree,
@@ -185,6 +216,7 @@ def examine(
                 "change the settings that name what is read"
             )
         if with_events:
+            source.expect(columns, 0, FIRST_EVENTS)
             processor.check(_first_events(source, origin))
     except InputError as error:
         if source.failure:

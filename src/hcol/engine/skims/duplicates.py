@@ -7,6 +7,7 @@ therefore holds one such file, and one bit for each row.
 import hashlib
 import json
 import math
+import tempfile
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -143,6 +144,7 @@ def _dealt(out: Path, parts: Sequence[Part], starts: np.ndarray) -> Iterator[lis
     """Files of (run, block, event, row), in order of row, with all copies of an event in one."""
     runs, first, count = _plan(out, parts)
     stem, files = uuid.uuid4().hex, dict[int, Path]()
+    work = out / WORK_FOLDER if isinstance(out, Path) else Path(tempfile.gettempdir())
     try:
         for part, start in zip(parts, starts, strict=False):
             numbers = _read(out, part, IDENTITY)
@@ -152,7 +154,7 @@ def _dealt(out: Path, parts: Sequence[Part], starts: np.ndarray) -> Iterator[lis
             rows = np.stack([*numbers, start + np.arange(part.rows, dtype=np.uint64)], 1)[order]
             batches, edges = np.unique(batch[order], return_index=True)
             for number, dealt in zip(batches.tolist(), np.split(rows, edges[1:]), strict=True):
-                files[number] = out / WORK_FOLDER / f"{stem}-{number}{PARTIAL_SUFFIX}"
+                files[number] = work / f"{stem}-{number}{PARTIAL_SUFFIX}"
                 with files[number].open("ab") as stream:
                     stream.write(dealt.tobytes())
         yield list(files.values())
@@ -196,14 +198,14 @@ def _later_copies(batch: np.ndarray, parts: Sequence[Part], starts: np.ndarray) 
 
 
 def _read(out: Path, part: Part, names: Sequence[str]) -> list[np.ndarray]:
-    with pq.ParquetFile(stored_path(out, part.path)) as file:
+    with stored_path(out, part.path).open("rb") as stream, pq.ParquetFile(stream) as file:
         table = file.read(list(names), use_threads=False)
     return [table[name].to_numpy().astype(np.uint64) for name in names]
 
 
 def _thin(out: Path, part: Part, repeats: np.ndarray) -> Thinned:
     """The part itself is kept: under another list of files, its rows may be the only copies."""
-    with pq.ParquetFile(stored_path(out, part.path)) as file:
+    with stored_path(out, part.path).open("rb") as stream, pq.ParquetFile(stream) as file:
         table = file.read(use_threads=False)
     note = json.loads(table.schema.metadata[SKIM_KEY])
     digest = hashlib.sha256(np.packbits(repeats).tobytes()).hexdigest()[:12]

@@ -127,6 +127,10 @@ def _to_arrow(values: Any) -> Any:
     return ak.to_arrow(ak.to_packed(ak.to_backend(values, "cpu")), extensionarray=False)
 
 
+def is_stored(out: Path, part: str, checksum: int) -> bool:
+    return has_checksum(stored_path(out, part), checksum)
+
+
 def has_checksum(file: Path, checksum: int) -> bool:
     try:
         return zlib.crc32(file.read_bytes()) == checksum
@@ -137,10 +141,11 @@ def has_checksum(file: Path, checksum: int) -> bool:
 def claimed_place(file: Path) -> str | None:
     """Where in its skim a part says that it belongs; None for any other file."""
     try:
-        if file.suffix == ".root":
-            from hcol.engine.skims.root_parts import read_note
+        with file.open("rb") as stream:
+            if file.suffix == ".root":
+                from hcol.engine.skims.root_parts import read_note
 
-            return read_note(file)["part"]
-        return json.loads((pq.read_metadata(file).metadata or {})[SKIM_KEY])["part"]
+                return read_note(stream)["part"]
+            return json.loads((pq.read_metadata(stream).metadata or {})[SKIM_KEY])["part"]
     except Exception:  # It is anything at all that has a part's name.
         return None

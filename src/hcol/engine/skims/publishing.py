@@ -13,7 +13,7 @@ from hcol.engine.skims.parts import (
     staged_path,
     stored_path,
 )
-from hcol.engine.skims.reading import SUMMARY_NAME, listed_parts, read_summary, rows_in
+from hcol.engine.skims.reading import SUMMARY_NAME, at_once, listed_parts, read_summary, rows_in
 from hcol.errors import HcolError, InputError
 from hcol.files import PARTIAL_SUFFIX, read_json, write_json
 
@@ -40,8 +40,8 @@ class Publisher:
         The `held` parts and the checkpoints of `chunks` stay out of sight, for a rerun.
         """
         out, wanted = self._out, {part.path for part in parts}
-        staged = set((out / WORK_FOLDER).iterdir())
-        arriving = {path for path in wanted if staged_path(out, path) in staged}
+        staged = {path.name for path in (out / WORK_FOLDER).iterdir()}
+        arriving = {path for path in wanted if staged_path(out, path).name in staged}
         # Folders are listed, since on a shared file system each request is a round trip.
         folders = {path.rpartition("/")[0] for path in wanted}
         for path in _present(out, folders):
@@ -50,16 +50,13 @@ class Publisher:
         self._published |= wanted
         self.withdraw_summary()
 
-        for part in held:
-            if staged_path(out, part.path) not in staged:
-                (out / part.path).replace(staged_path(out, part.path))
-        for path in self._published - wanted:
-            _remove(out, path)
+        withheld = [part.path for part in held if staged_path(out, part.path).name not in staged]
+        at_once(lambda path: (out / path).replace(staged_path(out, path)), withheld)
+        at_once(lambda path: _remove(out, path), list(self._published - wanted))
         for folder in folders:
             (out / folder).mkdir(parents=True, exist_ok=True)
-        for path in arriving:
-            staged_path(out, path).replace(out / path)
-        _tidy(out / WORK_FOLDER, set(chunks), {staged_path(out, part.path) for part in held})
+        at_once(lambda path: staged_path(out, path).replace(out / path), list(arriving))
+        _tidy(out / WORK_FOLDER, set(chunks), {staged_path(out, part.path).name for part in held})
 
     def complete(self, summary: object) -> None:
         write_json(self._out / SUMMARY_NAME, summary)
@@ -90,11 +87,11 @@ class Publisher:
 
 def require_parts(out: Path, parts: Sequence[Part]) -> None:
     """Refuse to go on unless this process sees every part as its worker wrote it."""
-    if lost := [part for part in parts if not _is_whole(stored_path(out, part.path), part)]:
+    whole = at_once(lambda part: _is_whole(stored_path(out, part.path), part), parts)
+    if lost := [part for part, is_whole in zip(parts, whole, strict=True) if not is_whole]:
         raise HcolError(
             f"{len(lost):,} of the skim's {len(parts):,} parts are missing from {out} or are not "
-            f"whole, such as {lost[0].path}: check that every worker shares that folder, and run "
-            "the same command again"
+            f"whole, such as {lost[0].path}: check that storage, and run the same command again"
         )
 
 
@@ -135,9 +132,9 @@ def _remove(out: Path, path: str) -> None:
             (out / folder).rmdir()
 
 
-def _tidy(work: Path, chunks: set[str], held: set[Path]) -> None:
+def _tidy(work: Path, chunks: set[str], held: set[str]) -> None:
     """Remove what earlier settings, skipped files and killed runs left in the work folder."""
-    for path in set(work.iterdir()) - held:
+    for path in (path for path in list(work.iterdir()) if path.name not in held):
         is_stale = path.suffix == checkpoints.SUFFIX and path.stem not in chunks
         if is_stale or path.name.endswith((STAGED_SUFFIX, PARTIAL_SUFFIX)):
             path.unlink(missing_ok=True)

@@ -2,15 +2,19 @@
 
 import json
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from hcol.borrowing import beside
 from hcol.errors import InputError
-from hcol.files import read_json
+from hcol.files import place_of, read_json
 
+T = TypeVar("T")
+_REQUESTS = 16
 SUMMARY_NAME = "summary.json"
 FORMAT = {"format": "hcol skim", "format_version": 1}
 
@@ -67,7 +71,7 @@ def open_skim(out: str | os.PathLike[str]) -> Skim:
     """Open a skim. It is refused unless every part is there, with the rows that it claims.
 
     Args:
-        out: The folder that `hcol.skim` wrote.
+        out: The folder or URL that `hcol.skim` wrote.
 
     Returns:
         The skim, whose `fileset()` is input for another `hcol.run`.
@@ -76,7 +80,7 @@ def open_skim(out: str | os.PathLike[str]) -> Skim:
     Traceback (most recent call last):
     hcol.errors.InputError: /nowhere holds no complete skim: run the skim, or run it again to resume
     """
-    folder = Path(out).absolute()
+    folder = place_of(out)
     summary = read_summary(folder / SUMMARY_NAME)
     if summary is None:
         raise InputError(
@@ -87,7 +91,7 @@ def open_skim(out: str | os.PathLike[str]) -> Skim:
             f"the skim in {folder} has format version {summary['format_version']}, "
             "which this hcol cannot read: run the skim again"
         )
-    if fault := next(_faults(folder, summary), None):
+    if fault := beside(folder, _first_fault, folder, summary):
         raise InputError(f"the skim in {folder} {fault}: run the skim again")
     return Skim(folder, summary)
 
@@ -115,13 +119,28 @@ def rows_in(file: Path) -> int | None:
         return None
 
 
+def _first_fault(folder: Path, summary: dict[str, Any]) -> str | None:
+    return next(_faults(folder, summary), None)
+
+
+def at_once(function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """`function` of each item, where that is a request to a file system, and mostly a wait."""
+    if len(items) <= _REQUESTS:
+        return list(map(function, items))
+    with ThreadPoolExecutor(_REQUESTS) as threads:
+        shares = [items[start::_REQUESTS] for start in range(_REQUESTS)]
+        done = list(threads.map(lambda share: list(map(function, share)), shares))
+    return [done[index % _REQUESTS][index // _REQUESTS] for index in range(len(items))]
+
+
 def _faults(folder: Path, summary: dict[str, Any]) -> Iterator[str]:
     selected = dict.fromkeys(summary["datasets"], 0)
     for table, dataset, paths in listed_parts(summary):
         # 0.1.0 recorded no rows but the totals of the table `events`.
         claimed = summary["rows"][table][dataset] if "rows" in summary else [None] * len(paths)
-        for path, rows in zip_longest(paths, claimed[: len(paths)]):
-            if (found := rows_in(folder / path)) is None:
+        counted = at_once(rows_in, [folder / path for path in paths])
+        for path, found, rows in zip_longest(paths, counted, claimed[: len(paths)]):
+            if found is None:
                 yield f"has lost {folder / path}, which is missing or damaged"
             elif rows not in (None, found):
                 yield f"has {found:,} rows in {path}, where its summary claims {rows:,}"

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import awkward as ak
 import numpy as np
@@ -55,6 +55,6 @@ def _is_numbers(values: ak.Array) -> bool:
     return isinstance(getattr(kind, "content", kind), ak.types.NumpyType | ak.types.UnknownType)
 
 
-def read_note(path: Path) -> dict[str, Any]:
-    with uproot.open({path: None}, array_cache=None) as file:
+def read_note(stream: IO[bytes]) -> dict[str, Any]:
+    with uproot.open(stream, array_cache=None, use_threads=False) as file:
         return json.loads(file[_NOTE])

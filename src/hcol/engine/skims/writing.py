@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from hcol.borrowing import beside
 from hcol.columns.io.cache_store import ColumnCache
 from hcol.columns.io.sources import FileBranches, RunsTotals
 from hcol.columns.weights import event_weights
@@ -38,6 +39,7 @@ from hcol.engine.skims.publishing import Publisher, claimed_parts, require_parts
 from hcol.engine.skims.reading import FORMAT
 from hcol.engine.tasks import Progress
 from hcol.errors import InputError
+from hcol.files import place_of
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -78,7 +80,7 @@ def skim(
     Args:
         processor: A function or coffea processor that returns events, such as `events[selected]`.
             Or a `ColumnProcessor`, whose tables are written.
-        out: The folder of the skim.
+        out: The folder of the skim, or its URL, such as `root://...` or `s3://...`.
         format: "parquet", or "root" for a TTree. Events are in NanoAOD's layout in both.
         branches: The input's branches to keep, by name, by collection or by a pattern such as
             `HLT_Iso*`; by default all. Fields that the function adds are always kept.
@@ -108,7 +110,7 @@ def skim(
         raise InputError("duplicate events can be dropped only from a skim to Parquet")
     if branches is not None and isinstance(processor, ColumnProcessor):
         raise InputError("a ColumnProcessor chooses its own columns: leave `branches` out")
-    folder = Path(out).absolute()
+    folder = place_of(out)
     datasets = load_fileset(fileset, tree=tree)
     identity, work = Identity(processor), folder / skim_parts.WORK_FOLDER
     is_function = not isinstance(processor, ColumnProcessor)
@@ -127,13 +129,14 @@ def skim(
     job.format, job.wanted, job.schema = format, branches, schema
     job.out, job.joined = folder, _joined_names(joined, datasets)
     reading = Reading(max_chunks, shared_files, progress)
-    with lock_folder(folder):
+    with lock_folder(folder) as confirm_lock:
         publisher = Publisher(folder)
         datasets = _without_own_parts(datasets, folder)
         result = execute(job, datasets, identity, client, reading, publisher.withdraw_summary)
         total = result.output or {"summaries": {}, "parts": [], "chunks": [], "data": set()}
         output = total["summaries"] if is_function else postprocessed(processor, total["summaries"])
         written = [Part(*part) for part in total["parts"]]
+        confirm_lock()
         require_parts(folder, written)
         with writing_to(folder):
             thinned = without_duplicates(folder, written, joined) if distinct or joined else {}
@@ -221,7 +224,7 @@ class _SkimJob(Job):
     def is_intact(self, record: dict[str, Any]) -> bool:
         # A chunk that lacks its numbers is done again once they are needed, and so refused.
         return record["unnumbered"] not in self.joined and all(
-            skim_parts.has_checksum(skim_parts.stored_path(self.out, path), checksum)
+            beside(self.out, skim_parts.is_stored, self.out, path, checksum)
             for path, checksum in record["checksums"].items()
         )
 
@@ -239,11 +242,13 @@ def _joined_names(joined: Sequence[Sequence[str]], fileset: Fileset) -> set[str]
 
 def _without_own_parts(fileset: Fileset, folder: Path) -> Fileset:
     """A skim inside its input's folder must not be read back. One that is the input is refused."""
-    folder = folder.resolve()
-    places = {file: Path(file.path).resolve() for each in fileset.values() for file in each.files}
-    if not any(place.is_relative_to(folder) for place in places.values()):
+    is_local = isinstance(folder, Path)
+    folder = folder.resolve() if is_local else folder
+    listed = (file for each in fileset.values() for file in each.files)
+    places = {file: os.path.realpath(file.path) if is_local else file.path for file in listed}
+    if not any(place.startswith(f"{folder}/") for place in places.values()):
         return fileset
-    parts, kept = set(claimed_parts(folder)), {}
+    parts, kept = set(map(str, claimed_parts(folder))), {}
     for name, dataset in fileset.items():
         files = tuple(file for file in dataset.files if places[file] not in parts)
         if dataset.files and not files:

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from hcol.errors import InputError
+from hcol.files import at_hand
 from hcol.learn.discriminators.settings import NetworkSettings, TreeSettings
 
 #: The settings of either kind of discriminator.
@@ -178,7 +179,7 @@ def load_discriminator(path: Path, device: str = "cpu") -> Discriminator:
     Returns:
         The model, ready to score.
     """
-    return _load(path, path.stat().st_mtime_ns, device)
+    return _load(path, at_hand(path).stat().st_mtime_ns, device)
 
 
 @lru_cache(maxsize=256)

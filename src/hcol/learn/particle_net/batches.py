@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial
 
 import numpy as np
 import torch
@@ -48,11 +50,11 @@ class Buffers:
             return
         # The CPU reads the next buffer while the GPU trains on this one.
         with ThreadPoolExecutor(1) as reader:
-            ahead = None
+            ahead, fill = None, partial(copy_context().run, self._fill)
             for number in numbers:
-                ready = (ahead or reader.submit(self._fill, streams, number)).result()
+                ready = (ahead or reader.submit(fill, streams, number)).result()
                 if number + 1 in numbers:
-                    ahead = reader.submit(self._fill, streams, number + 1)
+                    ahead = reader.submit(fill, streams, number + 1)
                 yield number, ready
 
     def _fill(self, streams: list[Iterator[Clouds]], number: int) -> Filled:

@@ -7,6 +7,7 @@ import os
 import pickle
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -15,6 +16,7 @@ from torch.nn import functional
 
 from hcol.columns.particles.model import require_particle_limit
 from hcol.errors import InputError
+from hcol.files import at_hand
 from hcol.learn.particle_net.edge_conv import EdgeConv
 
 _FIRST_WEIGHT = "edge_convs.0.convs.0.weight"
@@ -235,7 +237,7 @@ def _read_weaver(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str
 
 def _tensors(path: str | os.PathLike[str]) -> dict[str, torch.Tensor]:
     try:
-        saved = torch.load(path, map_location="cpu", weights_only=True)
+        saved = torch.load(at_hand(Path(path)), map_location="cpu", weights_only=True)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error}") from error
     except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError) as error:

@@ -21,7 +21,7 @@ from torch.nn.functional import cross_entropy
 
 from hcol import __version__
 from hcol.errors import HcolError, InputError
-from hcol.files import atomic_path
+from hcol.files import at_hand, atomic_path
 from hcol.kernels.device import Precision
 from hcol.learn.cloud_settings import CloudTraining
 from hcol.learn.cloud_streams import ClassEvents, MakeInputs
@@ -99,11 +99,11 @@ class TrainingState:
 
     def resume(self, path: Path) -> None:
         """Go on from `path`, unless it is absent or is from another training."""
-        if not path.exists():
+        if not (stored := at_hand(path)).exists():
             return
         groups: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
         try:
-            with safetensors.safe_open(path, "pt") as file:
+            with safetensors.safe_open(stored, "pt") as file:
                 record = json.loads((file.metadata() or {})[_KEY])
                 identity = record["format_version"], record["fingerprint"]
                 for key in file.offset_keys():

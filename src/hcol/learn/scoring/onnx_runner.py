@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from hcol.errors import InputError, UnavailableError, import_extra
+from hcol.files import at_hand
 from hcol.learn.devices import Precision
 from hcol.learn.scoring.edge_conv_graphs import rewrite_edge_convs
 from hcol.learn.scoring.named_inputs import ModelInputs
@@ -34,8 +35,10 @@ class OnnxRunner(Runner):
         weights = model.graph.initializer
         self.width = max((size for weight in weights for size in weight.dims), default=1)
         has_files = any(weight.external_data for weight in weights)
+        for file in onnx_files(path) if has_files else ():
+            at_hand(file)
         is_rewritten = not has_files and rewrite_edge_convs(model) > 0
-        source = model.SerializeToString() if is_rewritten else path
+        source = model.SerializeToString() if is_rewritten else at_hand(path)
         self.session = _session(source, path, device, precision)
         nodes = self.session.get_inputs()
         self.types = {node.name: np.dtype(_TYPES.get(node.type, "f4")) for node in nodes}
@@ -152,6 +155,6 @@ def is_exported_by_hcol(path: Path) -> bool:
 def _onnx_model(path: Path) -> Any:
     onnx = import_extra("onnx", "onnx")
     try:
-        return onnx.load(path, load_external_data=False)
+        return onnx.load(at_hand(path), load_external_data=False)
     except import_extra("google.protobuf.message", "onnx").DecodeError as error:
         raise InputError(f"{path} is not an ONNX model: {error}") from error

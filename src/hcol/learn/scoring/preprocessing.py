@@ -13,7 +13,7 @@ import pydantic
 
 from hcol.columns.particles.model import MAX_PARTICLES
 from hcol.errors import InputError
-from hcol.files import parse_users_json
+from hcol.files import at_hand, parse_users_json
 from hcol.learn.nested_lists import NestedLists, same_sizes
 from hcol.learn.scoring.named_inputs import ModelInputs
 from hcol.learn.scoring.padding import (
@@ -182,7 +182,7 @@ class Preprocessing:
 
 
 def _load(path: Path) -> Any:
-    with path.open("rb") as file:
+    with at_hand(path).open("rb") as file:
         return parse_users_json(file)
 
 
