@@ -161,6 +161,7 @@ def test_each_year_has_its_own_settings_and_its_part_of_the_luminosity(tmp_path)
     assert yields == pytest.approx([1000 * 0.3, 1000 * 0.7 * 0.5])
     early, late = (pq.read_table(parts).to_pydict() for parts in skimmed.parts.values())
     assert "weight_early_up" in early.keys() - late.keys() and late["weight_rate_up"][0] == 2
+    assert "jet ID" in skimmed.skim.summary["datasets"]["2017"]["notes"][0]
 
     assert main([*command, "--until=skim", "--set=samples.2018.selection.muon_pt=70"]) == 0
     assert [SkimmedSamples(tmp_path / "out").count(role) for role in ("signal", "background")] == [

@@ -27,12 +27,7 @@ STUDY = Study(
         Stage("simulate", "hcol.study:generate_samples", ("samples", "simulation", "detector")),
         Stage("fill", "ttbar.stages:fill", (*FILLING, "bins"), after=("simulate",)),
         Stage("workspace", "ttbar.stages:save_workspace", ("samples",), after=("fill",)),
-        Stage(
-            "fit",
-            "ttbar.stages:fit",
-            ("samples", "cuts", "corrections", "bins"),
-            after=("fill", "workspace"),
-        ),
+        Stage("fit", "ttbar.stages:fit", (*FILLING, "bins"), after=("fill", "workspace")),
     ),
     headline=lambda results: [["σ(tt) / prediction"], ["{mu:.3f} ± {error:.3f}".format(**results)]],
 )

@@ -82,6 +82,9 @@ def _print_skim(skimmed: Skim, is_blinded: bool) -> None:
         cuts = dataset["cutflow"].items()
         rows = [[cut, f"{left['events']:,}", f"{left['weight']:.6g}"] for cut, left in cuts]
         print_table([[f"Cut on {name}", "Events", "Sum of weights"], *rows])
+    for name, dataset in datasets.items():
+        for note in dataset.get("notes", ()):
+            print(f"{name}: {note}")
     _print_skipped(skimmed.losses(blinded))
     for name in blinded:
         print(f"Skimmed {name} into {out}. These are blinded data, so no count is shown.")

@@ -30,8 +30,8 @@ class SkimmedSample:
     Attributes:
         role: "signal", "background" or "data".
         cross_section_pb: In pb, with any K factor; None for data.
-        scale_per_fb: Turns a raw weight into events for each fb⁻¹; None for data.
-        events_selected: The rows of the skim; None for data, which may be blinded.
+        scale_per_fb: Turns a raw weight into events for each fb⁻¹ of the study; None for data.
+        events_selected: The rows of the skim; None without one, and for data, which may be blinded.
         k_factor: What the generator's cross section was multiplied by; 1 where that was not used.
     """
 
@@ -149,7 +149,7 @@ def common_results(
         `study`, `settings` and `versions`. If the stage declares `samples` and `luminosity_fb`,
         there are also `samples`, with each one's normalisation and its cutflow in events and in
         yields, `inputs`, `failed_files` and `selection`. If the settings have a true attribute
-        `blinded`, every count of data is None.
+        `blinded`, every count of data is None. With no skim, there are only the normalisations.
 
     >>> def report(context: StageContext) -> None:
     ...     context.save("results.json", {"mu": 1.0, **common_results(context, ["pyhf"])})
@@ -163,6 +163,11 @@ def common_results(
     if not {"samples", "luminosity_fb"} <= vars(settings).keys():
         return results
     skimmed, generated = SkimmedSamples(context.out), generated_in(context.out)
+    if not (context.out / SKIM_FOLDER).exists():  # `fill_samples` keeps no events
+        return {
+            "samples": {name: asdict(each) for name, each in skimmed.samples.items()},
+            **results,
+        }
     summary, samples = skimmed.skim.summary, {}
     blinded = skimmed.named("data") if getattr(settings, "blinded", False) else []
     for name, sample in skimmed.samples.items():
@@ -175,6 +180,7 @@ def common_results(
         samples[name] = {
             **asdict(sample),
             **{key: counted[key] if is_shown else None for key in _COUNTS},
+            "notes": list(counted.get("notes", ())),
             "generator_cross_section_pb": made.get("cross_section_pb"),
             "cutflow": {
                 cut: {"events": n if is_shown else None, "yield": w * scale if is_shown else None}

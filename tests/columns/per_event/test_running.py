@@ -104,6 +104,12 @@ def real(name, tree, **options):
     return NanoEventsFactory.from_root({str(path): tree}, **options).events()
 
 
+def test_masked_events_are_read_only_where_they_are_used():
+    events = real("nanoaod/nano_dy.root", "Events", access_log=(log := []))
+    hcol.per_event(lambda e: sum((j.pt, j.eta)[0] for j in e.Jet))(events[np.arange(40) % 3 == 0])
+    assert {each.branch for each in log} == {"nJet", "Jet_pt"}
+
+
 def test_nanoaod_is_read_only_where_it_is_used():
     events = real("nanoaod/nano_dy.root", "Events", access_log=(log := []))
     hcol.per_event(lambda e: sum(j.pt for j in e.Jet if j.isTight) + e.MET.pt)(events[3:])

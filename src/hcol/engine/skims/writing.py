@@ -293,6 +293,7 @@ def _summary(
         if dropped[name] and cutflow:
             weight = _last_row(cutflow)["weight"] - weight_dropped[name]
             cutflow[_DISTINCT] = {"events": selected, "weight": weight}
+        notes = stated.get("notes")
         datasets[name] = {
             **dataset.totals(),
             "is_data": name in data,
@@ -300,6 +301,7 @@ def _summary(
             "duplicates_dropped": dropped[name],
             **_before_cuts(name, dataset, sum_weights),
             "cutflow": cutflow,
+            "notes": sorted(map(str, notes)) if isinstance(notes, Mapping) else [],
             "failed_files": [asdict(file) for file in dataset.failed_files],
         }
     added = (

@@ -203,8 +203,7 @@ class Library(Objects):
         types = [value.static, *(self.outside.form_of(each)[-1] for each in kinds), *named]
         if types not in ([np.float64, np.int64], [np.int64, np.float64]):
             self.refuse("`view` is compiled only from np.float64 to np.int64, and back")
-        self._poke(word := self._reserve(1), 0, value.parts[0])
-        return number(types[1], self._peek(word, 0, Register(types[1] in FLOATS)))
+        return number(types[1], self.set(Register(types[1] in FLOATS), "bitcast", *value.parts))
 
     def call_method(
         self, name: str, owner: Value, arguments: Sequence[Value], named: dict[str, Value]

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -107,6 +108,8 @@ class _Lowering:
         self._context, self._builder, self._table = context, builder, table
         self._given, self._on_gpu = given, on_gpu
         self._variables: dict[str, Any] = {}
+        #: By the register that holds the address of what they write, or else under "inputs".
+        self._accesses: dict[str, list[Any]] = defaultdict(list)
 
     def run(self, listing: Assembly) -> Any:
         builder = self._builder
@@ -128,10 +131,24 @@ class _Lowering:
                     kind = _REAL if target and target[0] == "f" else _INTEGER
                     name, _, detail = operation.partition(" ")
                     result = self._result(name, detail, kind, *map(self._value, arguments))
+                    if name in ("store", "peek", "poke"):
+                        self._accesses[arguments[0]].append(result)
                     if target:
                         builder.store(result, self._variable(target))
+        if not self._on_gpu:
+            self._declare_apart()
         builder.position_at_end(end)
         return self._value("i_status")
+
+    def _declare_apart(self) -> None:
+        """Tell LLVM that no two of the memories overlap, without which it uses no SIMD."""
+        note = self._builder.module.add_metadata
+        scopes = {memory: note([memory, note(["per_event"])]) for memory in self._accesses}
+        for memory, accesses in self._accesses.items():
+            others = note([scope for other, scope in scopes.items() if other != memory])
+            for access in accesses:
+                access.set_metadata("alias.scope", note([scopes[memory]]))
+                access.set_metadata("noalias", others)
 
     def _variable(self, name: str) -> Any:
         if name not in self._variables:
@@ -157,6 +174,7 @@ class _Lowering:
     def _unchanging(self, kind: Any, address: Any, index: Any) -> Any:
         value = self._builder.load(self._place(kind, address, index))
         value.set_metadata("invariant.load", self._builder.module.add_metadata([]))
+        self._accesses["inputs"].append(value)
         return value
 
     def _result(self, name: str, detail: str, kind: Any, *values: Any) -> Any:
@@ -179,6 +197,14 @@ class _Lowering:
                 if value.type != stored:
                     value = (builder.fptrunc if detail[0] == "f" else builder.trunc)(value, stored)
                 return builder.store(value, self._place(stored, *values[:2]))
+            case "prefetch":
+                if not self._on_gpu:
+                    place = builder.bitcast(
+                        self._place(_stored(detail), *values), ir.IntType(8).as_pointer()
+                    )
+                    options = map(ir.IntType(32), (0, 3, 1))  # to read, into every cache, as data
+                    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [place, *options])
+                return None
             case "peek":
                 return builder.load(self._scratch(kind, *values))
             case "poke":
@@ -195,8 +221,10 @@ class _Lowering:
                 return builder.zext(builder.extract_value(outcome, 1), _INTEGER)
             case "single":
                 return builder.fpext(builder.fptrunc(first, ir.FloatType()), _REAL)
-            case "sitofp" | "uitofp" | "fptosi" | "fptoui":
+            case "sitofp" | "uitofp" | "fptosi" | "fptoui" | "bitcast":
                 return getattr(builder, name)(first, kind)
+            case "math" if detail == "sqrt" and not self._on_gpu:  # The C library's bars SIMD.
+                return call_llvm(builder, "llvm.sqrt.f64", _REAL, values)
             # NVIDIA's compiler lacks the next three of LLVM's operations.
             case "fneg":
                 return builder.fsub(_REAL(-0.0), first)

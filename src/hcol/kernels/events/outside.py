@@ -184,6 +184,14 @@ class Outside:
             self._same.append(value if is_kept else _NOTHING)
         return self._keys[start, how, name]
 
+    def path_to(self, key: int) -> list[int]:
+        """The keys that lead to a key, from an argument's to its own."""
+        starts = {each: start for (start, _, _), each in self._keys.items()}
+        path = [key]
+        while starts[path[0]]:
+            path.insert(0, starts[path[0]])
+        return path
+
     def form_of(self, value: Value) -> tuple[Any, ...]:
         return self.forms[value.static] if value.kind == "outside" else ("inside",)
 

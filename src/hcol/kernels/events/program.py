@@ -92,6 +92,15 @@ class Program:
                 if isinstance(after, BasicBlock) and after not in numbers:
                     numbers[after] = len(order)
                     order.append(after)
+        every = [each for block in order for each in block.instructions]
+        # A hint is no reason to read a column.
+        needed = _needed([each for each in every if not each.operation.startswith("prefetch")])
+        for block in order:
+            block.instructions = [
+                each
+                for each in block.instructions
+                if not each.operation.startswith("prefetch") or each.arguments[0] in needed
+            ]
         needed = _needed([each for block in order for each in block.instructions])
         listing, names = Assembly([], [], []), dict[Register, str]()
 

@@ -27,6 +27,9 @@ NEEDS_RESULTS = "results"
 #: Among a call's arguments, the function has this name. The others have their position or keyword.
 FUNCTION = "<function>"
 _MOST_RESTARTS = 200
+#: How many events early their objects are asked for.
+_AHEAD = 6
+_OF_OBJECTS = ["records", "lists", "records", "numbers"]
 
 
 class Result(NamedTuple):
@@ -93,12 +96,28 @@ class _Translator(Syntax):
                 )
             else:
                 self._give(value, row)
+            self._ask_ahead(column, row)
 
         with suppress(Unreachable):
             self.count(lambda: self.integer("sub", self.input(("last",)), first), one_event)
             self.do("finish")
         result = self._result((), [self.lessons.result] if self.lessons.result else [])
         return Translation(self.outside, self.listing(), result, closure.is_generator)
+
+    def _ask_ahead(self, events: int, row: Register) -> None:
+        """After a mask, events lie apart, and the CPU cannot foresee where their objects are."""
+        forms = self.outside.forms
+        if forms[events] != ("indexed", False):
+            return
+        ahead = self.integer("add", row, _AHEAD)
+        ahead = self.select(self.integer("compare <", ahead, self.input(("last",))), ahead, row)
+        event = self.load(events, "index", ahead)
+        for meaning in list(self.inputs):
+            if meaning[0] == "buffer" and meaning[2] == "values":
+                path = self.outside.path_to(meaning[1])
+                if path[:1] == [events] and [forms[key][0] for key in path[1:]] == _OF_OBJECTS:
+                    first = self.load(path[2], "starts", event)
+                    self.do(f"prefetch {np.dtype(forms[path[4]][1])}", self.input(meaning), first)
 
     def _give(self, value: Value, index: Operand) -> None:
         known, self.lessons.result = self.lessons.result, widened(self.lessons.result, value)
