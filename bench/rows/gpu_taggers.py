@@ -34,7 +34,12 @@ def rows():
 
     for precision in ("float32", "tf32"):
         scorer = Scorer(
-            network, "cuda", preprocess=description, outputs="logits", precision=precision
+            network,
+            "cuda",
+            preprocess=description,
+            outputs="logits",
+            ignores_padding=True,
+            precision=precision,
         )
         yield compare(
             f"Particle Transformer in torch, {JETS:,} jets of 58 particles, {precision}, cuda",

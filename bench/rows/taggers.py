@@ -38,7 +38,8 @@ def beside_onnxruntime(name, path, description, sizes, *, longest, target, padde
     """The peer's input is scaled and padded beforehand. It is fastest on one jet at a time."""
     variables = peer.made_up_variables(description, **sizes)
     inputs = peer.padded_inputs(padded or description, variables, longest)
-    scorer = Scorer(path, preprocess=description, outputs="raw")
+    # CMS's files allow any length. The transformer's fixes one, which its model does not need.
+    scorer = Scorer(path, preprocess=description, outputs="raw", ignores_padding=padded is not None)
     session = peer.onnx_session(path)
     feeds = [{key: own[[jet]] for key, own in inputs.items()} for jet in range(len(sizes["pf"]))]
     jets = f"{len(feeds)} jets" if len(feeds) > 1 else "one jet"
@@ -70,7 +71,7 @@ def transformers(folder):
     network = peer.transformer("ParticleTransformer", 17)
     network.trimmer.warmup_steps = 0
     tensors = [torch.from_numpy(own) for own in inputs.values()]
-    scorer = Scorer(network, preprocess=description, outputs="logits")
+    scorer = Scorer(network, preprocess=description, outputs="logits", ignores_padding=True)
     yield compare(
         "Particle Transformer in torch, 16 jets of 58 particles",
         lambda: scorer(**variables),

@@ -76,11 +76,64 @@ def test_each_jet_scores_as_it_would_alone(device, budget, by_length):
     assert scorer(**{name: array[:0] for name, array in inputs.items()}).shape == (0, 4)
 
 
+class FeelsPadding(Tagger):
+    """Each way of pooling shows the padding only in some jets."""
+
+    def __init__(self, pooling):
+        super().__init__()
+        self.pooling = pooling
+
+    def forward(self, pf_x, pf_mask, sv_x, sv_mask):
+        pf, sv = self.pf(pf_x) * pf_mask, self.sv(sv_x) * sv_mask
+        return {
+            "mean of vertices": lambda: pf.sum(2) + sv.mean(2),
+            "largest": lambda: pf.amax(2) + sv.sum(2),
+            "by length, in large jets": lambda: (
+                pf.sum(2) + sv.sum(2) + pf[..., 45:].sum(2) / pf.shape[2]
+            ),
+        }[self.pooling]()
+
+
+def pooled_alone(model, pf, sv):
+    def fed(jet):
+        x = torch.zeros(1, jet.shape[1], max(len(jet), 1))
+        x[0, :, : len(jet)] = torch.tensor(jet.T)
+        return x, (torch.arange(x.shape[2]) < len(jet))[None, None]
+
+    with torch.no_grad():
+        jets = zip(pf, sv, strict=True)
+        return np.vstack([model(*fed(p.to_numpy()), *fed(v.to_numpy())) for p, v in jets])
+
+
+@pytest.mark.parametrize("pooling", ["mean of vertices", "largest", "by length, in large jets"])
+def test_padding_is_never_changed_on_a_guess(pooling):
+    model = FeelsPadding(pooling)
+    pf, sv = jagged([60, 55, 41, 40, 2, 1, 3], 3), jagged([0, 1, 4, 1, 1, 1, 2], 2)
+    expected = pooled_alone(model, pf, sv)
+    np.testing.assert_allclose(raw(model)(pf_x=pf, sv_x=sv), expected, atol=2e-5)
+    if "large jets" not in pooling:
+        mistaken = raw(model, ignores_padding=True)
+        assert mistaken.fingerprint() != raw(model).fingerprint()
+        with pytest.warns(UserWarning, match="not true of this model"):
+            found = np.vstack([mistaken(pf_x=pf[at], sv_x=sv[at]) for at in ([0], slice(1, None))])
+        np.testing.assert_allclose(found, expected, atol=2e-5)
+
+
+def test_a_model_that_looks_for_neighbours_gets_room_for_them():
+    class Leading(nn.Module):
+        def forward(self, x, mask):
+            return (x * mask).topk(8).values[:, 0]
+
+    x = abs(jagged([1, 7, 50], 1))
+    expected = ak.fill_none(ak.pad_none(-ak.sort(-x[..., 0]), 8, clip=True), 0).to_numpy()
+    np.testing.assert_allclose(raw(Leading())(x=x), expected)
+
+
 def test_many_jets_share_few_chunks_with_little_padding(device, monkeypatch):
     rng = np.random.default_rng(0)
     sizes = rng.integers(32, 150, 3000), rng.integers(0, 5, 3000)
     model, inputs = Tagger(), tagger_inputs(*sizes)
-    scorer = raw(model, device, memory_budget=400 << 20)
+    scorer = raw(model, device, ignores_padding=True, memory_budget=400 << 20)
     scores = scorer(**inputs)
     monkeypatch.setattr(Tagger, "shapes", [])
     np.testing.assert_array_equal(scorer(**inputs), scores)

@@ -153,9 +153,13 @@ def test_an_input_may_hold_one_number_for_each_jet(length):
     assert cut["pf"].tolist() == [[0, 0], [0]]
 
 
-@pytest.mark.parametrize("options", [{}, {"use_counts": False}], ids=["counts", "whole length"])
+@pytest.mark.filterwarnings("ignore:ignores_padding=True is not true")
+@pytest.mark.parametrize(
+    ("options", "said", "least"),
+    [({}, False, 100), ({}, True, 32), ({"use_counts": False}, True, 100)],
+)
 def test_a_fixed_length_is_shortened_only_if_the_model_ignores_padding(
-    weaver, onnx, options, tmp_path
+    weaver, onnx, options, said, least, tmp_path
 ):
     description = describe(POINTS, pf=100)
     variables = made_up_variables(description, **SIZES)
@@ -164,11 +168,13 @@ def test_a_fixed_length_is_shortened_only_if_the_model_ignores_padding(
     expected, lengths = torch_scores(network, inputs), []
     network.register_forward_pre_hook(lambda _, inputs: lengths.append(inputs[0].shape[2]))
     for model in (padded_taggers.export(network, inputs, tmp_path / "net.onnx"), network):
-        scorer = Scorer(model, preprocess=description, outputs="probabilities")
+        scorer = Scorer(
+            model, preprocess=description, outputs="probabilities", ignores_padding=said
+        )
         np.testing.assert_allclose(quietly(scorer, variables), expected, atol=2e-6)
     lengths.clear()
     quietly(scorer, variables)
-    assert min(lengths) == (100 if options else 32)
+    assert min(lengths) == least
 
 
 def test_weavers_trimmer_does_not_starve_small_jets_and_hcols_copy_agrees(weaver, tmp_path):
@@ -194,8 +200,9 @@ def test_a_particle_transformer_on_particles_and_vertices(weaver, onnx, tmp_path
     for_export.load_state_dict(network.state_dict())
     path = padded_taggers.export(for_export, inputs, tmp_path / "part.onnx")
     for model, outputs in ((network, "logits"), (path, "probabilities")):
-        scorer = Scorer(model, preprocess=description, outputs=outputs)
-        np.testing.assert_allclose(quietly(scorer, variables), expected, atol=2e-6)
+        for said in (False, True):
+            scorer = Scorer(model, preprocess=description, outputs=outputs, ignores_padding=said)
+            np.testing.assert_allclose(quietly(scorer, variables), expected, atol=2e-6)
 
 
 def test_a_particle_transformer_by_the_names_of_its_inputs(weaver, device):

@@ -11,7 +11,7 @@ from hcol.errors import HcolError, InputError
 from hcol.learn.inputs import Clouds, runs_within
 from hcol.learn.scoring.outputs import Outputs, scores_of
 from hcol.learn.scoring.padding import Feed, JaggedInput, PaddedInputs
-from hcol.learn.scoring.padding_trials import padding_effects
+from hcol.learn.scoring.padding_trials import padding_for
 from hcol.learn.scoring.runners import Runner
 
 # A foreign model is taken to keep this many neighbours, and this many layers alive at once.
@@ -56,15 +56,18 @@ def plan_unpadded(clouds: Clouds, runner: Any, budget: int) -> ChunkPlan:
     return ChunkPlan(chunks, feed, blank)
 
 
-def plan_padded(inputs: PaddedInputs, runner: Runner, outputs: Outputs, budget: int) -> ChunkPlan:
+def plan_padded(
+    inputs: PaddedInputs, runner: Runner, outputs: Outputs, budget: int, ignores_padding: bool
+) -> ChunkPlan:
     """Group events by length.
 
-    Each is padded as it would be alone, unless the model ignores padding. A chunk is then padded
+    Each is padded as it would be alone, unless the model `ignores_padding`. A chunk is then padded
     only to its longest event.
     """
     (events,) = inputs.usable.nonzero()
-    is_free, needs_ones = padding_effects(inputs, events, runner, outputs)
-    inputs, collections = inputs.padded_with(1) if needs_ones else inputs, inputs.collections
+    padding = padding_for(inputs, events, runner, outputs, ignores_padding)
+    inputs = padding.applied_to(inputs)
+    is_free, collections = padding.is_trimmed, inputs.collections
 
     def lengths_of(events: np.ndarray) -> list[np.ndarray]:
         return [each.short(events) if is_free else each.alone(events) for each in collections]

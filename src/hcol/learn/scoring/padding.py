@@ -74,6 +74,13 @@ class Collection:
     has_mask: bool
     #: The least length if padding does not move the model's outputs, or None if it has to stay.
     shortest: int | None
+    #: Whether any event has a particle.
+    is_filled: bool
+
+    def with_room(self) -> Self:
+        """The same, but no event is padded to less than `shortest`."""
+        least = max(self.lengths.least, self.shortest or 0)
+        return replace(self, lengths=self.lengths._replace(least=least))
 
     def alone(self, events: np.ndarray) -> np.ndarray:
         """The length to which each event is padded when it is scored alone."""
@@ -191,23 +198,23 @@ class PaddedInputs:
         _pad(given.values, kept, np.ones_like(kept), np.arange(len(kept)), given.scalings, out)
         return out[:, :, 0]
 
-    def made_up_event(self, event: int | None, counts: Sequence[int]) -> Self:
-        """One event with `counts` particles, repeated from those of `event`, or else of ones."""
+    def made_up_event(self, events: Sequence[int] | None, counts: Sequence[int]) -> Self:
+        """One event with `counts` particles: ones, or those of one of `events` for each kind."""
         inputs: dict[str, JaggedInput | np.ndarray] = {}
         collections = list(self.collections)
         for name, given in self.inputs.items():
             if isinstance(given, np.ndarray):
                 blank = np.ones((1, *given.shape[1:]), given.dtype)
-                inputs[name] = blank if event is None else given[[event]]
+                inputs[name] = blank if events is None else given[[events[0]]]
                 continue
             place = self.members[name]
             own, count = self.collections[place], counts[place]
-            if event is None:
+            if events is None:
                 values = np.ones((len(given.values), count), given.values.dtype)
             else:
-                size = own.sizes[event]
+                start, size = own.starts[events[place]], own.sizes[events[place]]
                 values = given.values.take(
-                    own.starts[event] + np.arange(count if size else 0) % max(size, 1), axis=1
+                    start + np.arange(count if size else 0) % max(size, 1), axis=1
                 )
             sizes = np.array([values.shape[1]])
             inputs[name] = given._replace(sizes=sizes, values=values)
@@ -282,9 +289,10 @@ def _collection(
                 f"the model's input {name} takes at most {fixed} particles and an event has "
                 f"{longest}: select the particles first"
             )
-        return Collection(label, starts, sizes, cut, Lengths(fixed, fixed), bool(mask), None)
+        lengths = Lengths(fixed, fixed)
+        return Collection(label, starts, sizes, cut, lengths, bool(mask), None, longest > 0)
     if not mask:
-        return Collection(label, starts, sizes, cut, lengths, False, None)
+        return Collection(label, starts, sizes, cut, lengths, False, None, longest > 0)
     shortest = LEAST_PARTICLES if leads else 1
     if lengths.least == lengths.most:
         shortest = min(shortest, lengths.least)
@@ -292,7 +300,7 @@ def _collection(
         shortest = lengths.least
     else:
         lengths = lengths._replace(least=1)
-    return Collection(label, starts, sizes, cut, lengths, True, shortest)
+    return Collection(label, starts, sizes, cut, lengths, True, shortest, longest > 0)
 
 
 def _arranged(padded: np.ndarray, axes: str) -> np.ndarray:

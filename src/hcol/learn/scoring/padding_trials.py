@@ -1,15 +1,17 @@
-"""Finding out what padding does to a model, by running it on a few events made from real ones.
+"""Running a model on a few events made from real ones, to learn how it can be padded.
 
-A mask does not settle that. A ParticleNet may still divide by the padded length, and weaver's
-ONNX export of a Particle Transformer gives NaN if a masked four-vector is zero.
+A trial can show that a model fails, but never that padding leaves all events alone. So it changes
+the padding only where the model has no answer otherwise, or where the user has allowed that.
 """
 
+import warnings
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from hcol.learn.scoring.outputs import Outputs
-from hcol.learn.scoring.padding import PaddedInputs
+from hcol.learn.scoring.padding import JaggedInput, PaddedInputs
 from hcol.learn.scoring.runners import Runner
 
 #: How far rounding may move an output, relative to the largest.
@@ -17,67 +19,91 @@ _ROUNDING = {"float32": 1e-4, "tf32": 1e-2, "bf16": 5e-2}
 #: The slots that a trial adds to the least padding.
 _MORE_PADDING = 13
 #: The particles of a trial's event, in the first collection with a mask and in the others.
-_SMALL, _LARGE = (3, 0), ((37, 2), (34, 2))
+_SMALL, _LARGE = (1, 0), ((37, 2), (34, 2))
 _ONLY = np.arange(1)
 
 
-class PaddingEffects(NamedTuple):
-    #: Whether any length of padding gives the same outputs.
-    ignores_length: bool = False
+class Padding(NamedTuple):
+    #: Whether events are padded only as far as their chunk needs.
+    is_trimmed: bool = False
+    #: Whether the model fails on a small event's own length, as a search for neighbours does.
+    needs_room: bool = False
     #: Whether the usual padding gives NaN, while any other value gives one and the same result.
     needs_ones: bool = False
 
+    def applied_to(self, inputs: PaddedInputs) -> PaddedInputs:
+        if self.needs_room:
+            inputs = replace(inputs, collections=[each.with_room() for each in inputs.collections])
+        return inputs.padded_with(1) if self.needs_ones else inputs
 
-def padding_effects(
-    inputs: PaddedInputs, events: np.ndarray, runner: Runner, outputs: Outputs
-) -> PaddingEffects:
+
+def padding_for(
+    inputs: PaddedInputs, events: np.ndarray, runner: Runner, outputs: Outputs, may_trim: bool
+) -> Padding:
     """The runner keeps the answer for each form of its inputs."""
     masked = [each for each in inputs.collections if each.has_mask]
-    if not masked:
-        return PaddingEffects()
-    form = (*inputs.inputs, *((each.lengths, each.shortest) for each in masked), str(outputs))
-    if form in runner.trials or not len(events):
-        return runner.trials.get(form, PaddingEffects())
-    event = events[masked[0].sizes[events].argmax()]
-    effects = _Trials(inputs, event, runner, outputs).effects()
-    if masked[0].sizes[event]:
-        runner.trials[form] = effects
-    return effects
+    if not masked or not len(events):
+        return Padding()
+    form = (
+        *inputs.inputs,
+        *(each.scalings.tobytes() for each in inputs.inputs.values() if type(each) is JaggedInput),
+        # A trial learns nothing of a collection that is empty in every event.
+        *((each.lengths, each.shortest, each.is_filled) for each in masked),
+        str(outputs),
+        may_trim,
+    )
+    if form not in runner.trials:
+        runner.trials[form] = _Trials(inputs, events, runner, outputs).padding(may_trim)
+    return runner.trials[form]
 
 
 class _Trials:
-    def __init__(self, inputs: PaddedInputs, event: int, runner: Runner, outputs: Outputs) -> None:
-        self.inputs, self.event, self.runner, self.outputs = inputs, event, runner, outputs
+    def __init__(
+        self, inputs: PaddedInputs, events: np.ndarray, runner: Runner, outputs: Outputs
+    ) -> None:
+        self.inputs, self.runner, self.outputs = inputs, runner, outputs
+        #: The event that has the most particles, for each collection.
+        self.longest = [events[each.sizes[events].argmax()] for each in inputs.collections]
         self.more = np.array([_MORE_PADDING * (c.shortest is not None) for c in inputs.collections])
 
-    def effects(self) -> PaddingEffects:
+    def padding(self, may_trim: bool) -> Padding:
         small = self.made_up(*_SMALL)
+        needs_room = self.outputs_of([(small, self.alone(small))]) is None
         lengths = np.maximum(small.ample_lengths(), self.least(small) + self.more)
         usual = self.outputs_of([(small, lengths)])
         needs_ones = usual is not None and not np.isfinite(usual).all()
         needs_ones = needs_ones and self.agree([(small.padded_with(v), lengths) for v in (1, 2)])
-        if needs_ones:
-            self.inputs = self.inputs.padded_with(1)
+        found = Padding(False, needs_room, needs_ones)
+        if not may_trim or not self.more.any() or usual is None:
+            return found
+        self.inputs = found.applied_to(self.inputs)
         # A near tie between two neighbours can fall either way, so a large event gets two tries.
-        ignores_length = self.any_length_will_do(_SMALL) and any(
-            map(self.any_length_will_do, _LARGE)
+        if self.any_length_will_do(_SMALL) and any(map(self.any_length_will_do, _LARGE)):
+            return found._replace(is_trimmed=True)
+        warnings.warn(
+            "ignores_padding=True is not true of this model: the length of the padding changed "
+            "its outputs for a trial jet. Each jet is padded as it would be alone",
+            stacklevel=2,
         )
-        return PaddingEffects(ignores_length, needs_ones)
+        return found
 
     def any_length_will_do(self, sizes: tuple[int, int]) -> bool:
         trial = self.made_up(*sizes)
-        paddings = trial.ample_lengths(), self.least(trial), self.least(trial) + self.more
-        return bool(self.more.any()) and self.agree([(trial, lengths) for lengths in paddings])
+        paddings = self.alone(trial), self.least(trial), self.least(trial) + self.more
+        return self.agree([(trial, lengths) for lengths in paddings])
 
     def made_up(self, in_first: int, in_others: int) -> PaddedInputs:
         wanted = iter([in_first])
         counts = [
             min(next(wanted, in_others), each.lengths.most or in_first)
             if each.has_mask
-            else each.sizes[self.event]
-            for each in self.inputs.collections
+            else each.sizes[event]
+            for each, event in zip(self.inputs.collections, self.longest, strict=True)
         ]
-        return self.inputs.made_up_event(self.event, counts)
+        return self.inputs.made_up_event(self.longest, counts)
+
+    def alone(self, trial: PaddedInputs) -> np.ndarray:
+        return np.array([each.alone(_ONLY).item() for each in trial.collections])
 
     def least(self, trial: PaddedInputs) -> np.ndarray:
         return np.array([each.short(_ONLY).item() for each in trial.collections])

@@ -72,6 +72,8 @@ class Scorer:
             scaled, and where long jets are cut. A call that cuts any warns of their number.
         particle_axis: 2 if the model takes events × numbers × particles, as weaver's do, or 1 for
             events × particles × numbers. It is 2 unless an ONNX graph's shapes show otherwise.
+        ignores_padding: True says that the amount of masked padding never changes the model's
+            outputs. Jets are then padded only as far as their chunk needs, which is faster.
         precision: "float32", or on a GPU also "tf32" or "bf16", which are faster and round more.
         memory_budget: The bytes that one chunk of events may need. A chunk that runs out of memory
             is halved.
@@ -90,6 +92,7 @@ class Scorer:
         outputs: Outputs | None = None,
         preprocess: str | os.PathLike[str] | Mapping[str, Any] | None = None,
         particle_axis: Literal[1, 2] | None = None,
+        ignores_padding: bool = False,
         precision: Precision = "float32",
         memory_budget: int | None = None,
     ) -> None:
@@ -117,7 +120,7 @@ class Scorer:
         self._outputs = checked_outputs(known if outputs is None else outputs)
         self._stated = None if self._outputs == known else self._outputs
         self._preprocessing = None if preprocess is None else Preprocessing(preprocess)
-        self._particle_axis = particle_axis
+        self._particle_axis, self._ignores_padding = particle_axis, ignores_padding
 
     @property
     def output_names(self) -> tuple[str, ...]:
@@ -129,6 +132,7 @@ class Scorer:
         settings = (
             self._preprocessing and self._preprocessing.fingerprint(),
             self._particle_axis,
+            self._ignores_padding and "ignores padding",
             self.precision != "float32" and self.precision,
         )
         parts = [self._hash, self._stated, *filter(None, settings)]
@@ -234,7 +238,7 @@ class Scorer:
                 inputs = named_inputs.from_clouds(inputs, runner.inputs, self._particle_axis)
             if isinstance(network, RoutedNetwork):
                 _require_columns(inputs, network.config["n_columns"])
-            plan = plan_padded(inputs, runner, outputs, self.memory_budget)
+            plan = plan_padded(inputs, runner, outputs, self.memory_budget, self._ignores_padding)
         scores = run_chunks(runner, plan, outputs, len(inputs))
         return scores[0] if isinstance(outputs, str) else dict(zip(outputs, scores, strict=True))
 
