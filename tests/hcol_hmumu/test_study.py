@@ -286,6 +286,7 @@ def test_systematics_arrive_as_modifiers(own_study):
         for v in ("muon_scale_up", "nominal")
     )
     assert up / nominal == pytest.approx(1.003, abs=1e-3)
+    assert "No jet ID is applied" in (out / "report.html").read_text(encoding="utf-8")
     assert "<b>H" not in (out / "report.html").read_text(encoding="utf-8")
 
 

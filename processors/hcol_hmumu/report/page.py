@@ -40,6 +40,10 @@ def _sections(view: View, histograms: Any, curves: Any, workspace: Any) -> Itera
         advice = "Data are lost, so lower luminosity_fb to that of the sections that remain."
         yield Section("Lost files", [lost_files(view.results, advice if lost_data else "")])
 
+    samples = view.results["samples"]
+    if noted := [f"{name}: {note}" for name in samples for note in samples[name].get("notes", ())]:
+        yield Section("Notes on the selection", noted)
+
     best, inference = view.best, view.results["inference"]
     unblinded = [tables.observed(view)] if best["observed"] else []
     yield Section(

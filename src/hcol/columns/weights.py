@@ -18,15 +18,15 @@ _BRANCHES = (
 )
 
 
-def has_weights(branches: Branches) -> bool:
-    return any(name in branches.names for name in _BRANCHES)
+def weight_names(branches: Branches) -> list[str]:
+    return [name for name in _BRANCHES if name in branches.names]
 
 
 def event_weights(branches: Branches) -> tuple[str | None, np.ndarray]:
     """The branch of weights and its values; without one, None and a 1 for each event."""
-    for name in _BRANCHES:
+    for name in weight_names(branches):
         with suppress(BranchError):
-            if name in branches.names and not (values := branches.array(name)).fields:
+            if not (values := branches.array(name)).fields:
                 # In a list the nominal weight comes first, and its variations follow.
                 first = ak.sum(values[:, :1], axis=1) if values.ndim == 2 else values
                 if first.ndim == 1 and (first := ak.to_packed(first)).layout.is_numpy:

@@ -150,13 +150,15 @@ def test_data_get_only_their_own_corrections(lookup):
     assert name == "nominal" and corrections.weights(events)["nominal"].tolist() == [1] * 200
 
 
-def test_replicas_add_in_quadrature_to_their_standard_deviation():
-    replicas = np.random.default_rng(0).normal(1, 0.1, (50, 21))
-    events = ak.Array({"genWeight": np.ones(50), "pdf": ak.from_regular(replicas)})
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("last", [21, 23])
+def test_replicas_add_in_quadrature_to_their_standard_deviation(first, last):
+    replicas = np.random.default_rng(0).normal(1, 0.1, (50, 23))
+    events = ak.Array({"genWeight": np.ones(50), "pdf": ak.from_regular(replicas[:, first:last])})
     vectors = {"pdf": {"branch": "pdf", "kind": "replicas", "members": 20}}
     weights = hcol.Corrections({"weight_vectors": vectors}).weights(events)
     steps = [weights[f"pdf_{member}_up"].sum() - 50 for member in range(1, 21)]
-    assert np.linalg.norm(steps) == pytest.approx(replicas[:, 1:].sum(axis=0).std(ddof=1))
+    assert np.linalg.norm(steps) == pytest.approx(replicas[:, 1:21].sum(axis=0).std(ddof=1))
 
 
 def test_no_events_and_no_objects(lookup):
@@ -238,3 +240,79 @@ def test_under_a_runner(data):
         kept = events[ak.any(events.Jet.pt * scale > 50, axis=1)]
         assert found[shift]["fsr_up"] == pytest.approx(ak.sum(kept.genWeight * kept.PSWeight[:, 3]))
     assert found["nominal"] != found["jes_down"]
+
+
+def shifted(events, name, size=0.5):
+    return hcol.Corrections({"shifts": {"scale": {"objects": name, "size": size}}}).variations(
+        events
+    )
+
+
+def test_cuts_stored_in_one_variation_do_not_reach_the_next():
+    events, counts = made_up(), []
+    pt = ak.flatten(events.FatJet.pt)
+    for _, varied in shifted(events, "FatJet"):
+        varied["FatJet"] = varied.FatJet[varied.FatJet.pt > 60]
+        counts.append(ak.count(varied.FatJet.pt))
+    assert counts == [ak.sum(pt * scale > 60) for scale in (1, 1.5, 0.5)]
+    hcol.Corrections().weights(events)["nominal"][:] = 0
+    assert events.tolist() == made_up().tolist()
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(1, 2), slice(0), [1, 0]])
+def test_every_stored_part_of_a_momentum_is_scaled(rows):
+    jet = {"pt": 4.0, "eta": 1.0, "e": 8.0, "m": 2.0, "px": 2.0}
+    events = ak.Array([{"mcWeight": 1.0, "jet": [jet], "met": jet}] * 2)[rows]
+    expected = {"pt": 6.0, "eta": 1.0, "e": 12.0, "m": 3.0, "px": 3.0}
+    assert dict(shifted(events, "jet"))["scale_up"].jet.tolist() == [[expected]] * len(events)
+    assert dict(shifted(events, "met"))["scale_up"].met.tolist() == [expected] * len(events)
+
+
+def test_objects_may_be_padded_masked_or_single():
+    events = made_up()
+    events = events[ak.num(events.FatJet) > 0]
+    jets, is_quiet = events.FatJet, events.rho < 20
+    settings = {"weight_variations": {"a": {"per": "FatJet", "up": "mass", "down": 1}}}
+    for given, expected in [
+        (ak.pad_none(jets, 2, clip=True), jets[:, :2]),
+        (jets.mask[jets.pt > 50], jets[jets.pt > 50]),
+        (ak.mask(ak.pad_none(jets, 3), is_quiet), jets[is_quiet & (jets.pt > 0)]),
+        (ak.to_packed(jets[:, 0]), jets[:, :1]),
+        (ak.mask(jets[:, 0], is_quiet), jets[:, :1][is_quiet & (jets.pt[:, :1] > 0)]),
+    ]:
+        found = hcol.Corrections(settings).weights(events, FatJet=given)["a_up"]
+        np.testing.assert_allclose(found, events.genWeight * ak.prod(expected.mass, axis=1), 1e-6)
+
+
+def test_data_are_never_taken_for_simulation_or_the_reverse():
+    corrections = hcol.Corrections({"weight_variations": {"a": {"nominal": 2, "up": 3, "down": 1}}})
+
+    def weight(name, **metadata):
+        events = ak.with_parameter(
+            ak.Array([{name: 5.0, "luminosityBlock": 1}]), "metadata", metadata
+        )
+        return corrections.weights(events)["nominal"].item()
+
+    assert weight("mcWeight", is_data=True) == weight("weight", is_data=True) == 1
+    assert weight("weight", is_data=False) == weight("genWeight") == 10
+    for name, metadata, message in [
+        ("weight", {}, "data or simulation"),
+        ("genWeight", {"is_data": True}, "have a genWeight"),
+        ("genWeight", {"is_data": "False"}, "True or False"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            weight(name, **metadata)
+
+
+def test_nan_and_two_flavours_written_as_a_range_are_refused(lookup):
+    events = ak.Array([{"genWeight": 1.0, "Jet": [{"pt": np.nan, "flavour": 5}]}])
+
+    def weight(**where):
+        settings = {"scale_factors": {"tag": lookup() | {"per": "Jet", "where": where}}}
+        return hcol.Corrections(settings).weights(events, Jet=events.Jet)["nominal"].item()
+
+    assert weight(pt=[0, None]) == 1
+    with pytest.raises(InputError, match="pt is NaN"):
+        weight()
+    with pytest.raises(InputError, match=r"or \[4, 6\] for both"):
+        weight(flavour=[4, 5])

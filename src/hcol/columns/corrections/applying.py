@@ -23,7 +23,7 @@ from hcol.columns.corrections.weight_vectors import ListEntry, fixed_length
 from hcol.columns.fields import lists_of, records_of, with_fields
 from hcol.columns.layouts.readers import Layout
 from hcol.columns.nanoevents import branches_of
-from hcol.columns.weights import event_weights, has_weights
+from hcol.columns.weights import event_weights, weight_names
 from hcol.errors import InputError
 
 _SECTION = ("run", "luminosityBlock")
@@ -106,14 +106,16 @@ class Corrections:
 
         Each comes with the events as they then are. Objects keep their order, so a collection may
         no longer be sorted by pT. Data have no shifts, and the missing momentum is left as it is.
+        Each array is the caller's own: replacing its fields changes no other.
         """
+        events = _copy(events)
         if not (self.settings.momenta or self.settings.shifts):
             yield "nominal", events
             return
         read = _values_of(events)
         for name in self._momenta_for(_is_data(read)):
             events = self._corrected(name, events, read)
-        yield "nominal", events
+        yield "nominal", _copy(events)
         collections: dict[str, ObjectValues] = {}
         for name, shift in () if _is_data(read) else self.settings.shifts.items():
             if shift.objects not in collections:
@@ -121,7 +123,7 @@ class Corrections:
             objects = collections[shift.objects]
             size = self._size(name, objects)
             for side, scale in zip(DIRECTIONS, (1 + size, 1 - size), strict=True):
-                yield f"{name}_{side}", _with(events, {shift.objects: objects.scaled(scale)})
+                yield f"{name}_{side}", _with(events, {objects.name: objects.scaled(scale)})
 
     def weights(
         self, events: ak.Array, *, vary: bool = True, start: Any = None, **objects: ak.Array
@@ -131,21 +133,24 @@ class Corrections:
         Args:
             events: The selected events.
             vary: False leaves out the variations, as is usual for the events of a shift.
-            start: The weights before any factor. By default they are the generator's, or 1.
+            start: The weights before any factor. By default they are the generator's, or 1 for data.
             **objects: For each collection that a scale factor is `per`, the objects that the
                 selection uses in these events, as in `Jet=good_jets`.
         """
         read = _values_of(events)
-        if start is None:
+        is_data = _is_data(read)
+        if start is None and is_data:
+            start = np.ones(len(events))
+        elif start is None:
             found, start = event_weights(read.branches)
-            if found is None and has_weights(read.branches):
+            if found is None and weight_names(read.branches):
                 raise read.error(
                     "the generator weights are not plain numbers: pass them as `start`"
                 )
-        start = np.asarray(start, float)
+        start = np.array(start, float)
         if start.shape != (len(events),) or not np.isfinite(start).all():
             raise read.error("each event needs one generator weight, and a finite one")
-        if _is_data(read):
+        if is_data:
             return {"nominal": start}
         sources: dict[str | None, EventValues] = {None: read}
         for name in self.weighted_collections:
@@ -254,7 +259,7 @@ class Corrections:
         replaced = {}
         if objects.has_field(_RAW):  # so that it still leads back to the raw momentum
             replaced[_RAW] = (1 - (1 - objects(_RAW)) / scale).astype(objects(_RAW).dtype)
-        return _with(events, {settings.objects: objects.scaled(scale, **replaced)})
+        return _with(events, {objects.name: objects.scaled(scale, **replaced)})
 
     def _size(self, name: str, objects: ObjectValues) -> Any:
         shift = self.settings.shifts[name]
@@ -281,17 +286,32 @@ def _values_of(events: ak.Array) -> EventValues:
 
 
 def _is_data(read: EventValues) -> bool:
-    stated = read.branches.origin.metadata.get("is_data")
-    return not has_weights(read.branches) if stated is None else bool(stated)
+    stated, weights = read.branches.origin.metadata.get("is_data"), weight_names(read.branches)
+    if stated not in (None, True, False):
+        raise read.error(f"is_data must be True or False, and is {stated!r}")
+    if stated and "genWeight" in weights:
+        raise read.error("the dataset has `is_data: True`, but these events have a genWeight")
+    if stated is None and weights == ["weight"] and _SECTION[1] in read.branches.names:
+        raise read.error(
+            "these events have a `weight` but no genWeight, so they may be data or simulation: "
+            "give their dataset the metadata `is_data`, as True or False"
+        )
+    return not weights if stated is None else bool(stated)
 
 
 def _collection(events: ak.Array, read: EventValues, name: str) -> ObjectValues:
+    if name not in events.fields and name.lower() in events.fields:
+        name = name.lower()  # The settings read `jet` and `muon` as NanoAOD's names.
     if name not in events.fields:
         raise read.error(f"there is no collection {name} to correct")
     objects = ObjectValues(read, name, events.layout[name])
     if objects.has_gaps:
         raise read.error(f"some of {name} are None: correct them before you mask or pad them")
     return objects
+
+
+def _copy(events: ak.Array) -> ak.Array:
+    return ak.Array(events.layout, behavior=events.behavior, attrs=events.attrs)
 
 
 def _with(events: ak.Array, changes: Mapping[str, Any]) -> ak.Array:

@@ -119,20 +119,23 @@ class Members:
     def _varied(self, read: EventValues) -> Iterator[tuple[str, Any]]:
         branch, count = self._settings.branch, len(self._names)
         offsets, values = map(to_host, read.branches.jagged(branch))
-        lengths = np.diff(offsets)
-        if (odd := (lengths != 1 + count) & (lengths != 1 + count + _OF_ALPHA_S)).any():
+        lengths, is_hessian = np.diff(offsets), self._settings.kind == "hessian"
+        # Replicas need no central entry, and some files have none.
+        centrals = [1] if is_hessian else [0, 1]
+        if (odd := ~np.isin(lengths - count, [*centrals, *np.add(centrals, _OF_ALPHA_S)])).any():
             raise read.error(
                 f"{branch} has {lengths[odd][0]} entries in some events, which are not a central "
                 f"one, {count} members and perhaps two for αs: correct `members`. Its title is "
                 f"{read.branches.title(branch).strip()!r}"
             )
-        weights = values[offsets[:-1] + np.arange(1 + count)[:, None]].astype(float)
-        if not np.isfinite(weights).all():
-            raise read.error(f"{branch} is not finite in some events, so their weights cannot be")
-        if self._settings.kind == "hessian":
-            steps = weights[1:] - weights[0]
+        first = offsets[:-1] + (lengths - count) % _OF_ALPHA_S
+        members = values[first + np.arange(count)[:, None]].astype(float)
+        if is_hessian:
+            steps = members - values[first - 1]
         else:
-            steps = (weights[1:] - weights[1:].mean(axis=0)) / np.sqrt(count - 1)
+            steps = (members - members.mean(axis=0)) / np.sqrt(count - 1)
+        if not np.isfinite(steps).all():
+            raise read.error(f"{branch} is not finite in some events, so their weights cannot be")
         for name, step in zip(self._names, steps, strict=True):
             yield f"{name}_up", 1 + step
             yield f"{name}_down", 1 - step

@@ -14,9 +14,11 @@ from hcol.columns.corrections.weight_vectors import ListEntry
 from hcol.columns.fields import lists_of, with_fields
 from hcol.columns.records import row_of_each
 from hcol.errors import InputError
+from hcol.kernels.device import array_module
 
-#: What a change of scale multiplies, under coffea's names and Delphes's.
-_MOMENTUM, _MASS = ("pt", "PT"), ("mass", "Mass")
+#: What a change of scale multiplies, under the names of coffea, `vector` and Delphes.
+_MOMENTUM = ("pt", "PT", "ET", "px", "py", "pz", "energy", "E", "e")
+_MASS = ("mass", "Mass", "M", "m")
 _OF_FIXED_MASS = ("Muon", "Electron")
 
 
@@ -48,6 +50,12 @@ class EventValues:
             if not isinstance(wanted, tuple):
                 holds &= values == wanted
                 continue
+            if values.dtype.kind in "iu" and None not in wanted and wanted[1] - wanted[0] == 1:
+                low, high = (f"{end:.0f}" for end in wanted)
+                raise self.error(
+                    f"`where: {{{name}: [{low}, {high}]}}` is a range without its upper end, and "
+                    f"not a list: write {low} for that alone, or [{low}, {int(high) + 1}] for both"
+                )
             # In float64, as correctionlib compares them with its edges.
             for end, compare in zip(wanted, (np.greater_equal, np.less), strict=True):
                 if end is not None:
@@ -88,12 +96,19 @@ class ObjectValues(EventValues):
                 f"{ak.type(objects)!s:.60}: select the same events in both"
             )
         self._is_single = layout.purelist_depth == 1
-        self.has_gaps = layout.is_option or (not self._is_single and layout.content.is_option)
         if self._is_single:
-            layout = ak.singletons(layout, highlevel=False)
-        elif self.has_gaps:
-            layout = ak.drop_none(ak.fill_none(layout, [], axis=0), axis=1, highlevel=False)
+            layout = ak.contents.RegularArray(layout, 1)
+        self.has_gaps = False
+        if layout.is_option:
+            self.has_gaps = len(layout.project()) < len(layout)
+            layout = ak.fill_none(layout, [], axis=0, highlevel=False)
         self._offsets, self._items = packed_lists(layout, name)
+        if self._items.is_option:
+            present = self._items.mask_as_bool(valid_when=True)
+            self.has_gaps |= not present.all()
+            before = array_module(present).zeros(len(present) + 1, np.int64)
+            before[1:] = present.cumsum()
+            self._offsets, self._items = before[self._offsets], self._items.project()
         self._fields = self._items.fields
 
     def __len__(self) -> int:
@@ -111,7 +126,8 @@ class ObjectValues(EventValues):
         if not self.has_field("pt"):
             raise self.error(f"{self.name} has no field pt to scale")
         changes = {}
-        for name in filter(self.has_field, _MOMENTUM + _MASS * (self.name not in _OF_FIXED_MASS)):
+        has_fixed_mass = self.name.capitalize() in _OF_FIXED_MASS
+        for name in filter(self.has_field, _MOMENTUM + _MASS * (not has_fixed_mass)):
             stored = self._stored(name)
             dtype = np.result_type(stored.dtype, np.float32)
             changes[name] = stored * beside(stored, np.asarray(factors, dtype))

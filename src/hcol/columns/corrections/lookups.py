@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from hcol.columns.corrections.inputs import EventValues
-from hcol.columns.corrections.settings import Inputs, Lookup
+from hcol.columns.corrections.settings import Inputs, Lookup, ScaleFactor
 from hcol.errors import InputError
 from hcol.files import MAX_JSON_BYTES
 
@@ -72,6 +72,12 @@ class BoundLookup:
                 continue
             low, high = clip.get(name) or clip.get(value) or (None, None)
             value = read(value)[at].astype(float) if isinstance(value, str) else value
+            # correctionlib puts NaN in the last bin. Momenta are looked up before any cut.
+            if isinstance(self._lookup, ScaleFactor) and np.isnan(value).any():
+                raise read.error(
+                    f"{inputs[name]} is NaN for some objects, so {self._label} has no value for "
+                    "them: leave them out with a cut, or with a range under `where`"
+                )
             if low is not None:
                 value = np.maximum(value, low)
             if high is not None:  # A bin does not hold its upper edge.

@@ -86,7 +86,8 @@ class ListEntry(NamedTuple):
         if len(positions) != 1:
             raise InputError(
                 f"{branches.origin.path}: the title of {self.branch} does not say which entry is "
-                f"{self.text}, so give a position instead. It reads {title.strip()!r}"
+                f"{self.text}, so give a position instead, under weight_variations. It reads "
+                f"{title.strip()!r}"
             )
         return positions[0], len(meanings)
 
