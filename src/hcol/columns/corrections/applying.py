@@ -133,7 +133,7 @@ class Corrections:
         Args:
             events: The selected events.
             vary: False leaves out the variations, as is usual for the events of a shift.
-            start: The weights before any factor. By default they are the generator's, or 1 for data.
+            start: The weights before any factor. By default the generator's, or 1 for data.
             **objects: For each collection that a scale factor is `per`, the objects that the
                 selection uses in these events, as in `Jet=good_jets`.
         """

@@ -29,9 +29,9 @@ CollectionName = Annotated[
     StringConstraints(min_length=1),
     AfterValidator(lambda name: {"muon": "Muon", "jet": "Jet"}.get(name, name)),
 ]
-Inputs = dict[str, str | int | float]
+Inputs = Annotated[dict[str, str | int | float], WithoutNulls]
 Range = Annotated[tuple[float | None, float | None], AfterValidator(_ordered)]
-Where = dict[str, Range | StrictBool | float]
+Where = Annotated[dict[str, Range | StrictBool | float], WithoutNulls]
 _WHERE = "Limits it to objects with each variable in a range [low, high), or at a value"
 
 
@@ -44,7 +44,7 @@ class Lookup(Settings):
         description="For each input of the correction: a constant, a field of the object such as "
         "pt or abs_eta, or a branch of the event"
     )
-    clip: dict[str, Range] = Field(
+    clip: Annotated[dict[str, Range], WithoutNulls] = Field(
         default={}, description="Holds inputs in ranges [low, high); null leaves an end open"
     )
 
