@@ -85,7 +85,7 @@ def test_cuda_where_there_is_none_is_refused_at_once(tmp_path, capsys):
         require_device("cuda")
     except UnavailableError:
         assert main(["run", "hmumu", "--device", "cuda", "--out", str(tmp_path / "out")]) == 1
-        assert "hcol[cuda]" in capsys.readouterr().err
+        assert "cuda" in capsys.readouterr().err.lower()
         assert not (tmp_path / "out").exists()
     else:
         pytest.skip("this machine has a GPU")

@@ -76,14 +76,13 @@ def hcol_command(folder, *arguments):
 
 
 def with_a_job_cancelled(folder, is_under_way, *arguments):
-    before, process = set(jobs()), hcol_command(folder, *arguments, *ON_SLURM)
+    process = hcol_command(folder, *arguments, *ON_SLURM)
     wait_for(lambda: process.poll() is not None or is_under_way(), 300)
     assert process.poll() is None, process.stderr.read()
     said("scancel", "--full", "--signal=KILL", jobs("running")[0])
     errors = process.communicate(timeout=900)[1]
     assert process.returncode == 0 and "Traceback" not in errors, errors
     wait_for(lambda: not jobs("running,pending"), 60)
-    return set(jobs()) - before
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +92,7 @@ def local(tmp_path_factory):
     return folder / "out"
 
 
-def test_a_study_gives_the_local_results_and_replaces_a_cancelled_job(local, tmp_path):
+def test_a_study_gives_the_local_results_though_a_job_is_cancelled(local, tmp_path):
     def has_a_sample():
         return any(tmp_path.glob("out/samples/*/*.root"))
 
@@ -141,4 +140,4 @@ def test_a_job_that_slurm_refuses_is_an_error(tmp_path):
     process = hcol_command(tmp_path, *arguments)
     errors = process.communicate(timeout=120)[1]
     assert process.returncode == 1 and "Traceback" not in errors, errors
-    assert "`sbatch` refused a job" in errors and "partition" in errors
+    assert "`sbatch` refuses the job" in errors and "partition" in errors

@@ -4,6 +4,7 @@ import queue
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -80,7 +81,8 @@ def map_tasks(
     return [results[index] for index in range(len(items))]
 
 
-class _Steps(NamedTuple):
+@dataclass(frozen=True)
+class _Steps:
     function: Callable[[Any], Any]
     prepare: Callable[[Any], Any] | None
 

@@ -1,5 +1,6 @@
 """Row kernels on a GPU. Nothing else in hcol uses numba-cuda."""
 
+import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -44,7 +45,7 @@ def row_kernel(body: Callable[[int, Any, Any], None], digest: str | None) -> Any
 
     kernel.__qualname__ = body.__name__
     dispatcher = cuda.jit(kernel)
-    if digest and not cuda.config.ENABLE_CUDASIM:
+    if digest and not os.environ.get("NUMBA_ENABLE_CUDASIM"):
         cache_on_disk(dispatcher, lambda kernel: f"{digest} {_VERSION}", cuda.dispatcher.CUDACache)
     return dispatcher
 

@@ -43,8 +43,10 @@ def computing_in(precision: Precision, device: str | torch.device) -> Iterator[N
     torch keeps these settings for the whole process. Its default for convolutions is TF32.
     """
     check_precision(precision, device := torch.device(device).type)
-    cudnn = torch.backends.cudnn
-    kinds = [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn] if device == "cuda" else []  # type: ignore[attr-defined]
+    cudnn: Any = torch.backends.cudnn
+    kinds: list[Any] = (
+        [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn] if device == "cuda" else []
+    )
     before = [kind.fp32_precision for kind in kinds]
     try:
         for kind in kinds:

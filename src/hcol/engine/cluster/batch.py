@@ -6,18 +6,24 @@ hold a key that is made for this run.
 
 import math
 import shutil
+import subprocess
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from distributed import Client, Security
 
 from hcol.engine.cluster.settings import BatchCluster
+from hcol.engine.cluster.waiting import Periodic
 from hcol.errors import HcolError, InputError, UnavailableError, import_extra
 
-_SUBMITS = {"slurm": "sbatch", "htcondor": "condor_submit"}
+#: The command that submits a job, and the options with which it only checks one.
+_SUBMITS = {"slurm": ("sbatch", "--test-only"), "htcondor": ("condor_submit", "-dry-run", "-")}
+#: Long enough for a job to restart a worker that has crashed.
+_LOST_SECONDS = 12
 _KEY_FILE = "hcol-key.pem"
 
 
@@ -26,7 +32,8 @@ def batch_client(settings: BatchCluster) -> Iterator[Client]:
     """A job that ends early is replaced."""
     jobqueue = import_extra("dask_jobqueue", "batch")
     import_extra("cryptography", "batch")
-    if not shutil.which(command := _SUBMITS[settings.system]):
+    command, *as_trial = _SUBMITS[settings.system]
+    if not shutil.which(command):
         raise UnavailableError(
             f"there is no `{command}` here: run on a machine that can submit jobs, or use --workers"
         )
@@ -37,19 +44,43 @@ def batch_client(settings: BatchCluster) -> Iterator[Client]:
             cluster = kind(**cluster_arguments(settings, private))
         except (TypeError, ValueError) as error:
             raise InputError(f"cluster.options are not accepted: {error}") from error
-        stack.enter_context(cluster)
-        try:
-            cluster.scale(jobs=settings.jobs)
-            cluster.sync(_submitted, cluster)
-        except RuntimeError as error:
-            reason = str(error).rpartition("stderr:")[2].strip()
-            raise HcolError(f"`{command}` refused a job: {reason}") from error
-        cluster.adapt(minimum_jobs=settings.jobs, maximum_jobs=settings.jobs)
-        yield stack.enter_context(Client(cluster, set_as_default=False))
+        stack.callback(_close, cluster)
+        # Jobs are submitted in the background, where a refusal would only be logged.
+        (script := private / "job").write_text(cluster.job_script(), encoding="utf-8")
+        trial = subprocess.run([command, *as_trial, script], capture_output=True, text=True)
+        if trial.returncode:
+            raise HcolError(f"`{command}` refuses the job: {' '.join(trial.stderr.split())}")
+        cluster.scale(jobs=settings.jobs)
+        client = stack.enter_context(Client(cluster, set_as_default=False))
+        stack.enter_context(_Replacing(cluster, settings.jobs))
+        yield client
 
 
-async def _submitted(cluster: Any) -> None:
-    await cluster
+def _close(cluster: Any) -> None:
+    # Once it has cancelled its jobs, Dask asserts that none is left that failed to be submitted.
+    with suppress(AssertionError):
+        cluster.close()
+
+
+class _Replacing(Periodic):
+    """Submits a job for each whose workers have gone. Dask does so only for jobs of one worker."""
+
+    def __init__(self, cluster: Any, jobs: int) -> None:
+        super().__init__(1)
+        self._cluster, self._jobs = cluster, jobs
+        self._last_seen: dict[str, float] = {}
+
+    def look(self) -> None:
+        cluster, now = self._cluster, time.monotonic()
+        names = {worker["name"] for worker in list(cluster.scheduler_info["workers"].values())}
+        for job, spec in list(cluster.worker_spec.items()):
+            if names & {job + ending for ending in spec.get("group", [""])}:
+                self._last_seen[job] = now
+        if lost := [job for job, then in self._last_seen.items() if now - then > _LOST_SECONDS]:
+            for job in lost:
+                del self._last_seen[job]
+            cluster.sync(cluster.scale_down, lost)
+        cluster.scale(jobs=self._jobs)
 
 
 def cluster_arguments(settings: BatchCluster, private: Path) -> dict[str, Any]:

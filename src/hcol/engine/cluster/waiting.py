@@ -30,7 +30,7 @@ def waited_for(seconds: float, function: Callable[..., Any], *arguments: Any) ->
     thread.join(seconds)
 
 
-class _Periodic:
+class Periodic:
     """Calls `look` in a thread, since the run itself may be held in any call to Dask."""
 
     def __init__(self, seconds: float) -> None:
@@ -53,7 +53,7 @@ class _Periodic:
         raise NotImplementedError
 
 
-class Watch(_Periodic):
+class Watch(Periodic):
     """Says, while no task ends, what the run is waiting for."""
 
     def __init__(self, client: "Client", resource: str | None) -> None:
@@ -86,7 +86,7 @@ class Watch(_Periodic):
         return BUSY_SECONDS, f"the tasks on worker {', '.join(busy[:5] or list(workers)[:5])}"
 
 
-class FrozenWorkers(_Periodic):
+class FrozenWorkers(Periodic):
     """Kills a local worker that has stopped, so that its nanny replaces it and its work is redone.
 
     Dask's own rule, silence alone, would also kill one that is in a long call that holds the GIL.

@@ -102,7 +102,7 @@ def _variant_for(x: Buffer, y: Buffer) -> Variant:
             f"x and y have {x.shape[1] + y.shape[1]} dimensions between them, and a GPU takes "
             f"{MAX_DIMENSIONS}: move them to the CPU"
         )
-    return variant(pair_dtype(x, y), x.shape[1], y.shape[1])
+    return variant(np.dtype(pair_dtype(x, y)), x.shape[1], y.shape[1])
 
 
 class CudaSums(PairSums):
@@ -126,8 +126,8 @@ class CudaSums(PairSums):
         given = xp.ascontiguousarray(x, dtype), xp.ascontiguousarray(y, dtype)
         words = [ceil(points.nbytes / 8) for points in given]
         *self._points, w, self._units = self._allocated(*words, n, 2 * self._width)
-        given += _by_type(weights)
-        self._over_groups("rescale", self._order, *given, *self._points, w, self._units)
+        outputs = *self._points, w, self._units
+        self._over_groups("rescale", self._order, *given, *_by_type(weights), *outputs)
         self._sum(w)
 
     def _sum(self, w: Buffer) -> None:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from functools import partial
 
 import numpy as np
 import torch
@@ -50,11 +49,15 @@ class Buffers:
             return
         # The CPU reads the next buffer while the GPU trains on this one.
         with ThreadPoolExecutor(1) as reader:
-            ahead, fill = None, partial(copy_context().run, self._fill)
+            ahead, context = None, copy_context()
+
+            def fill(number: int) -> Filled:
+                return context.run(self._fill, streams, number)
+
             for number in numbers:
-                ready = (ahead or reader.submit(fill, streams, number)).result()
+                ready = (ahead or reader.submit(fill, number)).result()
                 if number + 1 in numbers:
-                    ahead = reader.submit(fill, streams, number + 1)
+                    ahead = reader.submit(fill, number + 1)
                 yield number, ready
 
     def _fill(self, streams: list[Iterator[Clouds]], number: int) -> Filled:
