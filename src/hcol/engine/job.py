@@ -11,10 +11,11 @@ from typing import Any
 
 from hcol.columns.io.cache_store import ColumnCache
 from hcol.columns.io.locations import ReadError, with_retries
+from hcol.columns.io.remote import AHEAD
 from hcol.columns.io.sources import FileBranches, Source
 from hcol.engine.checkpoints import Checkpoints, Chunk
 from hcol.engine.inputs.refusals import SKIP_ADVICE
-from hcol.engine.inputs.survey import FILES_AHEAD, File, Finding, OpenFiles, examine, survey
+from hcol.engine.inputs.survey import File, Finding, OpenFiles, examine, survey
 from hcol.engine.merging import Subtotal, Tally
 from hcol.engine.processor import ColumnProcessor
 from hcol.engine.processor_copies import Pristine
@@ -65,7 +66,7 @@ class Job:
     def survey(self, files: Sequence[File]) -> list[Finding]:
         findings = []
         for number, file in enumerate(files):
-            for later in files[number : number + 1 + FILES_AHEAD]:
+            for later in files[number : number + 1 + AHEAD]:
                 self.open_files.open_ahead(later)
             findings.append(self._finding(file))
         self.open_files.drop_unused()
@@ -96,7 +97,7 @@ class Job:
     def adding(self, tally: Tally, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         """Add each chunk to `tally`, and give it when it is done."""
         chunks = iter(chunks)
-        coming = self._coming = deque(islice(chunks, FILES_AHEAD))
+        coming = self._coming = deque(islice(chunks, AHEAD))
         try:
             while coming:
                 chunk = coming.popleft()
@@ -113,11 +114,11 @@ class Job:
                 self._read_last = list(examine(processor, source, chunk.file.origin, False)[0])
         names = self._read_last or ()
         source.expect(names, chunk.start, chunk.stop)
-        for rank, later in enumerate(self._coming):
-            if later.file.path != chunk.file.path:
-                self.open_files.open_ahead(later.file, names, later[1:])
-            elif rank == 0:
+        for later in self._coming:
+            if later.file.path == chunk.file.path:
                 source.expect(names, later.start, later.stop)
+            else:
+                self.open_files.open_ahead(later.file, names, later[1:])
 
     def add_chunk(self, tally: Tally, chunk: Chunk) -> None:
         file, output = chunk.file, None

@@ -16,8 +16,8 @@ Range = tuple[int, int]
 _GAP_BYTES, _MERGED_BYTES = 1 << 15, 1 << 23
 #: What describes a ROOT or Parquet file is mostly at its two ends, which are fetched on opening.
 _HEAD_BYTES, _TAIL_BYTES = 1 << 16, 1 << 20
-#: The requests whose bytes are kept: those of the present chunk and of the next.
-_KEPT = 2
+#: How many chunks, or files, are fetched before their turn.
+AHEAD = 4
 
 
 class _Request(NamedTuple):
@@ -36,8 +36,8 @@ class RemoteFile(io.RawIOBase):
     def __init__(self, stamp: tuple, fetch: Callable[[Sequence[Range]], list[bytes]]) -> None:
         size = self.size = stamp[0]
         self.stamp, self._fetch, self._position = stamp, fetch, 0
-        self._threads = ThreadPoolExecutor(_KEPT + 1, "hcol-fetching")
-        self._ahead: deque[_Request] = deque(maxlen=_KEPT)
+        self._threads = ThreadPoolExecutor(AHEAD + 2, "hcol-fetching")
+        self._ahead: deque[_Request] = deque(maxlen=AHEAD + 1)
         self._held: list[_Request] = []
         self._held.append(self._request([(0, _HEAD_BYTES), (max(size - _TAIL_BYTES, 0), size)]))
 

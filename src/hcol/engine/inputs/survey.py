@@ -16,6 +16,7 @@ from hcol.columns.branches import Origin, choices_for
 from hcol.columns.io.cache_store import ColumnCache, Store
 from hcol.columns.io.cached_sources import open_cached
 from hcol.columns.io.locations import ReadError, is_remote, with_retries
+from hcol.columns.io.remote import AHEAD
 from hcol.columns.io.sources import FileBranches, RunsTotals, Source, open_source
 from hcol.engine.fingerprints import stamp_or_none
 from hcol.engine.inputs.filesets import Fileset
@@ -28,8 +29,6 @@ FIRST_EVENTS = 1000
 #: beforehand would take about as long as the work.
 FIRST_FILES = 16
 _KEPT = 2
-#: How many remote files are opened before their turn.
-FILES_AHEAD = 4
 
 
 class OpenFiles:
@@ -42,7 +41,7 @@ class OpenFiles:
 
     @cached_property
     def _threads(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(FILES_AHEAD, "hcol-opening")
+        return ThreadPoolExecutor(AHEAD, "hcol-opening")
 
     def open_ahead(self, file: "File", names: Sequence[str] = (), span: Any = (0, 0)) -> None:
         """Start to open a remote file, and to fetch these branches, while other work goes on."""
