@@ -1,5 +1,6 @@
 """Computing with torch on the device that a setting names: its precision, and its launches."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, get_args
@@ -74,7 +75,8 @@ class Replayed:
         shapes = tuple(tensor.shape for tensor in tensors)
         if shapes not in self._graphs:
             self._graphs[shapes] = None
-            with self._own_stream():
+            with self._own_stream(), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*capturable=True")  # It will be recorded.
                 return self._step(*tensors)
         graph, inputs = self._graphs[shapes] = self._graphs[shapes] or self._recorded(tensors)
         for place, tensor in zip(inputs, tensors, strict=True):

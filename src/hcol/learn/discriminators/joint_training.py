@@ -73,7 +73,7 @@ def train_network(
         for number in range(steps)
     ]
     take_step: Any = Replayed(step) if on_gpu else step
-    schedule = torch.tensor(schedule, device=place) if on_gpu else schedule
+    schedule = torch.tensor(schedule, dtype=torch.float32, device=place) if on_gpu else schedule
     shuffler = torch.Generator(place).manual_seed(seed)
     batches = (
         batch for _ in range(settings.epochs) for batch in _batches(kinds, n_batches, shuffler)
