@@ -7,6 +7,8 @@ from functools import cache, partial
 
 import cloudpickle
 import psutil
+from coffea.nanoevents import BaseSchema
+from distributed import get_worker
 
 import bench
 import hcol
@@ -18,7 +20,7 @@ from hcol.engine.merging import add_into, own_copy
 from hcol.engine.processor import Processed
 from hcol_hmumu import HmumuProcessor
 
-MANY_CHUNKS = EVENTS // 10
+MANY_CHUNKS, MANY_WORKERS = EVENTS // 10, 500
 
 
 class Repeating(HmumuProcessor):
@@ -74,11 +76,11 @@ def per_merge(work):
     )
 
 
-def per_task(work):
+def per_task(work, workers=2):
     """Dask's default settings, with the scheduler in a process of its own."""
     cloudpickle.register_pickle_by_value(bench)
     processor, path = Repeating(summary()), event_file(MANY_CHUNKS)
-    with separate_cluster(2) as client:
+    with separate_cluster(workers, simulated=workers > 2) as client:
         scheduler = psutil.Process(client.run_on_scheduler(lambda: psutil.Process().pid))
         processes = {"scheduler": scheduler, "client": psutil.Process()}
         resident = {}
@@ -112,6 +114,26 @@ def per_task(work):
     return Figure(work, "\n".join(lines), numbers=numbers)
 
 
+def with_a_slow_worker(work):
+    """The chunks sleep, so the time that the run needs is known."""
+    chunks, seconds, slowdown = 1000, 0.1, 10
+
+    def sleep(events):
+        time.sleep(seconds * (slowdown if get_worker().name == "0" else 1))
+        return len(events)
+
+    cloudpickle.register_pickle_by_value(bench)
+    with separate_cluster(8, simulated=True) as client:
+        timed = partial(hcol.run, sleep, event_file(chunks), client=client, schema=BaseSchema)
+        timed(chunk_size=chunks // 16)
+        start = time.perf_counter()
+        assert timed(chunk_size=1).output == chunks
+        took = time.perf_counter() - start
+    least = chunks * seconds / (7 + 1 / slowdown)
+    text = f"{duration(took)}, which is {took / least:.2f}× the least possible; target 1.2×"
+    return Figure(work, text, met=took < 1.2 * least, numbers={"seconds": took, "least": least})
+
+
 def rows():
     for work, measure in {
         f"Cost per file of 30 branches and {EVENTS:,} events": partial(per_file, wide=False),
@@ -119,5 +141,7 @@ def rows():
         "Cost per chunk of the H → μμ selection": per_chunk,
         "Cost per merge of the H → μμ selection": per_merge,
         f"Cost per task, over {MANY_CHUNKS:,} chunks": per_task,
+        f"The same on {MANY_WORKERS} simulated workers": partial(per_task, workers=MANY_WORKERS),
+        "A run of which one worker in eight is ten times slower": with_a_slow_worker,
     }.items():
         yield Row(work, partial(measure, work))

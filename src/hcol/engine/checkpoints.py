@@ -98,6 +98,11 @@ class Checkpoints:
         with writing_to(self.folder):
             save_output(self.folder / (name + SUFFIX), record)
 
+    def may_reuse(self, name: str) -> bool:
+        """Whether a name that starts as a chunk's does is of this code and these settings."""
+        is_ours = f"-{self.code[:_DIGITS]}-{self.state[:_DIGITS]}-" in name
+        return is_ours and bool(self.is_stated or self.resume)
+
     def for_input(self, files: Sequence[File]) -> Self:
         """Choose the run to continue, or start a new one."""
         if self.is_stated:

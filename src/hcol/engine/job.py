@@ -7,6 +7,7 @@ from copy import deepcopy
 from dataclasses import replace
 from itertools import islice
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 from hcol.columns.io.cache_store import ColumnCache
@@ -58,6 +59,11 @@ class Job:
             from hcol.engine.coffea_events import CoffeaEvents
 
             self._events = CoffeaEvents(schema)
+
+    @property
+    def folder(self) -> Path | None:
+        """All that the workers write lies under this."""
+        return self.checkpoints.folder if self.checkpoints else None
 
     def __call__(self, task: tuple[str, Any]) -> Any:
         method, argument = task

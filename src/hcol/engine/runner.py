@@ -254,10 +254,9 @@ def _chunks(files: Sequence[File], spans: Sequence[np.ndarray]) -> Iterator[Chun
 def _executor(
     job: Job, code: LoadedCode, client: "Client | None"
 ) -> Iterator[InProcess | OnCluster]:
-    folder = job.checkpoints.folder if job.checkpoints else None
-    if folder:
-        with writing_to(folder):
-            folder.mkdir(parents=True, exist_ok=True)
+    if job.checkpoints:
+        with writing_to(job.checkpoints.folder):
+            job.checkpoints.folder.mkdir(parents=True, exist_ok=True)
     if client is None:
         require_device(job.device)
         try:
@@ -267,7 +266,7 @@ def _executor(
             # What the processor imported as it ran must not pass for a later edit of its file.
             code.sources()
     else:
-        with task_window(client, job, code, job.device, folder) as window:
+        with task_window(client, job, code, job.device, job.folder) as window:
             yield OnCluster(job, client, window)
 
 

@@ -19,7 +19,7 @@ import torch
 import hcol
 from hcol import borrowing, files
 from hcol.engine.cluster import connect
-from hcol.engine.skims import open_skim
+from hcol.engine.skims import joining, open_skim
 from hcol.engine.tasks import map_tasks
 from hcol.learn.model_files import save_network
 from tests.engine.cluster.processes import start_worker
@@ -65,6 +65,16 @@ def test_input_goes_out_and_a_skim_comes_back_and_resumes(client, tmp_path, form
     hcol.skim(processor, inputs, HERE / "out", **options)
     assert open_skim(tmp_path / "out").fileset()["input"] == parts
     assert done == 4 < len(logged(processor.log)) <= 8
+
+
+def test_parts_are_joined_and_taken_apart_there(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(joining, "FEW_PARTS", 3)
+    path, processor = toy_file(HERE), Leading(log=tmp_path / "log")
+    for _ in range(2):
+        hcol.skim(processor, path, HERE / "out", client=client, chunk_size=20)
+        (part,) = open_skim(tmp_path / "out").fileset()["input"]
+        assert pq.read_table(part)["event"].to_pylist() == expected(0)["selected"]
+    assert len(logged(processor.log)) == 10
 
 
 def test_a_file_that_nobody_has_is_named(client):

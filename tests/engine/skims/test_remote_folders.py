@@ -8,7 +8,7 @@ from coffea.nanoevents import BaseSchema
 
 import hcol
 from hcol.engine import locks
-from hcol.engine.skims import open_skim
+from hcol.engine.skims import joining, open_skim
 from hcol.errors import HcolError
 from hcol.files import place_of, write_json
 from hcol.stores import StorePath
@@ -74,7 +74,8 @@ def test_a_skim_that_stops_while_it_is_published_is_absent_and_resumes(
     assert parts_under(out) == sorted(open_skim(out).fileset()["input"])
 
 
-def test_duplicates_are_dropped_there(store, tmp_path):
+def test_duplicates_are_dropped_there(store, tmp_path, monkeypatch):
+    monkeypatch.setattr(joining, "FEW_PARTS", 3)
     fileset = {}
     for name, events in [("a", 100), ("b", 150)]:
         (folder := tmp_path / name).mkdir()
@@ -83,7 +84,14 @@ def test_duplicates_are_dropped_there(store, tmp_path):
             "metadata": {"is_data": 1},
         }
     for out in (tmp_path / "local", f"{store}/out"):
-        hcol.skim(lambda events: events, fileset, out, joined=[["a", "b"]], schema=BaseSchema)
+        hcol.skim(
+            lambda events: events,
+            fileset,
+            out,
+            joined=[["a", "b"]],
+            schema=BaseSchema,
+            chunk_size=20,
+        )
     local, remote = (open_skim(out).summary for out in (tmp_path / "local", f"{store}/out"))
     assert remote["rows"] == local["rows"] and remote["duplicates_dropped"] == 100
 

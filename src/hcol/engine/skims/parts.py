@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ _PLAIN_NAME = re.compile(r"[A-Za-z0-9][\w+-]{0,79}", re.ASCII)
 
 
 class Part(NamedTuple):
-    """What one chunk gave to one table."""
+    """What one chunk, or several that were joined, gave to one table."""
 
     table: str
     dataset: str
@@ -94,19 +94,25 @@ def stage_part(
 def stage_arrow(
     out: Path, part: str, table: pa.Table, note: Mapping[str, Any]
 ) -> tuple[int, int, int]:
-    table = table.replace_schema_metadata({SKIM_KEY: json.dumps(_placed(note, part))})
+    return stage_tables(out, part, table.schema, [table], note)
+
+
+def stage_tables(
+    out: Path, part: str, schema: pa.Schema, tables: Iterable[pa.Table], note: Mapping[str, Any]
+) -> tuple[int, int, int]:
+    """One after another, with only one in memory."""
+    schema, rows = schema.with_metadata({SKIM_KEY: json.dumps(_placed(note, part))}), 0
+    # Measured numbers seldom repeat, so dictionaries and statistics only cost time.
+    options = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
     with atomic_path(staged_path(out, part)) as partial:
-        # Measured numbers seldom repeat, so dictionaries and statistics only cost time.
-        with partial.open("wb") as stream:
-            pq.write_table(
-                table,
-                stream,
-                compression="zstd",
-                use_dictionary=False,
-                write_statistics=False,
-                write_page_checksum=True,
-            )
-        return table.num_rows, *_size_and_checksum(partial)
+        with (
+            partial.open("wb") as stream,
+            pq.ParquetWriter(stream, schema, compression="zstd", **options) as writer,
+        ):
+            for table in tables:
+                writer.write_table(table)
+                rows += len(table)
+        return rows, *_size_and_checksum(partial)
 
 
 def _placed(note: Mapping[str, Any], part: str) -> dict[str, Any]:

@@ -27,11 +27,11 @@ class Publisher:
     def __init__(self, out: Path) -> None:
         self._out = out
         self._refuse_other_summary()
-        self._published = _recorded_parts(out)
+        self.published = _recorded_parts(out)
 
     def withdraw_summary(self) -> None:
         """Mark the skim as incomplete."""
-        write_json(self._out / _LEDGER, sorted(self._published), indent=None)
+        write_json(self._out / _LEDGER, sorted(self.published), indent=None)
         (self._out / SUMMARY_NAME).unlink(missing_ok=True)
 
     def publish(self, parts: Sequence[Part], held: Sequence[Part], chunks: Collection[str]) -> None:
@@ -47,12 +47,12 @@ class Publisher:
         for path in _present(out, folders):
             if path in arriving or path not in wanted:
                 self._refuse_if_users(path, path in arriving)
-        self._published |= wanted
+        self.published |= wanted
         self.withdraw_summary()
 
         withheld = [part.path for part in held if staged_path(out, part.path).name not in staged]
         at_once(lambda path: (out / path).replace(staged_path(out, path)), withheld)
-        at_once(lambda path: _remove(out, path), list(self._published - wanted))
+        at_once(lambda path: _remove(out, path), list(self.published - wanted))
         for folder in folders:
             (out / folder).mkdir(parents=True, exist_ok=True)
         at_once(lambda path: staged_path(out, path).replace(out / path), list(arriving))
@@ -66,12 +66,12 @@ class Publisher:
         file, claimed = self._out / path, claimed_place(self._out / path)
         if is_replaced:
             is_damaged = claimed is not None or rows_in(file) is None
-            if claimed != path and not (path in self._published and is_damaged):
+            if claimed != path and not (path in self.published and is_damaged):
                 raise InputError(
                     f"{file} is not hcol's, and would be overwritten: move it, and run the same "
                     "command again"
                 )
-        elif claimed == path and path not in self._published:
+        elif claimed == path and path not in self.published:
             raise InputError(
                 f"{file} belongs to another skim, and would be read as events of this one: move "
                 "or delete such parts, and run the same command again"

@@ -4,7 +4,8 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import reduce
+from functools import partial, reduce
+from itertools import chain
 from math import isnan
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -24,7 +25,7 @@ from hcol.engine.locks import lock_folder
 from hcol.engine.merging import Tally, add_into
 from hcol.engine.processor import ColumnProcessor, Processed
 from hcol.engine.runner import Identity, Reading, RunResult, execute, postprocessed
-from hcol.engine.skims import parts as skim_parts
+from hcol.engine.skims import joining, parts as skim_parts
 from hcol.engine.skims.duplicates import (
     EVENTS,
     Thinned,
@@ -37,7 +38,7 @@ from hcol.engine.skims.event_branches import EventBranches, as_events, counted, 
 from hcol.engine.skims.parts import Part
 from hcol.engine.skims.publishing import Publisher, claimed_parts, require_parts
 from hcol.engine.skims.reading import FORMAT
-from hcol.engine.tasks import Progress
+from hcol.engine.tasks import Progress, map_tasks
 from hcol.errors import InputError
 from hcol.files import place_of
 
@@ -116,6 +117,7 @@ def skim(
     is_function = not isinstance(processor, ColumnProcessor)
     # The first part of a file carries its sums, but only if the whole file is read.
     layout = format, branches, schema, max_chunks, [each.steps for each in datasets.values()]
+    checkpoints = identity.checkpoints(work, resume, "skim", layout)
     job = _SkimJob(
         processor,
         schema=schema,
@@ -123,16 +125,25 @@ def skim(
         if chunk_size is None and is_function and not branches
         else chunk_size,
         skip_bad_files=skip_bad_files,
-        checkpoints=identity.checkpoints(work, resume, "skim", layout),
+        checkpoints=checkpoints,
         cache=cache,
+        out=folder,
+        format=format,
+        wanted=branches,
+        joined=_joined_names(joined, datasets),
     )
-    job.format, job.wanted, job.schema = format, branches, schema
-    job.out, job.joined = folder, _joined_names(joined, datasets)
     reading = Reading(max_chunks, shared_files, progress)
     with lock_folder(folder) as confirm_lock:
         publisher = Publisher(folder)
         datasets = _without_own_parts(datasets, folder)
-        result = execute(job, datasets, identity, client, reading, publisher.withdraw_summary)
+        on_workers = partial(_on_workers, folder, client)
+
+        def start() -> None:
+            publisher.withdraw_summary()
+            earlier = (path for path in publisher.published if f"-{joining.MARK}-" in path)
+            on_workers(joining.take_apart, list(filter(checkpoints.may_reuse, earlier)))
+
+        result = execute(job, datasets, identity, client, reading, start)
         total = result.output or {"summaries": {}, "parts": [], "chunks": [], "data": set()}
         output = total["summaries"] if is_function else postprocessed(processor, total["summaries"])
         written = [Part(*part) for part in total["parts"]]
@@ -141,19 +152,34 @@ def skim(
         with writing_to(folder):
             thinned = without_duplicates(folder, written, joined) if distinct or joined else {}
             parts = [thinned[part].part if part in thinned else part for part in written]
+            batches = joining.in_batches(parts)
+            made = on_workers(joining.join, [batch for batch in batches if len(batch) > 1])
+            require_parts(folder, [*chain(*made)])
+            pending = iter(made)
+            parts = [*chain(*(next(pending) if len(batch) > 1 else batch for batch in batches))]
             summary = _summary(output, parts, thinned, total["data"], result.account)
             publisher.publish(parts, list(thinned), total["chunks"])
             publisher.complete(summary)
     return replace(result, output=output)
 
 
+def _on_workers(out: Path, client: "Client | None", function: Any, items: list[Any]) -> list[Any]:
+    return map_tasks(partial(function, out), items, client=client, folder=out)
+
+
 class _SkimJob(Job):
-    out: Path
-    #: The datasets whose events must be recognised in other files.
-    joined: set[str]
-    format: str
-    wanted: Sequence[str] | None
-    schema: Any
+    """`joined` are the datasets whose events must be recognised in other files."""
+
+    def __init__(
+        self, *arguments: Any, out: Path, format: str, wanted: Any, joined: set[str], **options: Any
+    ) -> None:
+        super().__init__(*arguments, **options)
+        self.out, self.format, self.wanted, self.joined = out, format, wanted, joined
+        self.schema = options["schema"]
+
+    @property
+    def folder(self) -> Path:
+        return self.out
 
     def add_chunk(self, tally: Tally, chunk: Chunk) -> None:
         self._file = chunk.file
