@@ -119,19 +119,21 @@ def with_a_slow_worker(work):
     chunks, seconds, slowdown = 1000, 0.1, 10
 
     def sleep(events):
-        time.sleep(seconds * (slowdown if get_worker().name == "0" else 1))
+        time.sleep(seconds * (slowdown if get_worker().address == slow else 1))
         return len(events)
 
     cloudpickle.register_pickle_by_value(bench)
     with separate_cluster(8, simulated=True) as client:
+        slow = min(client.nthreads())
         timed = partial(hcol.run, sleep, event_file(chunks), client=client, schema=BaseSchema)
         timed(chunk_size=chunks // 16)
         start = time.perf_counter()
         assert timed(chunk_size=1).output == chunks
         took = time.perf_counter() - start
     least = chunks * seconds / (7 + 1 / slowdown)
-    text = f"{duration(took)}, which is {took / least:.2f}× the least possible; target 1.2×"
-    return Figure(work, text, met=took < 1.2 * least, numbers={"seconds": took, "least": least})
+    assert took > 0.97 * least
+    text = f"{duration(took)}, which is {took / least:.2f}× the least possible"
+    return Figure(work, text, numbers={"seconds": took, "least": least})
 
 
 def rows():
