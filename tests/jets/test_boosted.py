@@ -194,6 +194,7 @@ def test_bad_input_is_refused(function, device):
         (large, f"the limit for .* is {limit:,}"),
         (jets[0], "a list of records for each jet"),
         (jets[["pt", "eta"]], "but they have pt, eta"),
+        (ak.with_field(jets[["pt", "eta", "phi"]], jets.mass, "Mass"), "name it 'mass'"),
         (jets.pt, "but they have none"),
         (ak.with_field(jets, -jets.pt, "pt"), "not with a negative number"),
         (None, "must be an awkward array"),

@@ -131,6 +131,9 @@ def test_the_analysis_grand_challenge(data, tmp_path):
         (["aUp", "aDown"], {"a": ["aDown", "aUp"]}),
         (["up_hf", "down_hf"], {"hf": ["down_hf", "up_hf"]}),
         (["pileup_up", "pileup_down"], {"pileup": ["pileup_down", "pileup_up"]}),
+        (["jes_up", "jes_dn"], {"jes": ["jes_dn", "jes_up"]}),
+        (["jesUP", "jesdown"], {"jes": ["jesdown", "jesUP"]}),
+        (["alphaPlus", "alphaMinus"], {"alpha": ["alphaMinus", "alphaPlus"]}),
         (["scaleup", "scaledown"], {"scale": ["scaledown", "scaleup"]}),
         (["pileup", "a_down"], {"pileup": [None, "pileup"], "a": ["a_down", None]}),
     ],
@@ -187,6 +190,14 @@ def test_one_histogram_with_regions_and_no_variations():
     assert found["observations"] == [{"name": "a", "data": [1, 0]}, {"name": "b", "data": [0, 2]}]
 
 
+def test_pyhf_takes_regions_and_variations_of_any_name():
+    made = histogram({"s": [2, 6], "b": [30, 10]})
+    found = hcol.build_workspace(
+        dict.fromkeys(["e/mu", "e%2Fmu", "e_mu"], made), signal="s", rates={"W/Z": {"b": 0.1}}
+    )
+    assert pyhf.Workspace(found).model().config.npars == 2 + 3 * 2
+
+
 def test_asimov_data_where_there_are_none_or_they_are_blinded():
     for found in (
         build({}),
@@ -221,6 +232,12 @@ def test_bad_bins_are_merged_for_pyhf_too():
         ({}, {"signal": "S"}, "signal: there is no simulated process 'S'"),
         ({"s": [0, 0]}, {}, "no events"),
         ({"Data": [1, 1]}, {}, "would count as a background"),
+        ({"data": [1, 1], "pseudodata": [1, 1]}, {}, "'pseudodata' would count as a background"),
+        ({"data_2017": [1, 1]}, {}, "would count as a background"),
+        ({"data/none": [1, 1]}, {}, "never under 'nominal'"),
+        ({"data": [0, 0], "b": [90, 10]}, {}, "list it in blind"),
+        ({}, {"rates": {"xs": {"b": (0.9, 1.1)}}}, "look like factors"),
+        ({}, {"signal": None}, "no simulated process None"),
         ({}, {"data": "Run2018"}, "no process 'Run2018'"),
         ({"data": [-1, 1]}, {}, "negative bin"),
         ({"b/a_up": [np.nan, 1]}, {}, "'b' has a bin that is not finite in 'a_up'"),
@@ -241,7 +258,10 @@ def test_bad_input_is_named(contents, options, message):
 
 def test_histograms_that_would_lose_something_are_refused():
     start = hist.Hist.new.StrCat(["s"], name="process").Reg(1, 0, 1, name="x")
+    scaled = start.Double().fill("s", [0.5] * 7)
+    scaled.view()[...] *= 0.1
     for made, message in [
+        (scaled, "squares of its weights"),
         (start.Double().fill("s", [0.5], weight=2), "squares of its weights"),
         (start.Weight().fill("b", [0.5]), "growth=True"),
         (start.Reg(1, 0, 1, name="y").Weight(), "one observable"),

@@ -108,6 +108,22 @@ def test_redundant_nuisances_do_not_disturb_mu():
     )
 
 
+@pytest.mark.parametrize("events", [1e8, 1e10])
+@pytest.mark.parametrize("seed", range(10))
+def test_huge_counts_with_a_loose_staterror_are_a_least_squares_fit(seed, events):
+    rng = np.random.default_rng(seed)
+    background, signal = events * rng.uniform(0.1, 1, (2, 12))
+    errors = background * rng.uniform(0.05, 0.3, 12)
+    counts = (background + signal + errors * rng.normal(size=12)).round()
+    space = counting(signal, background, counts, modifier("stat", "staterror", errors.tolist()))
+    weights = signal / (errors**2 + counts)
+    result = hcol.fit(space)
+    assert result.mu == pytest.approx(
+        weights @ (counts - background) / (weights @ signal), abs=1e-5
+    )
+    assert result.mu_error == pytest.approx((weights @ signal) ** -0.5, rel=1e-3)
+
+
 def test_no_convergence_is_an_error(monkeypatch):
     monkeypatch.setattr(minimizer, "MAX_ITERATIONS", 2)
     with pytest.raises(FitError, match="did not converge"):

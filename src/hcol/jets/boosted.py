@@ -220,6 +220,13 @@ def _unpacked(offsets: Buffer, items: Content, move: Move) -> _Jets:
             "constituents need the fields pt, eta, phi and mass, or px, py, pz and energy, but "
             f"they have {', '.join(items.fields) or 'none'}"
         )
+    if len(stored) == 3:
+        for field in items.fields:
+            if field.lower() in ("mass", "energy"):
+                raise InputError(
+                    f"the constituents would be massless, since hcol does not read {field!r}: "
+                    f"name it {field.lower()!r}"
+                )
     # Masking before ak.zip leaves the missing values inside the records.
     if (first := items[next(iter(stored.values()))]).is_option:
         offsets, positions = only(offsets, first.mask_as_bool(valid_when=True))

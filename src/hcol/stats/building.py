@@ -1,6 +1,7 @@
 """From histograms, by region, process and variation, to a pyhf workspace."""
 
 import math
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -18,7 +19,9 @@ __all__ = ["Binning", "BuiltWorkspace"]
 
 Names = str | Collection[str]
 #: Taken for a background, a process of one of these names would give a wrong fit.
-_NAMES_OF_DATA = {"data", "data_obs", "pseudodata", "observed"}
+_NAME_OF_DATA = re.compile(r"(?i)observed|(pseudo_?)?data(_obs|[_ -]?(run)?\d.*)?")
+#: No fluctuation leaves a region without data if its background has this many events.
+_SURELY_SEEN = 50
 
 
 class BuiltWorkspace(Noted, dict[str, Any]):
@@ -121,6 +124,7 @@ def build_workspace(
     regions = read_regions(histograms, rebin, flow)
     processes = list(dict.fromkeys(name for each in regions.values() for name in each.processes))
     measured = _data_processes(data, processes)
+    _require_nominal(measured, regions)
     two_point = two_point or {}
     for name, pairs in two_point.items():
         _known([*pairs, *pairs.values()], processes, f"two_point[{name!r}]", "process")
@@ -160,6 +164,12 @@ def build_workspace(
                 raise InputError(f"region {name!r} has data but no simulated events: leave it out")
             builder.notes.append(f"region {name!r} is empty, so it is left out")
             continue
+        background = sum(each["data"].sum() for each in samples if each["name"] not in signals)
+        if is_measured and not counts.any() and background > _SURELY_SEEN:
+            raise InputError(
+                f"region {name!r} has no data, but {background:,.0f} events of background: if its "
+                "data were left out on purpose, list it in blind"
+            )
         channels.append({"name": name, "samples": samples})
         observations.append({"name": name, "data": counts if is_measured else _asimov(samples)})
         asimov += [] if is_measured else [name]
@@ -228,7 +238,9 @@ class _Builder:
                         "fill one with hist.storage.Weight(), or pass statistics=False"
                     )
                 errors = np.sqrt(region.variances[process])
-                modifiers.append(_modifier(f"staterror_{name}", "staterror", errors))
+                # pyhf cuts this modifier's name at a slash.
+                escaped = name.replace("%", "%25").replace("/", "%2F")
+                modifiers.append(_modifier(f"staterror_{escaped}", "staterror", errors))
             yield {"name": process, "data": nominal.copy(), "modifiers": modifiers}
 
     def _variation(
@@ -266,12 +278,23 @@ def _data_processes(data: Names | None, processes: list[str]) -> list[str]:
     else:
         measured = _known(data, processes, "data", "process")
     for name in processes:
-        if not measured and name.lower() in _NAMES_OF_DATA:
+        if name not in measured and _NAME_OF_DATA.fullmatch(name):
             raise InputError(
-                f"the process {name!r} would count as a background: pass data={name!r}, with "
-                "blind=True if it is not to be fitted"
+                f"the process {name!r} would count as a background. If it holds data, list it in "
+                "data, with blind=True if it is not to be fitted. Otherwise rename or remove it"
             )
     return measured
+
+
+def _require_nominal(measured: list[str], regions: dict[str, Region]) -> None:
+    """Data under another label would be taken for no events at all."""
+    filled = {place for each in regions.values() for place in each.values}
+    for process, label in sorted(filled):
+        if process in measured and (process, NOMINAL) not in filled:
+            raise InputError(
+                f"{process!r} is filled under the variation {label!r}, and never under "
+                f"{NOMINAL!r}, which is where the data are read"
+            )
 
 
 def _sides(
@@ -311,6 +334,11 @@ def _rate_modifiers(
                 raise InputError(
                     f"the uncertainty {name!r} is {sizes[process]!r}: give a fraction below 1, or "
                     "the changes down and up, as in (-0.5, 1.0)"
+                )
+            if size.ndim and size.min() > 0.5:
+                raise InputError(
+                    f"the uncertainty {name!r} is {sizes[process]!r}, which look like factors: "
+                    "give the changes down and up, as in (-0.1, 0.1) for 0.9 and 1.1"
                 )
             data = {"lo": factors[0], "hi": factors[1]}
             modifiers[process].append(_modifier(name, "normsys", data))
@@ -359,7 +387,8 @@ def _asimov(samples: list[dict[str, Any]]) -> np.ndarray:
 
 
 def _known(names: str | Iterable[str], known: Collection[str], option: str, kind: str) -> list[str]:
-    names = [names] if isinstance(names, str) else list(dict.fromkeys(names))
+    is_one = isinstance(names, str) or not isinstance(names, Iterable)
+    names = list(dict.fromkeys([names] if is_one else names))  # type: ignore[list-item]
     for name in names:
         if name not in known:
             nearest = get_close_matches(str(name), list(known), n=3, cutoff=0)

@@ -9,7 +9,7 @@ import numpy as np
 from hcol.errors import InputError
 
 NOMINAL = "nominal"
-_DOWN_OF = {"up": "down", "Up": "Down", "UP": "DOWN"}
+_DOWN_OF = {"up": ("down", "dn"), "plus": ("minus",)}
 
 
 class Binning(NamedTuple):
@@ -99,6 +99,9 @@ def _read_region(histogram: Any, rebin: Any, flow: bool) -> Region:
 
     whole, variances = arranged(histogram.values(flow=True)), histogram.variances(flow=True)
     values = binned(whole)
+    # Scaling the view of a plain histogram leaves it claiming that its contents are counts.
+    if histogram.view().dtype.names is None and (whole % 1).any():
+        variances = None
     if variances is not None:
         variances = binned(arranged(variances)[:, variations.index(NOMINAL)])
         if not (np.isfinite(variances) & (variances >= 0)).all():
@@ -141,16 +144,21 @@ def _kept_edges(edges: np.ndarray, rebin: Any) -> np.ndarray:
 def pair_variations(labels: Collection[str]) -> dict[str, list[str | None]]:
     """The labels of the down and the up side of each variation, by its name.
 
-    Two labels that differ only in "up" and "down" are a pair. Any other is one side alone.
+    Two labels that differ only in "up" and "down" or "dn", or in "plus" and "minus", are a pair,
+    in capitals too. Any other is one side alone.
 
     >>> pair_variations(["jes_up", "jes_down", "pileupUp", "herwig"])
     {'jes': ['jes_down', 'jes_up'], 'pileup': [None, 'pileupUp'], 'herwig': [None, 'herwig']}
     """
     paired = {}
     for label in labels:
-        for found in re.finditer("|".join(_DOWN_OF), label):
+        for found in re.finditer("|".join(_DOWN_OF), label, re.IGNORECASE | re.ASCII):
             before, after = label[: found.start()], label[found.end() :]
-            if (other := before + _DOWN_OF[found[0]] + after) in labels:
+            words = _DOWN_OF[found[0].lower()]
+            others = (
+                before + case(w) + after for w in words for case in (str, str.title, str.upper)
+            )
+            if other := next((each for each in others if each in labels), None):
                 name = "_".join(filter(None, [before.rstrip("_ "), after.lstrip("_ ")]))
                 paired[label], paired[other] = (name or label, 1), (name or label, 0)
     sides: dict[str, list[str | None]] = {}

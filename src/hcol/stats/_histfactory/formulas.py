@@ -101,10 +101,17 @@ def best_bin_factor(
     if precision > 0:
         if scaled == 0:
             return measured
-        variance = scaled * scaled / precision
-        # n / expected solves: variance r² + linear r - n = 0.
-        ratio = _root(variance, rest + scaled * measured - variance, n) if n > 0 else 0.0
-        return measured + scaled / precision * (ratio - 1)
+        variance, before = scaled * scaled / precision, rest + scaled * measured
+        # u = n / expected - 1 solves: variance u² + (variance + before) u - (n - before) = 0.
+        # Solving for n / expected would lose the digits that a bin of millions of events needs.
+        linear = variance + before
+        radical = math.sqrt((variance - before) ** 2 + 4 * variance * n)
+        u = (
+            2 * (n - before) / (radical + linear)
+            if linear > 0
+            else (radical - linear) / (2 * variance)
+        )
+        return measured + scaled / precision * (u if n > 0 else -1.0)
     both = scaled + factor
     if n > 0 and scaled != 0:
         return _root(both * scaled, both * rest - (n + measured) * scaled, measured * rest)

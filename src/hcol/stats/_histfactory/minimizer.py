@@ -103,11 +103,15 @@ def _descend(
         return Point.of(*found)
     if ending == IMPOSSIBLE:
         raise _ImpossibleStartError(_NOT_FINITE)
-    error = UnfinishedError(
-        f"the fit did not converge; {likelihood.parameters.names[ending]!r} is furthest from a "
-        "minimum: check its bounds and templates"
-    )
-    error.point = Point.of(*found)
+    point, name = Point.of(*found), likelihood.parameters.names[ending]
+    cause = f"{name!r} is furthest from a minimum: check its bounds and templates"
+    if point.negative > data.counts.sum() + 1:
+        cause = (
+            "its variations drive bins without events ever further below zero, which pyhf's "
+            "likelihood rewards: merge those bins with their neighbours"
+        )
+    error = UnfinishedError(f"the fit did not converge; {cause}")
+    error.point = point
     raise error
 
 
