@@ -183,6 +183,18 @@ def test_rebinning_and_flow(rebin, flow, edges, values):
     assert found.binning["r"].edges.tolist() == edges
 
 
+def test_an_open_last_bin_is_rebinned_and_drawn():
+    from matplotlib.figure import Figure
+
+    from hcol.report.fit_plots import draw_yields
+    from hcol.stats.yields import yields
+
+    made = histogram({"s": [0, 1, 2, 4, 0], "b": [0, 9, 9, 9, 0]}, edges=[0, 1, 2, np.inf])
+    found = hcol.build_workspace({"r": made}, signal="s", rebin=[0, 2, np.inf])
+    assert found["channels"][0]["samples"][0]["data"] == [3, 4]
+    assert draw_yields(Figure().subplots(), yields(found), "r").get_xlim() == (0, 4)
+
+
 def test_one_histogram_with_regions_and_no_variations():
     made = hist.Hist.new.StrCat(["a", "b"], name="region").StrCat(["s"], name="process")
     made = made.IntCat([4, 5], name="jets").Double().fill(["a", "b", "b"], "s", [4, 5, 5])

@@ -67,6 +67,7 @@ def draw_yields(
     edges, label, data, samples, total, error, *_ = (
         _one_bin_each(yields) if region is None else yields[region]
     )
+    edges = _finite(edges)
     if (place := axes.get_subplotspec()) is None:
         raise InputError("a ratio panel needs axes that come from `subplots` or `add_subplot`")
     grid = place.subgridspec(2, 1, height_ratios=[3, 1], hspace=0.06)
@@ -132,6 +133,19 @@ def draw_yields(
         ratio.locator_params(axis="x", integer=True)
     ratio.set_xlabel(label, parse_math=_is_math(label))
     return ratio
+
+
+def _finite(edges: np.ndarray) -> np.ndarray:
+    """A bin that is open at one end is drawn as wide as its neighbour.
+
+    >>> _finite(np.array([-np.inf, 0, 10, 30, np.inf])).tolist()
+    [-10.0, 0.0, 10.0, 30.0, 50.0]
+    """
+    inner = edges[np.isfinite(edges)].astype(np.float64)
+    if not len(inner):
+        return np.arange(2.0)
+    widths = np.diff(inner) if len(inner) > 1 else [abs(inner[0]) or 1]
+    return edges.clip(inner[0] - widths[0], inner[-1] + widths[-1])
 
 
 def _one_bin_each(yields: "Prediction") -> "RegionYields":

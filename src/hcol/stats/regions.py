@@ -130,7 +130,8 @@ def _kept_edges(edges: np.ndarray, rebin: Any) -> np.ndarray:
     if wanted.ndim != 1 or wanted.dtype.kind not in "iuf" or len(wanted) < 2:
         raise InputError(f"rebin is a number of bins to join, or a list of edges, not {rebin!r}")
     kept = ((edges[1:] + edges[:-1]) / 2).searchsorted(wanted)
-    tolerance = 1e-6 * np.diff(edges).min()
+    kept[wanted == np.inf] = len(edges) - 1
+    tolerance = 1e-6 * np.nan_to_num(np.diff(edges).min(), posinf=0)
     for index in np.flatnonzero(~np.isclose(edges[kept], wanted, rtol=1e-9, atol=tolerance)):
         raise InputError(
             f"rebin: {wanted[index]:g} is not an edge of the histogram; the nearest is "
