@@ -122,11 +122,13 @@ def test_padding_is_never_changed_on_a_guess(pooling):
 def test_a_model_that_looks_for_neighbours_gets_room_for_them():
     class Leading(nn.Module):
         def forward(self, x, mask):
-            return (x * mask).topk(8).values[:, 0]
+            return x.masked_fill(mask == 0, 0).topk(8).values[:, 0] / x.shape[2]
 
-    x = abs(jagged([1, 7, 50], 1))
+    x = abs(jagged([1, 7, 9, 50], 1))
     expected = ak.fill_none(ak.pad_none(-ak.sort(-x[..., 0]), 8, clip=True), 0).to_numpy()
-    np.testing.assert_allclose(raw(Leading())(x=x), expected)
+    for mask in ({}, {"mask": x[..., 0] >= 0}):
+        found = raw(Leading())(x=x, **mask)
+        np.testing.assert_allclose(found, expected / [[8], [8], [9], [50]], rtol=1e-6)
 
 
 def test_many_jets_share_few_chunks_with_little_padding(device, monkeypatch):

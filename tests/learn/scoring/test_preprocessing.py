@@ -89,6 +89,18 @@ def test_a_published_tagger_gives_what_onnxruntime_gives(onnx, data, name, warni
     np.testing.assert_allclose(Scorer(path, outputs="raw")(**named), expected, rtol=2e-5, atol=2e-6)
 
 
+def test_small_jets_by_name_get_the_least_length_that_the_graph_takes(onnx, data, capfd):
+    path, rng = data / "models/scouting_mass.onnx", np.random.default_rng(0)
+    feed = {name: np.zeros((1, n, 17), "f4") for name, n in (("points", 2), ("features", 21))}
+    for own in feed.values():
+        own[..., :3] = rng.normal(0, 0.3, own[..., :3].shape)
+    jet = {f"pf_{name}": [own[0, :, :3].T] for name, own in feed.items()}
+    feed["mask"] = (np.arange(17) < 3).astype("f4")[None, None]
+    (expected,) = onnx_session(path).run(None, {f"pf_{name}": own for name, own in feed.items()})
+    np.testing.assert_allclose(Scorer(path, outputs="raw")(**jet), expected, rtol=1e-4)
+    assert "TopK" not in capfd.readouterr().err
+
+
 def test_the_jets_of_a_real_file_are_scored_within_their_events(onnx, data):
     from coffea.nanoevents import NanoEventsFactory
 

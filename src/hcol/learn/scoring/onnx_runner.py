@@ -40,6 +40,9 @@ class OnnxRunner(Runner):
         is_rewritten = not has_files and rewrite_edge_convs(model) > 0
         source = model.SerializeToString() if is_rewritten else at_hand(path)
         self.session = _session(source, path, device, precision)
+        #: onnxruntime would log each error that it also raises, those of trials too.
+        self.quietly = import_extra("onnxruntime", "onnx").RunOptions()
+        self.quietly.log_severity_level = 4
         nodes = self.session.get_inputs()
         self.types = {node.name: np.dtype(_TYPES.get(node.type, "f4")) for node in nodes}
         shapes = {node.name: _shape(node.shape) for node in nodes}
@@ -77,7 +80,7 @@ class OnnxRunner(Runner):
 
     def _run(self, names: list[str], feed: dict[str, np.ndarray]) -> list[np.ndarray]:
         try:
-            return self.session.run(names, feed)
+            return self.session.run(names, feed, self.quietly)
         except Exception as error:  # onnxruntime's errors share no narrower base.
             if any(sign in str(error) for sign in _OUT_OF_MEMORY):
                 raise MemoryError(str(error)) from error

@@ -77,11 +77,6 @@ class Collection:
     #: Whether any event has a particle.
     is_filled: bool
 
-    def with_room(self) -> Self:
-        """The same, but no event is padded to less than `shortest`."""
-        least = max(self.lengths.least, self.shortest or 0)
-        return replace(self, lengths=self.lengths._replace(least=least))
-
     def alone(self, events: np.ndarray) -> np.ndarray:
         """The length to which each event is padded when it is scored alone."""
         sizes, (least, _, step) = self.sizes[events], self.lengths
@@ -181,6 +176,13 @@ class PaddedInputs:
                 scalings[:, ChannelScaling._fields.index("pad")] = value
                 inputs[name] = given._replace(scalings=scalings)
         return replace(self, inputs=inputs)
+
+    def with_room(self, least: int) -> Self:
+        """The same, with the first collection that has a mask padded to `least` or more."""
+        collections = list(self.collections)
+        place, own = next(each for each in enumerate(collections) if each[1].has_mask)
+        collections[place] = replace(own, lengths=own.lengths._replace(least=least))
+        return replace(self, collections=collections)
 
     def ample_lengths(self) -> np.ndarray:
         """For the first event, lengths that suit the model whether it ignores padding or not."""

@@ -5,7 +5,6 @@ the padding only where the model has no answer otherwise, or where the user has 
 """
 
 import warnings
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -26,14 +25,13 @@ _ONLY = np.arange(1)
 class Padding(NamedTuple):
     #: Whether events are padded only as far as their chunk needs.
     is_trimmed: bool = False
-    #: Whether the model fails on a small event's own length, as a search for neighbours does.
-    needs_room: bool = False
+    #: The least length that the model takes, if it fails on less as a search for neighbours does.
+    room: int = 0
     #: Whether the usual padding gives NaN, while any other value gives one and the same result.
     needs_ones: bool = False
 
     def applied_to(self, inputs: PaddedInputs) -> PaddedInputs:
-        if self.needs_room:
-            inputs = replace(inputs, collections=[each.with_room() for each in inputs.collections])
+        inputs = inputs.with_room(self.room) if self.room else inputs
         return inputs.padded_with(1) if self.needs_ones else inputs
 
 
@@ -68,12 +66,11 @@ class _Trials:
 
     def padding(self, may_trim: bool) -> Padding:
         small = self.made_up(*_SMALL)
-        needs_room = self.outputs_of([(small, self.alone(small))]) is None
         lengths = np.maximum(small.ample_lengths(), self.least(small) + self.more)
         usual = self.outputs_of([(small, lengths)])
         needs_ones = usual is not None and not np.isfinite(usual).all()
         needs_ones = needs_ones and self.agree([(small.padded_with(v), lengths) for v in (1, 2)])
-        found = Padding(False, needs_room, needs_ones)
+        found = Padding(False, 0 if usual is None else self.room_for(small), needs_ones)
         if not may_trim or not self.more.any() or usual is None:
             return found
         self.inputs = found.applied_to(self.inputs)
@@ -86,6 +83,14 @@ class _Trials:
             stacklevel=2,
         )
         return found
+
+    def room_for(self, small: PaddedInputs) -> int:
+        first = next(each for each in small.collections if each.has_mask)
+        own = first.alone(_ONLY).item()
+        for least in range(own, (first.shortest or 0) + 1):
+            if self.outputs_of([(small, self.alone(small.with_room(least)))]) is not None:
+                return least if least > own else 0
+        return 0
 
     def any_length_will_do(self, sizes: tuple[int, int]) -> bool:
         trial = self.made_up(*sizes)
