@@ -46,6 +46,12 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
     Yields:
         The temporary name, on the disk of this process.
+
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     with atomic_path(Path(folder, "a.txt")) as temporary:
+    ...         _ = temporary.write_text("whole")
+    ...     Path(folder, "a.txt").read_text()
+    'whole'
     """
     try:
         with _temporary_for(path) as temporary:

@@ -141,8 +141,11 @@ def _add_study_options(parser: argparse.ArgumentParser) -> None:
     )
     _add_cluster_options(parser, "a small skim").add_argument(
         "--cluster",
-        choices=["slurm", "htcondor"],
-        help="submit the workers as batch jobs; size them as in --set cluster.jobs=50",
+        action="append",
+        type="cluster.system={}".format,
+        dest="overrides",
+        metavar="SYSTEM",
+        help="submit workers to slurm or htcondor; size them as in --set cluster.jobs=50",
     )
     parser.add_argument(
         "--device",

@@ -101,8 +101,7 @@ def init(options: Namespace) -> None:
 
 
 def _prepare(options: Namespace) -> tuple[Study, StudySettings, Path, Execution]:
-    chosen = [f"cluster.system={options.cluster}"] if options.cluster else []
-    study, settings = load_study(options.study, options.preset, options.overrides + chosen)
+    study, settings = load_study(options.study, options.preset, options.overrides)
     stated = running_settings(settings)
     is_placed = options.workers is not None or options.scheduler
     batch = None if is_placed else stated.get("cluster")
