@@ -11,7 +11,7 @@ from typing import Any
 
 import awkward as ak
 import numpy as np
-from awkward.contents import IndexedArray, NumpyArray, RecordArray
+from awkward.contents import IndexedArray
 
 from hcol.columns import Branches, beside, to_gpu, to_host
 from hcol.columns.corrections import Corrections
@@ -19,12 +19,12 @@ from hcol.columns.layouts import Layout
 from hcol.kernels import Buffer, array_module, cutflow
 from hcol.kernels.jets.shapes import JetAxes, substructure
 from hcol.kernels.rows import map_leaves
+from hcol_hmumu.candidates import candidates
 from hcol_hmumu.features import JET1_SUBSTRUCTURE, JET2_SUBSTRUCTURE, SUBSTRUCTURE
 from hcol_hmumu.kinematic_features import kinematic_features, only_finite
 from hcol_hmumu.selection import CUTS, good_jets, good_muons, select
 from hcol_hmumu.selection_settings import SelectionSettings
 
-_PICKED = {"muon1": "Muon", "muon2": "Muon", "jet1": "Jet", "jet2": "Jet"}
 #: The variables that are inversely proportional to the jet's pT. The rest do not depend on it.
 _OVER_JET_PT = ("girth", "rms_pt", "pull_eta", "pull_phi")
 
@@ -139,33 +139,24 @@ class ChunkSelection:
         return self.layout.identity(self._branches, selected.rows) | weights | selected.columns
 
     def _select(self, events: ak.Array, *, vary_weights: bool) -> Selected:
-        rows = to_host(self._paired)
         found = self._call(select, _at(events.layout, self._paired), self._settings)
-        steps = to_host(found.pop("passed"))
-        kept = np.flatnonzero(steps == len(CUTS))
-        rows, kept = rows.take(kept), beside(self._paired, kept)
-        columns = {name: found[name].take(kept) for name in ("mass", "n_jets")}
+        xp, steps = array_module(self._paired), found["passed"]
+        kept = xp.flatnonzero(steps == len(CUTS))
+        muons, jets = (events.layout.content(kind) for kind in ("Muon", "Jet"))
+        chosen = candidates(muons, jets, self._paired, found, kept)
+        rows, columns = to_host(chosen.rows), {"mass": chosen.mass, "n_jets": chosen.n_jets}
+        columns |= self._call(kinematic_features if self._keep_rows else only_finite, chosen.events)
 
-        objects = {kind: events.layout.content(kind) for kind in ("Muon", "Jet")}
-        starts = {
-            kind: each.offsets.data.take(beside(kept, rows)) for kind, each in objects.items()
-        }
-        picks = {name: starts[kind] + found[name].take(kept) for name, kind in _PICKED.items()}
-        fields = [_at(objects[kind].content, picks[name]) for name, kind in _PICKED.items()]
-        candidates = RecordArray([NumpyArray(columns["n_jets"]), *fields], ["n_jets", *_PICKED])
-        columns |= self._call(kinematic_features if self._keep_rows else only_finite, candidates)
-
-        xp = array_module(kept)
         finite = columns.pop("finite") & xp.isfinite(columns["mass"])
         if self._shapes:
-            pt = objects["Jet"].content.content("pt").data
-            wanted = map(self._on_device, (pt, picks["jet1"], picks["jet2"], columns["n_jets"]))
+            pt = jets.content.content("pt").data
+            wanted = map(self._on_device, (pt, *chosen.jets, chosen.n_jets))
             shapes = beside(kept, self._shapes.of(*wanted))
             columns.update(zip(JET1_SUBSTRUCTURE + JET2_SUBSTRUCTURE, shapes, strict=True))
             finite &= xp.isfinite(shapes).all(axis=0)
         if not finite.all():
             rows, columns = rows[to_host(finite)], {name: columns[name][finite] for name in columns}
-        return Selected(steps, rows, columns, self._weights_of(events, rows, vary_weights))
+        return Selected(to_host(steps), rows, columns, self._weights_of(events, rows, vary_weights))
 
     def _call(self, function: Any, events: Any, *arguments: Any) -> dict[str, Buffer]:
         device = "cuda" if self._device == "cuda" else None
@@ -187,9 +178,11 @@ class ChunkSelection:
 
 
 def _columns(records: Any) -> dict[str, Buffer]:
-    """The buffer of each field. Where a field is None, its value means nothing."""
-    fields = (each.content if each.is_option else each for each in records.contents)
-    return {name: each.data for name, each in zip(records.fields, fields, strict=True)}
+    """The buffer of each field, at any depth. Where one is None, its value means nothing."""
+    columns = {}
+    for name, field in zip(records.fields, records.contents, strict=True):
+        columns |= _columns(field.content) if field.is_option else {name: field.data}
+    return columns
 
 
 def _at(objects: Any, positions: Buffer) -> Any:

@@ -54,7 +54,7 @@ def select(event: Any, cuts: Any) -> dict[str, Any]:
 
     indices = {"muon1": first, "muon2": second, "jet1": leading, "jet2": next_leading}
     found = {name: np.int32(index) for name, index in indices.items()}
-    return {**passed(6), **found, "n_jets": np.int32(n_jets), "mass": mass}
+    return {**passed(6), "found": {**found, "n_jets": np.int32(n_jets), "mass": mass}}
 
 
 @hcol.per_event

@@ -84,7 +84,7 @@ def to_gpu(buffer: Buffer) -> Buffer:
 
 def on_device_holding(*arrays: ak.Array) -> AbstractContextManager:
     """`on_device_of` for awkward arrays."""
-    held = [array.layout for array in arrays if ak.backend(array) == "cuda"]
+    held = [array.layout for array in arrays if array.layout.backend.name == "cuda"]
     return on_device_of(*map(_any_buffer, held))
 
 

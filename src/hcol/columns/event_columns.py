@@ -5,7 +5,7 @@ indices that awkward holds them as, which the compiled code follows.
 """
 
 import inspect
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import awkward as ak
@@ -25,6 +25,7 @@ _KINEMATICS = (
     "coffea.nanoevents.methods.vector.",
     "coffea.nanoevents.methods.candidate.",
 )
+_NUMBER_TYPES = {np.dtype(each): np.dtype(each).type for each in NUMBERS}
 
 
 class LayoutColumns:
@@ -35,12 +36,12 @@ class LayoutColumns:
         self._known: dict[int, tuple[contents.Content, Column]] = {}
 
     def of(self, layout: Any, title: str) -> Column:
-        if id(layout) not in self._known:
-            self._known[id(layout)] = layout, self._new(layout, title)
-        return self._known[id(layout)][1]
+        if (known := self._known.get(id(layout))) is None:
+            known = self._known[id(layout)] = layout, self._new(layout, title)
+        return known[1]
 
     def _new(self, layout: Any, title: str) -> Column:
-        if isinstance(layout, contents.UnmaskedArray):
+        if layout.is_option and isinstance(layout, contents.UnmaskedArray):
             return self.of(layout.content, title)
         if layout.is_unknown:
             return self.of(layout.to_NumpyArray(np.float64), title)
@@ -59,11 +60,13 @@ class _Plain(Column):
     def __init__(self, columns: LayoutColumns, layout: Any, title: str) -> None:
         self._columns, self._layout, self.title = columns, layout, title
         self._buffers: dict[str, Buffer] = {}
-        if layout.parameter("__array__") in ("string", "bytestring"):
+        if layout.is_numpy:
+            kind = _NUMBER_TYPES.get(dtype := layout.dtype) or _NUMBER_TYPES.get(
+                dtype.newbyteorder()
+            )
+            self.form = ("numbers", kind) if kind else ("unusable", str(dtype))
+        elif layout.parameter("__array__") in ("string", "bytestring"):
             self.form = "unusable", "text"
-        elif layout.is_numpy:
-            kind = np.dtype(layout.dtype.name).type if layout.dtype.kind in "biuf" else None
-            self.form = ("numbers", kind) if kind in NUMBERS else ("unusable", str(layout.dtype))
         elif layout.is_list:
             self.form = ("lists",)
         elif layout.is_union:
@@ -92,7 +95,8 @@ class _Plain(Column):
             stored, dtype = getattr(layout, name).data, np.int8 if name == "tags" else np.int64
         stored = stored.materialize() if hasattr(stored, "materialize") else stored
         if self._columns.device == "cpu":
-            return np.require(to_host(stored), dtype, ["C", "A"])
+            stored = np.ascontiguousarray(to_host(stored), dtype)
+            return stored if stored.flags.aligned else stored.copy()
         return array_module(uploaded := to_gpu(stored)).ascontiguousarray(uploaded, dtype)
 
 
@@ -102,22 +106,31 @@ def _numbers(column: Any) -> Buffer:
     return _numbers(column.child(0))[column.buffer("index")]
 
 
+@lru_cache(maxsize=256)
+def _places_and_coordinates(fields: tuple[str, ...]) -> tuple[dict[str, int], dict[str, str]]:
+    places = {name: place for place, name in reversed(list(enumerate(fields)))}
+    return places, coordinates(places.__contains__)
+
+
+def _is_plain(layout: Any) -> bool:
+    """Whether it has one number at each place."""
+    inner = layout.content if layout.is_indexed and not layout.is_option else layout
+    return inner.is_numpy and inner.purelist_depth == 1
+
+
 class _Records(Column):
     def __init__(self, columns: LayoutColumns, layout: Any, title: str, serial: int) -> None:
         self._columns, self._layout, self.title = columns, layout, title
         self.fields = tuple(layout.fields)
-        self._stored = coordinates(set(self.fields).__contains__)
+        self._places, self._stored = _places_and_coordinates(self.fields)
         is_polar = tuple(self._stored) == _POLAR and all(
-            self._field(name).purelist_depth == 1
-            and (self._field(name).is_numpy or isinstance(self._field(name), contents.IndexedArray))
-            and not self._field(name).fields
-            for name in self._stored.values()
+            _is_plain(self._field(name)) for name in self._stored.values()
         )
         self.form = "records", serial, is_polar
 
     def _field(self, name: str) -> Any:
         # `content(name)` would cut it to the records' length, which may read a column.
-        return self._layout.contents[self.fields.index(name)]
+        return self._layout.contents[self._places[name]]
 
     def child(self, name: str) -> Column:
         return self._columns.of(self._field(name), f"{self.title}.{name}")
@@ -136,15 +149,17 @@ class _Records(Column):
         found = (self._columns.behavior or {}).get(name) or ak.behavior.get(name)
         return found if isinstance(found, type) and issubclass(found, ak.Record) else ak.Record
 
-    def behaviour(self, name: str) -> tuple[str, Any]:
-        owner = next((each for each in self._class.__mro__ if name in vars(each)), None)
-        if owner is None:
-            return "field" if name in self.fields else "absent", None
+    def behaviour(self, name: str) -> str | tuple[str, Any]:
+        for owner in self._class.__mro__:
+            if name in owner.__dict__:
+                break
+        else:
+            return "field" if name in self._places else "absent"
         member, home = vars(owner)[name], f"{owner.__module__}."
         if name == "fields":
-            return "fields", None
+            return "fields"
         if home.startswith((*_KINEMATICS, "awkward.")):
-            return "kinematics", None
+            return "kinematics"
         if home.startswith("coffea.") and isinstance(member, property):
             return self._of_all(name)
         if isinstance(member, property):
@@ -153,7 +168,7 @@ class _Records(Column):
             return "method", member
         return "value", getattr(self._class, name, MISSING)
 
-    def _of_all(self, name: str) -> tuple[str, Any]:
+    def _of_all(self, name: str) -> str | tuple[str, Any]:
         """coffea's properties, such as `matched_jet`, are worked out for all objects at once."""
         columns = self._columns
         try:
@@ -161,7 +176,7 @@ class _Records(Column):
                 ak.Array(self._layout, behavior=columns.behavior, attrs=columns.attrs), name
             )
         except AttributeError:
-            return "absent", None
+            return "absent"
         if isinstance(found, ak.Array):
             return "column", columns.of(found.layout, f"{self.title}.{name}")
         return "value", found

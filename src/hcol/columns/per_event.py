@@ -96,7 +96,7 @@ class PerEvent:
                 "Dask's arrays must be computed first"
             )
         events = given[arrays[0]]
-        backend = ak.backend(events)
+        backend = events.layout.backend.name
         if backend not in ("cpu", "cuda"):
             raise InputError(
                 f"{function.__name__} cannot take events on awkward's {backend} back end"
@@ -120,7 +120,7 @@ class PerEvent:
             ) from None
         finally:
             columns.forget()
-        result = _layout(outcome, to_gpu if ak.backend(events) == "cuda" else to_host)
+        result = _layout(outcome, layout.backend)
         if rows is None:
             return result
         return contents.IndexedOptionArray.simplified(index.Index64(rows), result)
@@ -144,7 +144,9 @@ def _present(layout: Any) -> tuple[Any, Buffer | None]:
     return kept, present * present.cumsum() - 1
 
 
-def _layout(outcome: Outcome, moved: Callable[[Buffer], Buffer]) -> Any:
+def _layout(outcome: Outcome, backend: Any) -> Any:
+    moved = to_gpu if backend.name == "cuda" else to_host
+
     def buffer(*name: Any) -> Buffer:
         return moved(outcome.buffers[name][: outcome.length])
 
@@ -155,7 +157,7 @@ def _layout(outcome: Outcome, moved: Callable[[Buffer], Buffer]) -> Any:
             parts = list(map(column, result.fields.values()))
             content = contents.RecordArray(parts, names, outcome.length)
         else:
-            content = contents.NumpyArray(buffer("values", result.path))
+            content = contents.NumpyArray(buffer("values", result.path), backend=backend)
         if not result.may_be_none:
             return content
         mask = index.Index8(buffer("present", result.path))

@@ -249,3 +249,22 @@ def unassigned(event):
 def test_one_message_gives_the_users_line(function, message):
     with pytest.raises(hcol.HcolError, match=rf'(?s){message}.*test_language.py", line \d+'):
         hcol.per_event(function)(EVENTS)
+
+
+def test_the_second_of_two_tests_cannot_fail_where_the_first_rules_it_out():
+    """Its cheap steps are done early, and those that could fail must not be."""
+
+    def guarded(event):
+        jets, hardest = event.Jet, max(event.Jet, key=lambda jet: jet.pt, default=None)
+        return {
+            "indexed": len(jets) > 1 and jets[1].pt > 30 and abs(jets[0].eta) < 1,
+            "absent": hardest is None or hardest.pt < 40,
+            "divided": len(jets) != 0 and 6 // len(jets) == 2,
+            "between": sum(20 < jet.pt < 60 and jet.eta > 0 or jet.eta < -1 for jet in jets),  # noqa: RUF021
+        }
+
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(1.5, 300)
+    fields = {"pt": rng.uniform(0, 80, counts.sum()), "eta": rng.normal(0, 2, counts.sum())}
+    events = ak.Array({"Jet": ak.unflatten(ak.zip(fields), counts)})
+    assert hcol.per_event(guarded)(events).tolist() == [guarded(event) for event in events]

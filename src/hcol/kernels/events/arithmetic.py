@@ -110,6 +110,14 @@ class Arithmetic(Flow):
             name = {"add": "or_", "mul": "and_"}.get(name, name)
         return number(kind, self._on_integers(name, kind, a, b))
 
+    def multiply_add(self, *values: Value) -> Value:
+        """a * b + c, in one step and with one rounding if all three are float64."""
+        a, b, c = numbers = [self.numeric(each) for each in values]
+        if not (kinds := {each.static for each in numbers}) <= {float, np.float64}:
+            return self.calculate("add", self.calculate("mul", a, b), c)
+        fused = self.real("fmuladd", *(each.parts[0] for each in numbers))
+        return number(np.float64 if np.float64 in kinds else float, fused)
+
     def _on_floats(self, name: str, kind: type, a: Operand, b: Operand) -> Operand:
         if name == "pow":
             return self.mathematical("pow", a, b, raises=kind is float)

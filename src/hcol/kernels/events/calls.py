@@ -61,6 +61,10 @@ class Closure:
     def is_prelude(self) -> bool:
         return self.file.name in _OWN_FILES
 
+    @property
+    def is_elementary(self) -> bool:
+        return self.file.name == _ELEMENTARY
+
 
 _ELEMENTARY = elementary.log.__code__.co_filename
 _OWN_FILES = {
@@ -180,9 +184,7 @@ class Calls(Library):
     def _call_outside(self, callee: Value, arguments: Sequence[Value], named: Any) -> Value:
         key = callee.static
         match self.outside.forms[key]:
-            case ("library", "builtins.range", _) if (
-                self.now.frame.closure.file.name == _ELEMENTARY
-            ):
+            case ("library", "builtins.range", _) if self.now.frame.closure.is_elementary:
                 # A polynomial's terms are written out.
                 return tuple_of(*map(constant, range(*(each.static.value for each in arguments))))
             case ("library", title, function):

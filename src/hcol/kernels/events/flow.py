@@ -186,15 +186,23 @@ class Flow(Program):
         condition: Operand,
         then: Callable[[], Value | None],
         otherwise: Callable[[], Value | None] = lambda: None,
+        *,
+        eager: bool = False,
     ) -> Value:
-        """A path that a constant rules out is not translated, so it may name absent fields."""
+        """A path that a constant rules out is not translated, so it may name absent fields.
+
+        If `eager`, a few cheap steps are done before the branch, so that `a and b` needs only one.
+        """
         if not isinstance(condition, Register):
             return (then() if condition else otherwise()) or NONE
         blocks, state, edges = (self.new_block(), self.new_block()), self.state, list[Edge]()
         self.do("branch", condition, *blocks)
+        before = self.block
         for block, path in zip(blocks, (then, otherwise), strict=True):
             self.block, self.state = block, dict(state)
             self.follow(path, edges)
+            if eager:
+                block.start_in(before)
         return self.merge(edges)
 
     def cases(

@@ -123,7 +123,9 @@ class _Lowering:
                     builder.branch(blocks[arguments[0]])
                 elif operation == "branch":
                     condition = self._truth(self._value(arguments[0]))
-                    builder.cbranch(condition, blocks[arguments[1]], blocks[arguments[2]])
+                    branch = builder.cbranch(condition, blocks[arguments[1]], blocks[arguments[2]])
+                    if not self._on_gpu:  # Or LLVM splits joined tests into a branch for each.
+                        branch.set_metadata("unpredictable", builder.module.add_metadata([]))
                 elif operation in ("stop", "finish"):
                     builder.store(_INTEGER(*arguments or [FINISHED]), self._variable("i_status"))
                     builder.branch(end)
@@ -225,6 +227,10 @@ class _Lowering:
                 return getattr(builder, name)(first, kind)
             case "math" if detail == "sqrt" and not self._on_gpu:  # The C library's bars SIMD.
                 return call_llvm(builder, "llvm.sqrt.f64", _REAL, values)
+            case "fmuladd" if self._on_gpu:  # NVIDIA's compiler fuses these by itself.
+                return builder.fadd(builder.fmul(*values[:2]), values[2])
+            case "fmuladd":
+                return call_llvm(builder, "llvm.fmuladd.f64", _REAL, values)
             # NVIDIA's compiler lacks the next three of LLVM's operations.
             case "fneg":
                 return builder.fsub(_REAL(-0.0), first)

@@ -183,8 +183,9 @@ class Objects(Sequences):
 
     def role(self, key: int, name: str) -> tuple[str, int]:
         """As in awkward, what a record's class defines comes before its fields."""
-        pair = self.outside.step(key, "behaviour", name)
-        role, thing = (self.outside.step(pair, "item", index) for index in range(2))
+        role = thing = self.outside.step(key, "behaviour", name)
+        if not isinstance(self.outside.values[role], str):
+            role, thing = [self.outside.step(role, "item", index) for index in range(2)]
         return self.outside.values[role], thing
 
     def _of_record(self, record: Value, name: str) -> Value:

@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from enum import Enum
 from functools import cached_property, partial
+from operator import attrgetter
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -46,9 +47,9 @@ class Column(ABC):
     @abstractmethod
     def buffer(self, name: str) -> np.ndarray: ...
 
-    def behaviour(self, name: str) -> tuple[str, Any]:
-        """What an attribute of its records is, as `Objects` takes it, and what that needs."""
-        return "absent", None
+    def behaviour(self, name: str) -> str | tuple[str, Any]:
+        """What an attribute of its records is, as `Objects` takes it, with what that needs."""
+        return "absent"
 
 
 class _Table(Column):
@@ -69,13 +70,14 @@ class _Table(Column):
 
 
 def _global(function: FunctionType, name: str) -> Any:
-    if name in function.__code__.co_freevars:
-        cell = (function.__closure__ or ())[function.__code__.co_freevars.index(name)]
+    if function.__closure__ and name in function.__code__.co_freevars:
+        cell = function.__closure__[function.__code__.co_freevars.index(name)]
         try:
             return cell.cell_contents
         except ValueError:
             return MISSING
-    return function.__globals__.get(name, vars(builtins).get(name, MISSING))
+    found = function.__globals__.get(name, MISSING)
+    return getattr(builtins, name, MISSING) if found is MISSING else found
 
 
 def _default(function: FunctionType, name: str) -> Any:
@@ -203,13 +205,18 @@ class Outside:
     def retraced(self, arguments: Mapping[Any, Any]) -> list[Any] | None:
         """The values of another call by their keys, or None if it needs another translation."""
         values, same = [arguments, *self._same[1:]], self._same
-        for key, step, start, name in self._steps:
+        for key, step, start, name, form_of, form in self._steps:
             values[key] = value = step(values[start], name)
-            if value is not same[key] and _form(value, self._is_variable[key]) != self.forms[key]:
+            if value is not same[key] and form_of(value) != form:
                 return None
         return values
 
     @cached_property
-    def _steps(self) -> list[tuple[int, Any, int, Hashable]]:
-        keys = (each for each in self._keys.items() if each[1] not in self._own)
-        return [(key, _STEPS[how], start, name) for (start, how, name), key in keys]
+    def _steps(self) -> list[tuple[Any, ...]]:
+        steps = []
+        for (start, how, name), key in self._keys.items():
+            if key not in self._own:
+                form_of = partial(_form, is_variable=self._is_variable[key])
+                form_of = attrgetter("form") if how == "child" else form_of  # type: ignore[assignment]
+                steps.append((key, _STEPS[how], start, name, form_of, self.forms[key]))
+        return steps

@@ -2,7 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
+from itertools import takewhile
 from typing import Any, NamedTuple
+
+_CHEAP = (
+    *("load", "compare", "add", "sub", "and_", "or_", "xor"),
+    *("single", "sitofp", "math fabs", "fneg", "fadd", "fsub", "fmul"),
+)
+_MOST_EARLY_STEPS = 24
 
 
 class Register:
@@ -28,6 +35,18 @@ class BasicBlock:
     def __init__(self) -> None:
         self.instructions: list[Instruction] = []
         self.is_discarded = False
+
+    def start_in(self, before: "BasicBlock") -> None:
+        """Move its first steps ahead of the branch that ends `before`, if few and cheap."""
+        steps = list(takewhile(_is_cheap, self.instructions))
+        if len(steps) <= _MOST_EARLY_STEPS:
+            before.instructions[-1:-1] = steps
+            del self.instructions[: len(steps)]
+
+
+def _is_cheap(step: Instruction) -> bool:
+    """And harmless: an index that could be out of range is tested in a block before its load."""
+    return step.operation.startswith(_CHEAP) and step.target not in step.arguments
 
 
 class Assembly(NamedTuple):

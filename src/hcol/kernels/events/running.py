@@ -3,7 +3,7 @@
 import struct
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ _FIRST_WORDS = 1 << 12
 #: On a GPU, so many threads start with so many words each. Events that need more get fewer threads.
 _THREADS, _THREAD_WORDS = 1 << 17, 1 << 7
 _MOST_FUNCTIONS, _MOST_FORMS = 256, 32
+_REALS = (float, np.floating)
 #: By the function's code, which its copies share. They hold no columns, and no values from outside.
 _translations: OrderedDict[Any, list[tuple[Translation, Any]]] = OrderedDict()
 _LOCK = threading.RLock()
@@ -75,7 +76,7 @@ def run(arguments: Mapping[Any, Any], events: int | str, rows: int, device: str)
 def _on_cpu(translation: Translation, kernel: Any, given: dict[Any, Any], rows: int) -> Outcome:
     progress, scratch = np.zeros(1, np.int64), np.empty(_FIRST_WORDS, np.int64)
     offsets = np.zeros(rows + 1 if translation.yields else 1, np.int64)
-    buffers = {name: np.zeros(rows, dtype) for name, dtype in _columns(translation.result)}
+    buffers = {name: np.zeros(rows, dtype) for name, dtype in translation.columns}
     first, room = 0, rows
     while True:
         written = offsets[first] if translation.yields else 0
@@ -104,7 +105,7 @@ def _on_gpu(translation: Translation, kernel: Any, given: dict[Any, Any], rows: 
     given = {key: xp.asarray(each) if key[0] == "buffer" else each for key, each in given.items()}
 
     def results(length: int, written: Buffer, **inputs: Any) -> dict[Any, Buffer]:
-        buffers = {name: xp.zeros(length, dtype) for name, dtype in _columns(translation.result)}
+        buffers = {name: xp.zeros(length, dtype) for name, dtype in translation.columns}
         inputs |= dict.fromkeys(("first", "last", "written", "scratch", "progress"), 0)
         table = partial(_table, translation, given | buffers, room=2**62, **inputs)
         _launch(kernel, table, translation.listing.stops, rows, written)
@@ -157,15 +158,6 @@ def _table(translation: Translation, given: dict[Any, Any], **named: Any) -> np.
     return np.array([_word(given[meaning]) for meaning in translation.listing.inputs], np.uint64)
 
 
-def _columns(result: Result) -> Iterator[tuple[Any, Any]]:
-    if result.may_be_none:
-        yield ("present", result.path), np.int8
-    if not result.fields:
-        yield ("values", result.path), result.dtype
-    for each in (result.fields or {}).values():
-        yield from _columns(each)
-
-
 def _lengthened(old: np.ndarray, length: int) -> np.ndarray:
     new = np.zeros(length, old.dtype)
     new[: len(old)] = old
@@ -177,6 +169,6 @@ def _word(value: Any) -> int:
         return value.ctypes.data
     if on_gpu(value):
         return value.data.ptr
-    if isinstance(value, float | np.floating):
+    if isinstance(value, _REALS):
         return struct.unpack("Q", struct.pack("d", value))[0]
     return int(value) % 2**64

@@ -251,7 +251,9 @@ class Syntax(Calls):
             (lambda: truth_value(self._chain(nodes[1:], is_and))),
             lambda: FALSE if is_and else TRUE,
         )
-        return as_number(self.branch(first, *(paths if is_and else paths[::-1]))).parts[0]
+        return as_number(self.branch(first, *(paths if is_and else paths[::-1]), eager=True)).parts[
+            0
+        ]
 
     def _not(self, operand: Operand) -> Value:
         is_variable = isinstance(operand, Register)
@@ -280,6 +282,10 @@ class Syntax(Calls):
                 return self.split(items, lambda each: self.sliced(each, *bounds))
             case ast.Subscript(owner, index):
                 return self.subscript(evaluate(owner), evaluate(index))
+            case ast.BinOp(ast.BinOp(a, ast.Mult(), b), ast.Add(), c) if (
+                self.now.frame.closure.is_elementary  # A user's own sums round as Python's do.
+            ):
+                return self.split_all(map(evaluate, (a, b, c)), self.multiply_add)
             case ast.BinOp(left, sign, right):
                 return self.operate(self._operator(sign), evaluate(left), evaluate(right))
             case ast.UnaryOp(ast.Not(), operand):
@@ -390,7 +396,7 @@ class Syntax(Calls):
         if len(nodes) == 1:
             return first
         paths = (lambda: self._either_or(nodes[1:], is_and)), lambda: first
-        return self.branch(self.truth(first), *(paths if is_and else paths[::-1]))
+        return self.branch(self.truth(first), *(paths if is_and else paths[::-1]), eager=True)
 
     def _comparisons(self, left: Value, signs: Sequence[Any], nodes: Sequence[ast.expr]) -> Value:
         sign, right = signs[0], self.evaluate(nodes[0])
@@ -409,6 +415,7 @@ class Syntax(Calls):
             self.truth(result),
             lambda: self._comparisons(right, signs[1:], nodes[1:]),
             lambda: result,
+            eager=True,
         )
 
     def _closure(self, node: Scope) -> Closure:

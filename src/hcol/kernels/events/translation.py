@@ -1,6 +1,6 @@
 """A whole function of one event: the loop over the events, and the columns of its results."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -47,6 +47,8 @@ class Translation(NamedTuple):
     listing: Assembly
     result: Result
     yields: bool
+    #: The name and the type of each buffer of `result`.
+    columns: tuple[tuple[Any, Any], ...]
 
 
 def translate(arguments: Mapping[Any, Any], events: int | str) -> Translation:
@@ -102,7 +104,8 @@ class _Translator(Syntax):
             self.count(lambda: self.integer("sub", self.input(("last",)), first), one_event)
             self.do("finish")
         result = self._result((), [self.lessons.result] if self.lessons.result else [])
-        return Translation(self.outside, self.listing(), result, closure.is_generator)
+        columns = tuple(_columns(result))
+        return Translation(self.outside, self.listing(), result, closure.is_generator, columns)
 
     def _ask_ahead(self, events: int, row: Register) -> None:
         """After a mask, events lie apart, and the CPU cannot foresee where their objects are."""
@@ -159,6 +162,15 @@ class _Translator(Syntax):
                 self.do(f"store {np.dtype(result.dtype)}", address, index, operand)
 
         self.split(value, use)
+
+
+def _columns(result: Result) -> Iterator[tuple[Any, Any]]:
+    if result.may_be_none:
+        yield ("present", result.path), np.int8
+    if not result.fields:
+        yield ("values", result.path), result.dtype
+    for each in (result.fields or {}).values():
+        yield from _columns(each)
 
 
 def _fields(value: Value) -> dict[Any, Value]:
