@@ -20,7 +20,7 @@ from hcol.engine.merging import add_into, own_copy
 from hcol.engine.processor import Processed
 from hcol_hmumu import HmumuProcessor
 
-MANY_CHUNKS, MANY_WORKERS = EVENTS // 10, 500
+MANY_CHUNKS, MANY_WORKERS = EVENTS // 10, 200
 
 
 class Repeating(HmumuProcessor):
