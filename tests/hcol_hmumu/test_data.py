@@ -13,6 +13,7 @@ import yaml
 from hcol.cli.main import main
 from hcol.engine.stored_outputs import load_output
 from hcol.study import SkimmedSamples
+from hcol_hmumu.settings import HmumuSettings
 
 
 def dimuons(path, numbers, mass, *, simulated=False, without=()):
@@ -169,3 +170,24 @@ def test_each_year_has_its_own_settings_and_its_part_of_the_luminosity(tmp_path)
         0,
     ]
     assert main([*command, "--set=samples.2018.selection.mass_window=[100,150]"]) != 0
+
+
+def test_a_year_can_rename_an_input_of_a_correction():
+    factor = {
+        "file": "a.json",
+        "correction": "id",
+        "inputs": {"eta": "eta"},
+        "clip": {"eta": [0, 2]},
+    }
+    own = {"inputs": {"eta": None, "abseta": "abs_eta"}, "clip": {"eta": None}}
+    sample = {"files": "a.root", "cross_section_pb": 1}
+    settings = HmumuSettings(
+        study="hmumu",
+        corrections={"scale_factors": {"id": factor}},
+        samples={
+            "2017": sample | {"role": "signal", "corrections": {"scale_factors": {"id": own}}},
+            "2018": sample | {"role": "background"},
+        },
+    )
+    found = settings.samples["2017"].corrections.scale_factors["id"]
+    assert (found.inputs, found.clip) == ({"abseta": "abs_eta"}, {})

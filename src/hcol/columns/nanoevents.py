@@ -1,6 +1,7 @@
 """Events that are already awkward records, such as coffea's, seen as a file's branches."""
 
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import Any
 
 import awkward as ak
@@ -153,17 +154,21 @@ def _branch_paths(layout: Content) -> Mapping[str, tuple[str, ...]]:
     """The fields that lead to each branch."""
     while not layout.is_record:
         layout = layout.content
-    members = {
-        field: _fields_of(content)
-        for field, content in zip(layout.fields, layout.contents, strict=True)
-    }
-    separator = "." if any("PT" in fields for fields in members.values()) else "_"
+    members = (tuple(_fields_of(content)) for content in layout.contents)
+    return _paths_of(tuple(layout.fields), tuple(members))
+
+
+@lru_cache(maxsize=16)
+def _paths_of(
+    tops: tuple[str, ...], members: tuple[tuple[str, ...], ...]
+) -> Mapping[str, tuple[str, ...]]:
+    separator = "." if any("PT" in fields for fields in members) else "_"
     paths: dict[str, tuple[str, ...]] = {}
-    for top, fields in members.items():
+    for top, fields in zip(tops, members, strict=True):
         paths[top] = (top,)
         paths.update({f"{top}{separator}{field}": (top, field) for field in fields})
     # Without a schema, coffea keeps the path of a split branch: `Muon/Muon.PT`.
-    return ByPath(paths) if any("/" in top for top in members) else paths
+    return ByPath(paths) if any("/" in top for top in tops) else paths
 
 
 def _fields_of(layout: Content) -> list[str]:

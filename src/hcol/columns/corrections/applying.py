@@ -108,11 +108,10 @@ class Corrections:
         no longer be sorted by pT. Data have no shifts, and the missing momentum is left as it is.
         Each array is the caller's own: replacing its fields changes no other.
         """
-        events = _copy(events)
         if not (self.settings.momenta or self.settings.shifts):
-            yield "nominal", events
+            yield "nominal", _copy(events)
             return
-        read = _values_of(events)
+        read, events = _values_of(events), _copy(events)
         for name in self._momenta_for(_is_data(read)):
             events = self._corrected(name, events, read)
         yield "nominal", _copy(events)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from hcol.kernels.device import Buffer, array_module
-from hcol.kernels.elementary import nearest_whole, sin_cos, sinh_cosh
+from hcol.kernels.elementary import sinh_cosh
+from hcol.kernels.events.quick_momenta import transverse
 from hcol.kernels.rows import RowKernel
 
 
@@ -14,12 +15,9 @@ from hcol.kernels.rows import RowKernel
 def _from_single_precision(row: int, inputs: Any, outputs: Any) -> None:
     pt, eta = np.float64(inputs[0][row]), np.float64(inputs[1][row])
     phi, mass = np.float64(inputs[2][row]), np.float64(inputs[3][row])
-    sin, cos = sin_cos(phi - math.tau * nearest_whole(phi * (1 / math.tau)))
-    # One step of Newton's method makes sin² + cos² one, which a light object's mass rests on.
-    transverse = pt * (1.5 - 0.5 * (sin * sin + cos * cos))
     pz = pt * sinh_cosh(eta)[0]
     squared = pt * pt + pz * pz + mass * abs(mass)
-    outputs[0][row], outputs[1][row] = transverse * cos, transverse * sin
+    outputs[0][row], outputs[1][row] = transverse(pt, phi)
     outputs[2][row], outputs[3][row] = pz, math.sqrt(0.0 if squared < 0 else squared)
 
 

@@ -50,8 +50,11 @@ def prepared(
         known = _translations[key] = _translations.pop(key, [])
         if len(_translations) > _MOST_FUNCTIONS:
             _translations.popitem(last=False)
-    for translation, kernel in tuple(known):
+    for place, (translation, kernel) in enumerate(tried := tuple(known)):
         if (values := translation.outside.retraced(arguments)) is not None:
+            if place:  # The next call is most likely of the same form.
+                with _LOCK:
+                    known[:] = [tried[place], *(each for each in known if each is not tried[place])]
             return translation, kernel, values
     translation = translate(arguments, events)
     values, translation.outside.values = translation.outside.values, []
