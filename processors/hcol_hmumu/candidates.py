@@ -6,8 +6,8 @@ The chosen objects are copied first, since the features' long sums would wait fo
 from typing import Any, NamedTuple
 
 import numpy as np
+from awkward.contents import NumpyArray, RecordArray
 
-from hcol.columns.fields import records_of
 from hcol.kernels import Buffer, array_module
 from hcol.kernels.kinematics import MUON_MASS
 from hcol.kernels.prefetch import prefetch
@@ -52,11 +52,13 @@ def candidates(
         count, (kept, rows, tuple(map(found.get, _FOUND)), *stored), (own, places, tuple(picked))
     )
 
-    fields, mass = {"n_jets": own[2]}, xp.full(count, MUON_MASS, of_muons[0].dtype)
-    for name, columns in zip(_FOUND[2:], picked, strict=True):
-        named = dict(zip(_OF_JET if "jet" in name else _OF_MUON, columns, strict=True))
-        fields[name] = records_of({"mass": mass} | named)
-    return Candidates(own[0], own[1], own[2], places, records_of(fields))
+    mass = NumpyArray(xp.full(count, MUON_MASS, of_muons[0].dtype))
+    fields = [NumpyArray(own[2])]
+    fields += [
+        RecordArray([*map(NumpyArray, each), mass], [*_OF_MUON, "mass"]) for each in picked[:2]
+    ]
+    fields += [RecordArray([*map(NumpyArray, each)], _OF_JET) for each in picked[2:]]
+    return Candidates(own[0], own[1], own[2], places, RecordArray(fields, _FOUND[1:]))
 
 
 @RowKernel

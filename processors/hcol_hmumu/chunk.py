@@ -179,7 +179,7 @@ class ChunkSelection:
 
 def _columns(records: Any) -> dict[str, Buffer]:
     """The buffer of each field, at any depth. Where one is None, its value means nothing."""
-    columns = {}
+    columns: dict[str, Buffer] = {}
     for name, field in zip(records.fields, records.contents, strict=True):
         columns |= _columns(field.content) if field.is_option else {name: field.data}
     return columns

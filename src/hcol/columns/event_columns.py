@@ -6,7 +6,7 @@ indices that awkward holds them as, which the compiled code follows.
 
 import inspect
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, cast
 
 import awkward as ak
 import numpy as np
@@ -25,7 +25,7 @@ _KINEMATICS = (
     "coffea.nanoevents.methods.vector.",
     "coffea.nanoevents.methods.candidate.",
 )
-_NUMBER_TYPES = {np.dtype(each): np.dtype(each).type for each in NUMBERS}
+_NUMBER_TYPES = {dtype: dtype.type for dtype in (np.dtype(cast(Any, each)) for each in NUMBERS)}
 
 
 class LayoutColumns:

@@ -50,11 +50,11 @@ class EventValues:
             if not isinstance(wanted, tuple):
                 holds &= values == wanted
                 continue
-            if values.dtype.kind in "iu" and None not in wanted and wanted[1] - wanted[0] == 1:
-                low, high = (f"{end:.0f}" for end in wanted)
+            low = int(wanted[0] or 0)
+            if values.dtype.kind in "iu" and wanted == (low, high := low + 1):
                 raise self.error(
                     f"`where: {{{name}: [{low}, {high}]}}` is a range without its upper end, and "
-                    f"not a list: write {low} for that alone, or [{low}, {int(high) + 1}] for both"
+                    f"not a list: write {low} for that alone, or [{low}, {high + 1}] for both"
                 )
             # In float64, as correctionlib compares them with its edges.
             for end, compare in zip(wanted, (np.greater_equal, np.less), strict=True):
