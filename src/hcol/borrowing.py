@@ -1,12 +1,14 @@
 """Reaching the client's files from a worker that does not see them.
 
 Paths keep the client's names everywhere. While such a worker runs a task, hcol's readers and
-writers ask the client for what lies in the run's folder, and for any file that the worker lacks.
-`hcol.engine.cluster.lending` carries the requests.
+writers ask the client for what lies in the run's folder, and for any file that the worker lacks
+or has in another version. `hcol.engine.cluster.lending` carries the requests.
 """
 
 import hashlib
 import os
+import stat
+import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -14,11 +16,15 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hcol.errors import HcolError
+from hcol.errors import HcolError, InputError
 
 T = TypeVar("T")
 #: The most that one request carries, which bounds the memory of the client and the scheduler.
 BLOCK_BYTES = 8 << 20
+#: How much a worker keeps of its copies from the run's folder, beyond those that tasks are using.
+KEPT_BYTES = 1 << 30
+#: A file's size and time; None if there is no such file.
+Stamp = tuple[int, Any] | None
 
 
 class Borrower:
@@ -32,7 +38,14 @@ class Borrower:
 
     def __init__(self, call: Callable[..., Any], token: Any, scratch: Path) -> None:
         self.call, self.folder, self.scratch = call, token and token.parent, scratch
-        self._copied: dict[Path, Any] = {}
+        #: The client's stamps of files outside the folder, as far as they are known.
+        self.stamps: dict[str, Stamp] = {}
+        self._is_other: dict[str, bool] = {}
+        self._copied: dict[Path, Stamp] = {}
+        # The sizes of the copies from the folder, oldest first, and those that each thread uses.
+        self._sizes: dict[Path, int] = {}
+        self._in_use: dict[int, set[Path]] = {}
+        self._lock = threading.Lock()
         self._sees_folder = self._is_shared = False
         # A worker may lack the mount, the credentials, or the library for a kind of storage.
         with suppress(Exception):
@@ -41,6 +54,17 @@ class Borrower:
                 (trial := token.with_name(f".{uuid.uuid4().hex}{token.suffix}")).write_bytes(b"")
                 trial.unlink()
                 self._is_shared = True
+
+    def start_task(self) -> None:
+        """Remove the oldest copies, or a whole skim would pile up on this worker's disk."""
+        with self._lock:
+            self._in_use[threading.get_ident()] = set()
+            used, excess = set().union(*self._in_use.values()), sum(self._sizes.values())
+            for copy in [copy for copy in self._sizes if copy not in used]:
+                if excess > KEPT_BYTES:
+                    excess -= self._sizes.pop(copy)
+                    self._copied.pop(copy, None)
+                    copy.unlink(missing_ok=True)
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -67,25 +91,42 @@ class Borrower:
     def lacks(self, path: Any) -> bool:
         if self.is_in_folder(path):
             return not self._is_shared
-        is_own = "://" in str(path) or str(path).startswith(str(self.scratch))
-        return not (is_own or os.path.lexists(path))
+        if "://" in (name := str(path)) or name.startswith(str(self.scratch)):
+            return False
+        if not os.path.exists(name):  # noqa: PTH110
+            return True
+        if name not in self._is_other:
+            # One name, such as /tmp/model.onnx, may stand for another file on each machine.
+            theirs = self.stamps[name] if name in self.stamps else self.call(local_stamp, name)
+            self._is_other[name] = theirs not in (None, local_stamp(name))
+        return self._is_other[name]
 
     def copy_of(self, path: Any) -> Path:
         """A folder's files stay side by side, as a model and its weights must."""
         parent = hashlib.sha256(os.fsencode(str(path.parent))).hexdigest()[:16]
         copy, stamp = self.scratch / parent / path.name, self.call(_stamp, path)
+        if stamp and self.is_in_folder(path):
+            with self._lock:
+                self._in_use.setdefault(threading.get_ident(), set()).add(copy)
+                self._sizes.pop(copy, None)
+                self._sizes[copy] = stamp[0]
         if stamp is None:
             copy.unlink(missing_ok=True)
         elif self._copied.get(copy) != stamp:
             copy.parent.mkdir(parents=True, exist_ok=True)
             with (partial := self.scratch / uuid.uuid4().hex).open("wb") as stream:
                 for start in range(0, stamp[0], BLOCK_BYTES):
-                    stream.write(*self.read(path, [(start, start + BLOCK_BYTES)]))
+                    stream.write(*self.read(path, [(start, start + BLOCK_BYTES)], stamp))
             partial.replace(copy)
         self._copied[copy] = stamp
         return copy
 
-    def read(self, path: Any, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
+    def reader(self, path: Any) -> Callable[[Sequence[tuple[int, int]]], list[bytes]]:
+        """`read`, of the file as it is now."""
+        stamp = self.call(_stamp, path)
+        return lambda ranges: self.read(path, ranges, stamp)
+
+    def read(self, path: Any, ranges: Sequence[tuple[int, int]], stamp: Stamp) -> list[bytes]:
         """Each range of a file's bytes, in as few requests as their size allows."""
         found: list[list[bytes]] = [[] for _ in ranges]
         batches: list[list[tuple[int, int, int]]] = []
@@ -99,7 +140,7 @@ class Borrower:
                 batches[-1].append((index, start, stop))
                 room -= stop - start
         for batch in batches:
-            pieces = self.call(_read_ranges, path, [each[1:] for each in batch])
+            pieces = self.call(_read_ranges, path, [each[1:] for each in batch], stamp)
             for (index, *_), piece in zip(batch, pieces, strict=True):
                 found[index].append(piece)
         return list(map(b"".join, found))
@@ -121,20 +162,31 @@ def beside(path: Any, function: Callable[..., T], *arguments: Any) -> T:
     return borrower.call(function, *arguments) if borrower else function(*arguments)
 
 
-def _read_ranges(path: Any, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
+def local_stamp(path: str) -> Stamp:
+    """None for a URL or a folder too."""
+    with suppress(OSError, ValueError):
+        if stat.S_ISREG((status := Path(path).stat()).st_mode):
+            return status.st_size, status.st_mtime_ns
+    return None
+
+
+def _read_ranges(path: Any, ranges: Sequence[tuple[int, int]], stamp: Stamp) -> list[bytes]:
     from hcol.files import place_of
 
     with place_of(path).open("rb") as stream:
-        return [(stream.seek(start), stream.read(stop - start))[1] for start, stop in ranges]
+        pieces = [(stream.seek(start), stream.read(stop - start))[1] for start, stop in ranges]
+    if _stamp(path) != stamp:
+        raise InputError(f"{path} was replaced during the run: run again")
+    return pieces
 
 
 def _times_in(folder: Path) -> set[tuple[Path, int]]:
     return {(path, path.stat().st_mtime_ns) for path in folder.rglob("*") if path.is_file()}
 
 
-def _stamp(path: Any) -> tuple[int, float] | None:
+def _stamp(path: Any) -> Stamp:
     try:
-        status = path.stat()
+        status = (Path(path) if isinstance(path, str) else path).stat()
     except FileNotFoundError:
         return None
     return status.st_size, status.st_mtime

@@ -1,9 +1,17 @@
 """Errors that a user can put right. The command line prints them without a traceback."""
 
+import re
 from importlib import import_module
 from types import ModuleType
 
 __all__ = ["HcolError", "InputError", "UnavailableError", "import_extra"]
+
+_URL = re.compile(r'://(?:[^/\s"\\]*@)?([^\s"\\<?]*)(?:\?[^\s"\\<]*)?')
+
+
+def without_url_secrets(text: str) -> str:
+    """Each URL in a text loses its user and its query, since those may hold tokens."""
+    return _URL.sub(r"://\1", text)
 
 
 class HcolError(Exception):
@@ -12,6 +20,9 @@ class HcolError(Exception):
     >>> issubclass(InputError, HcolError) and issubclass(UnavailableError, HcolError)
     True
     """
+
+    def __str__(self) -> str:
+        return without_url_secrets(super().__str__())
 
 
 class InputError(HcolError, ValueError):

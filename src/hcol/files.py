@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from hcol.borrowing import BLOCK_BYTES, Borrower, borrower_of
-from hcol.errors import InputError
+from hcol.errors import InputError, without_url_secrets
 
 __all__ = [
     "at_hand",
@@ -34,7 +34,6 @@ PARTIAL_SUFFIX = ".hcol-partial"
 #: The largest JSON file that a user may give.
 MAX_JSON_BYTES = 256 << 20
 _WHOLE_URL = re.compile(r"\A(\w[\w+.-]*://)(?:[^/?]*@)?([^?]*)(?:\?.*)?", re.S)
-_URL = re.compile(r'://(?:[^/\s"\\]*@)?([^\s"\\<?]*)(?:\?[^\s"\\<]*)?')
 
 
 @contextmanager
@@ -129,8 +128,8 @@ def _put(temporary: Path, path: Any) -> None:
 
 def place_of(name: str | os.PathLike[str]) -> Path:
     """An output folder: an absolute `Path`, or for a URL an object with the same methods."""
-    if "://" not in (text := str(name)):
-        return Path(name).absolute()
+    if "://" not in (text := str(name).removeprefix("file://")):
+        return Path(text).absolute()
     if without_secrets(text) != text:
         raise InputError(
             f"the folder {without_secrets(text)} is given with a user or a query, which would be "
@@ -144,8 +143,9 @@ def place_of(name: str | os.PathLike[str]) -> Path:
 def at_hand(path: str | os.PathLike[str]) -> Path:
     """Where this process can read a file of the client's, whether or not it shares the disk.
 
-    On a worker that lacks the file, that is a copy, which is kept until the run ends. A task or a
-    processor that opens a file by itself needs this only on such a cluster.
+    On a worker that lacks the file, or has another under its name, that is a copy. It is kept
+    until the run ends, or at least until the task does if it is from the run's own folder. A task
+    or a processor that opens a file by itself needs this only on such a cluster.
 
     Args:
         path: The file, as the client names it.
@@ -159,6 +159,12 @@ def at_hand(path: str | os.PathLike[str]) -> Path:
     place: Any = Path(path) if isinstance(path, str) else path
     borrower = borrower_of(place)
     return borrower.copy_of(place) if borrower else place
+
+
+def together_at_hand(paths: list[Path]) -> list[Path]:
+    """As `at_hand`, for files that name each other: if one has to be copied, all are."""
+    borrower = next(filter(None, map(borrower_of, paths)), None)
+    return [borrower.copy_of(path) for path in paths] if borrower else paths
 
 
 @contextmanager
@@ -196,7 +202,7 @@ def write_text(path: Path, text: str) -> None:
     """
     with atomic_path(path) as temporary:
         # A path that is not UTF-8 becomes escapes, which JSON reads back as that path.
-        temporary.write_text(_URL.sub(r"://\1", text), encoding="utf-8", errors="backslashreplace")
+        temporary.write_text(without_url_secrets(text), encoding="utf-8", errors="backslashreplace")
 
 
 def write_json(path: Path, content: Any, *, indent: int | None = 2) -> None:
@@ -225,7 +231,7 @@ def without_secrets(content: Any) -> Any:
     if isinstance(content, list | tuple):
         return list(map(without_secrets, content))
     if isinstance(content, str):
-        return _URL.sub(r"://\1", _WHOLE_URL.sub(r"\1\2", content))
+        return without_url_secrets(_WHOLE_URL.sub(r"\1\2", content))
     return content
 
 

@@ -18,6 +18,7 @@ from hcol.engine.fingerprints import fingerprint
 from hcol.engine.inputs.survey import File
 from hcol.engine.stored_outputs import load_output, save_output
 from hcol.errors import HcolError, InputError
+from hcol.files import without_secrets
 from hcol.stopwatch import phase
 
 SUFFIX = ".hcol-chunk"
@@ -36,7 +37,7 @@ class Chunk(NamedTuple):
     stop: int
 
     def __str__(self) -> str:
-        return f"entries {self.start} to {self.stop} of {self.file.path}"
+        return f"entries {self.start} to {self.stop} of {without_secrets(self.file.path)}"
 
 
 class _Name(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
@@ -16,12 +17,22 @@ from hcol.columns.io.remote import AHEAD
 from hcol.columns.io.sources import FileBranches, Source
 from hcol.engine.checkpoints import Checkpoints, Chunk
 from hcol.engine.inputs.refusals import SKIP_ADVICE
-from hcol.engine.inputs.survey import File, Finding, OpenFiles, examine, survey
+from hcol.engine.inputs.survey import (
+    File,
+    Finding,
+    OpenFiles,
+    examine,
+    introduce,
+    is_replaced,
+    survey,
+)
 from hcol.engine.merging import Subtotal, Tally
 from hcol.engine.processor import ColumnProcessor
 from hcol.engine.processor_copies import Pristine
 from hcol.errors import InputError
 from hcol.stopwatch import phase
+
+_REQUESTS = 16
 
 
 class _TimedBranches(FileBranches):
@@ -70,6 +81,7 @@ class Job:
         return getattr(self, method)(argument)
 
     def survey(self, files: Sequence[File]) -> list[Finding]:
+        introduce(files)
         findings = []
         for number, file in enumerate(files):
             for later in files[number : number + 1 + AHEAD]:
@@ -84,7 +96,12 @@ class Job:
 
     def luminosity_sections(self, files: Sequence[File]) -> list[Any]:
         """Rows of (run, section) for each file; None for simulation, or if it cannot say."""
+        introduce(files)
         return [self._sections(file) for file in files]
+
+    def replaced(self, files: Sequence[File]) -> list[bool]:
+        with ThreadPoolExecutor(_REQUESTS) as threads:
+            return list(threads.map(is_replaced, files))
 
     def _sections(self, file: File) -> Any:
         try:
@@ -96,6 +113,7 @@ class Job:
     def tally(self, task: tuple[Sequence[Chunk], Checkpoints | None]) -> Tally:
         """The checkpoints come with the chunks, since their run is chosen after the check."""
         (chunks, self.checkpoints), tally = task, Tally()
+        introduce(chunk.file for chunk in chunks)
         for _ in self.adding(tally, chunks):
             pass
         return tally
@@ -155,8 +173,7 @@ class Job:
     def _attempt(self, chunk: Chunk, name: str) -> dict[str, Any]:
         file = chunk.file
         with self.open_files.source(file.path, file.tree) as source:
-            found = source.file_id, source.num_entries, source.stored_bytes
-            if found != (file.file_id, file.events, file.stored_bytes):
+            if not file.is_in(source):
                 raise ReadError(file.path, "it was replaced during the run")
             if file.checked_late and chunk.start == 0:
                 with phase("check"), self._pristine.copy() as processor:

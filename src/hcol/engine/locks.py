@@ -56,6 +56,8 @@ class _Lease:
     def __init__(self, file: Any) -> None:
         self._file, self._holder, self._ended = file, uuid.uuid4().hex, threading.Event()
         self._renewing = threading.Thread(target=self._renew, name="hcol-lease", daemon=True)
+        # Some servers have no file for a moment while it is replaced.
+        self._using = threading.Lock()
 
     def acquire(self) -> None:
         if time.time() - self._stored().get("renewed", 0) < LEASE_SECONDS:
@@ -78,10 +80,12 @@ class _Lease:
             self._file.unlink()
 
     def _stored(self) -> dict[str, Any]:
-        return read_json(self._file) if self._file.exists() else {}
+        with self._using:
+            return read_json(self._file) if self._file.exists() else {}
 
     def _write(self) -> None:
-        write_json(self._file, {"holder": self._holder, "renewed": time.time()})
+        with self._using:
+            write_json(self._file, {"holder": self._holder, "renewed": time.time()})
 
     def _renew(self) -> None:
         while not self._ended.wait(LEASE_SECONDS / 4):

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import compress
 from math import isnan, nan
 from numbers import Integral
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hcol.columns.io.cache_store import ColumnCache
+from hcol.columns.io.locations import is_url
 from hcol.columns.io.sources import RunsTotals
 from hcol.engine.account import (
     Account,
@@ -230,6 +232,7 @@ def execute(
             replace(finding, unreadable=tally.failures.get(finding.file.number, finding.unreadable))
             for finding in findings
         ]
+        _refuse_replaced(findings, executor)
         if all(finding.unreadable for finding in findings):
             refuse_problems(findings, skip_bad_files=False)
         by_dataset: dict[str, list[Finding]] = {name: [] for name in fileset}
@@ -244,6 +247,12 @@ def execute(
     seconds["check"] += sum(finding.seconds for finding in findings)
     account = Account(accounts, identity.description, versions(), tuple(notes))
     return RunResult(output, account, seconds)
+
+
+def _refuse_replaced(findings: Sequence[Finding], executor: InProcess | OnCluster) -> None:
+    files = [each.file for each in findings if is_url(each.file.path) and not each.unreadable]
+    for file in compress(files, executor.each("replaced", files) if files else ()):
+        raise InputError(f"{file.path} was replaced during the run: run again")
 
 
 def _chunks(files: Sequence[File], spans: Sequence[np.ndarray]) -> Iterator[Chunk]:

@@ -48,7 +48,8 @@ def map_tasks(
         progress: Called with the tasks done and the tasks in all.
         device: With "cuda", tasks run only on workers that own a GPU. A function gives the device
             for each item.
-        folder: One that the tasks read or write. A worker that does not share it is refused.
+        folder: One that the tasks read or write. A worker that does not share it reaches it
+            through `hcol.files`.
         prepare: Turns an item into the argument of `function`. It runs on any worker, so that all
             the cores can feed a GPU.
 

@@ -166,3 +166,62 @@ def test_a_worker_that_shares_the_folder_writes_there_itself(client, start, addr
         direct for pid, direct in writers if pid != near.pid
     } == {False}
     assert sorted(pq.read_table(out)["n"].to_pylist()) == list(range(24))
+
+
+@pytest.mark.parametrize("cache", [False, True])
+def test_a_workers_other_file_of_the_same_name_is_not_read(client, tmp_path, cache):
+    path, table = toy_file(HERE), HERE / "factor.txt"
+    table.write_text("2")
+    (stale := tmp_path / "stale").mkdir()
+    shutil.move(toy_file(stale, 1), stale / "toy0.root")
+    (stale / "factor.txt").write_text("3")
+    (stale / "theirs.txt").write_text("5")
+    client.run(shutil.copytree, stale, HERE, dirs_exist_ok=True)
+    try:
+        result = hcol.run(Leading(), path, client=client, cache=tmp_path / "c" if cache else None)
+        names = [table, "factor.txt", HERE / "theirs.txt"]
+        read = map_tasks(lambda name: files.at_hand(name).read_text(), names, client=client)
+    finally:
+        client.run(lambda: [file.unlink() for file in list(HERE.iterdir())])
+    assert_matches(result.output["input"], expected(0))
+    assert read == ["2", "2", "5"]
+
+
+def test_a_shared_input_costs_no_request(client, tmp_path):
+    before = set(client.get_events())
+    hcol.run(Leading(), toy_file(tmp_path), client=client, chunk_size=50)
+    assert not [topic for topic in set(client.get_events()) - before if "hcol/" in topic]
+
+
+def test_a_lent_file_that_changes_under_its_reader_is_refused(client, tmp_path):
+    (HERE / "in.bin").write_bytes(b"one")
+
+    def read_twice(path):
+        read = borrowing.borrower_of(path).reader(path)
+        assert read([(0, 3)]) == [b"one"]
+        (tmp_path / "in.bin").write_bytes(b"other")
+        return read([(0, 3)])
+
+    with pytest.raises(hcol.HcolError, match="replaced during the run"):
+        map_tasks(read_twice, [HERE / "in.bin"], client=client)
+
+
+def test_copies_from_the_runs_folder_do_not_pile_up(client):
+    (out := HERE / "out").mkdir()
+    for number in range(12):
+        (out / f"{number}.bin").write_bytes(bytes([number] * 100))
+
+    def read(number):
+        copy = files.at_hand(out / f"{number}.bin")
+        return copy.read_bytes()[0], len(list(copy.parent.iterdir()))
+
+    def keep(size):
+        importlib.import_module("hcol.borrowing").KEPT_BYTES = size
+
+    client.run(keep, 200)
+    try:
+        found = map_tasks(read, [*range(12)] * 2, client=client, folder=out)
+    finally:
+        client.run(keep, borrowing.KEPT_BYTES)
+    assert [value for value, _ in found] == [*range(12)] * 2
+    assert max(count for _, count in found) <= 3

@@ -1,3 +1,5 @@
+import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import awkward as ak
@@ -71,3 +73,57 @@ def test_files_with_other_branches_are_not_joined_and_duplicates_stay_dropped(tm
         assert sum(file.chunks_reused for file in result.account.datasets["data"].files) == reused
         found = [(row["event"], row.get("extra")) for row in rows_of(tmp_path / "out")]
         assert found == [(n, None if n < 100 else 1.5) for n in range(150)]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        lambda events: ak.firsts(ak.zip({"pt": events.Muon_pt, "tight": events.Muon_tight})),
+        lambda events: ak.combinations(events.Muon_pt, 2),
+        lambda events: events.event.to_numpy().astype(str),
+        lambda events: events.event.to_numpy().astype("int64").astype("datetime64[s]"),
+    ],
+)
+def test_any_kind_of_column_is_joined_and_taken_apart(tmp_path, column):
+    def keep(events):
+        return ak.with_field(events, column(events), "more")
+
+    path, options = toy_file(tmp_path), {"schema": BaseSchema, "resume": True}
+    hcol.skim(keep, path, tmp_path / "whole", **options)
+    for reused in (0, 6):
+        result = hcol.skim(keep, path, tmp_path / "joined", chunk_size=40, **options)
+        assert result.account.datasets["input"].files[0].chunks_reused == reused
+        assert rows_of(tmp_path / "joined") == rows_of(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("cut", [70.0, 20.0])
+def test_a_skim_that_is_stopped_at_any_step_is_absent_or_whole_and_resumes(
+    tmp_path, monkeypatch, cut
+):
+    files = [toy_file(tmp_path, seed, 40) for seed in range(2)]
+    hcol.skim(Leading(70.0), files[1:], first := tmp_path / "first", chunk_size=10)
+    wanted = expected(0, 1, events=40, cut=cut)["selected"]
+    earlier = expected(1, events=40, cut=70.0)["selected"]
+
+    def stopping(step, steps):
+        def stop(*arguments, **options):
+            # Like a killed process, it takes no later step either.
+            if next(steps, None) is None:
+                raise KeyboardInterrupt
+            return step(*arguments, **options)
+
+        return stop
+
+    for allowed in range(0, 1000, 3):
+        out, steps = shutil.copytree(first, tmp_path / str(allowed)), iter(range(allowed))
+        with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+            for name in ("replace", "unlink"):
+                patch.setattr(Path, name, stopping(getattr(Path, name), steps))
+            hcol.skim(Leading(cut), files, out, chunk_size=10)
+            break
+        if (out / "summary.json").exists():
+            assert [row["event"] for row in rows_of(out)] in (earlier, wanted)
+        hcol.skim(Leading(cut), files, out, chunk_size=10)
+        assert pq.read_table(out / "events")["event"].to_pylist() == wanted
+        assert not list(out.rglob("*.hcol-part*"))
+    assert allowed > 30

@@ -121,3 +121,36 @@ def test_credentials_in_a_folders_name_are_refused_and_not_repeated(tmp_path, ur
     with pytest.raises(HcolError, match="give credentials by the environment") as caught:
         hcol.skim(Leading(), toy_file(tmp_path), url)
     assert "TOKEN" not in str(caught.value)
+
+
+def test_a_token_reaches_no_error(store, tmp_path):
+    url = f"{store}/a.root?authz=TOKEN"
+    StorePath(url).write_bytes(Path(toy_file(tmp_path)).read_bytes())
+    with pytest.raises(ZeroDivisionError) as caught:
+        hcol.run(lambda events: 1 / 0, url, schema=BaseSchema)
+    assert caught.value.__notes__ == [f"while processing entries 0 to 200 of {store}/a.root"]
+    with pytest.raises(HcolError, match="same file") as caught:
+        hcol.run(Leading(), [url, url])
+    assert "TOKEN" not in str(caught.value)
+
+
+def test_a_file_that_is_replaced_while_it_is_open_stops_the_run(store, tmp_path):
+    url = uploaded(toy_file(tmp_path), store)
+
+    def replace(done, total):
+        if done == 1:
+            uploaded(toy_file(tmp_path, events=300), store)
+
+    with pytest.raises(HcolError, match="replaced during the run"):
+        hcol.run(Leading(), url, chunk_size=50, progress=replace)
+
+
+def test_a_skim_knows_its_own_parts_however_its_folder_is_spelled(store, tmp_path):
+    path = toy_file(tmp_path)
+    for _ in range(2):
+        result = hcol.skim(Leading(), tmp_path, f"file://{tmp_path}/out")
+        assert_matches(result.output["input"], expected(0))
+    hcol.skim(Leading(), path, f"{store}/out")
+    parts = [f"{part}?authz=TOKEN" for part in open_skim(f"{store}/out").fileset()["input"]]
+    with pytest.raises(HcolError, match="is part of the skim"):
+        hcol.skim(Leading(50.0), parts, f"{store}/out")

@@ -3,7 +3,6 @@
 import errno
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -43,7 +42,7 @@ class BranchError(InputError):
 
     def __str__(self) -> str:
         path, name, reason = self.args
-        return f"{path} is sound, but its branch {name} cannot be used: {reason}"
+        return f"{without_secrets(path)} is sound, but its branch {name} cannot be used: {reason}"
 
 
 def is_url(path: str) -> bool:
@@ -57,7 +56,7 @@ def is_remote(path: str) -> bool:
 def open_bytes(path: str) -> Any:
     """A `RemoteFile` for a URL, or for a file that only the client has."""
     if borrower := borrower_of(path):
-        return RemoteFile(stamp_of(path), partial(borrower.read, path))
+        return RemoteFile(stamp_of(path), borrower.reader(path))
     if not is_url(path):
         return Path(path).open("rb")
     filesystem, inner = fsspec.url_to_fs(path)

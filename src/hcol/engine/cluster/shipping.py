@@ -94,7 +94,7 @@ class _Shipment:
         self._content, self._imports, self._token = content, imports, token
         self._borrower: Borrower | None = None
         self._unpacked: dict[int, Any] = {}
-        self._checked: set[str] = set()
+        self._checked: dict[str, Any] = {}
         self._client_started = process_start()
         self._maybe_older: set[str] | None = None
 
@@ -103,6 +103,7 @@ class _Shipment:
             if self._borrower is None:
                 scratch = Path(tempfile.mkdtemp(prefix="hcol-", dir=worker.local_directory))
                 self._borrower = Borrower(caller(worker, topic), self._token, scratch)
+        self._borrower.start_task()
         previous = BORROWER.set(self._borrower)
         try:
             with self._borrower.guarded():
@@ -133,17 +134,20 @@ class _Shipment:
             self._check_imports(worker, sys.modules)
 
     def _check_imports(self, worker: str, among: Container[str]) -> None:
-        for name in sorted(n for n in self._imports.keys() - self._checked if n in among):
+        # Another run on this cluster may have sent its own module of the same name meanwhile.
+        same = {n for n, module in self._checked.copy().items() if sys.modules.get(n) is module}
+        for name in sorted(n for n in self._imports.keys() - same if n in among):
             is_new = name not in (self._maybe_older or ())
             if what := difference(name, self._imports[name], is_new=is_new):
                 raise HcolError(
                     f"worker {worker} has other code in the module {name} than this process "
                     f"({what} differs): update it there and restart the workers "
                     "(client.restart()), or reload it here. A value that a script sets on a "
-                    "module does not reach the workers: pass it to the processor"
+                    "module does not reach the workers: pass it to the processor. Runs that "
+                    "share a cluster at one time need the same version of a module"
                 )
             if name in sys.modules:
-                self._checked.add(name)
+                self._checked[name] = sys.modules[name]
 
 
 def process_start() -> float:

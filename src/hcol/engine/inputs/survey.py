@@ -1,7 +1,7 @@
 """The check before any work: what each file holds, what is wrong with it, and where to cut it."""
 
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from hcol.borrowing import BORROWER, Stamp, local_stamp
 from hcol.columns.branches import Origin, choices_for
 from hcol.columns.io.cache_store import ColumnCache, Store
 from hcol.columns.io.cached_sources import open_cached
@@ -111,6 +112,8 @@ class File:
     metadata: Mapping[str, Any]
     #: Whether the processor's `check` may wait, and then whether it does.
     checked_late: bool = False
+    #: How the client sees it, so that no worker need ask whether its own is the same file.
+    clients_stamp: Stamp = None
     file_id: str = ""
     stored_bytes: int = 0
     stamp: Any = None
@@ -125,6 +128,11 @@ class File:
     @property
     def origin(self) -> Origin:
         return Origin(self.dataset, self.path, self.file_id, self.metadata)
+
+    def is_in(self, source: Source) -> bool:
+        """Whether this is still the file that the check found."""
+        found = source.file_id, source.num_entries, source.stored_bytes
+        return found == (self.file_id, self.events, self.stored_bytes)
 
 
 @dataclass(frozen=True)
@@ -224,9 +232,24 @@ def examine(
     return columns, []
 
 
+def introduce(files: Iterable[File]) -> None:
+    """Tell a worker what the client has under these files' names."""
+    if borrower := BORROWER.get():
+        borrower.stamps.update((file.path, file.clients_stamp) for file in files)
+
+
+def is_replaced(file: File) -> bool:
+    """Whether a URL now gives other events. Unlike an open file, it changes under its reader."""
+    if stamp_or_none(file.path) in (None, file.stamp):
+        return False
+    # Replicas of one file may differ in their times.
+    with with_retries(file.path, partial(open_source, file.path, file.tree)) as source:
+        return not file.is_in(source)
+
+
 def listed_files(fileset: Fileset) -> list[File]:
     listed = [
-        (name, *file, dataset.metadata, index >= FIRST_FILES)
+        (name, *file, dataset.metadata, index >= FIRST_FILES, local_stamp(file.path))
         for name, dataset in fileset.items()
         for index, file in enumerate(dataset.files)
     ]

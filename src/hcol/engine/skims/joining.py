@@ -74,7 +74,7 @@ def join(out: Path, batch: Sequence[Part]) -> list[Part]:
         for part in run:
             if part.rows:
                 with _opened(files[part]) as opened:
-                    yield opened.read(use_threads=False)
+                    yield opened.read(use_threads=False).cast(described[part][0])
 
     joined = []
     for run in (list(each) for _, each in groupby(batch, kind)):
@@ -87,9 +87,8 @@ def join(out: Path, batch: Sequence[Part]) -> list[Part]:
             out, path, schema, tables(run), note | sums | {MARK: held}
         )
         if beside(out, has_checksum, out / path, checksum):
-            discard(
-                staged_path(out, path)
-            )  # so that its time stays, and later work on it is reused
+            # So that its time stays, and later work on it is reused.
+            discard(staged_path(out, path))
         joined.append(run[0]._replace(path=path, rows=rows, size=size))
     return joined
 

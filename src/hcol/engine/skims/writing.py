@@ -1,6 +1,7 @@
 """Writing the events that a processor keeps to a folder of Parquet or ROOT files."""
 
 import os
+import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -14,6 +15,7 @@ import numpy as np
 
 from hcol.borrowing import beside
 from hcol.columns.io.cache_store import ColumnCache
+from hcol.columns.io.locations import is_url
 from hcol.columns.io.sources import FileBranches, RunsTotals
 from hcol.columns.weights import event_weights
 from hcol.engine.account import Account, DatasetAccount
@@ -40,7 +42,7 @@ from hcol.engine.skims.publishing import Publisher, claimed_parts, require_parts
 from hcol.engine.skims.reading import FORMAT
 from hcol.engine.tasks import Progress, map_tasks
 from hcol.errors import InputError
-from hcol.files import place_of
+from hcol.files import place_of, without_secrets
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -158,6 +160,7 @@ def skim(
             pending = iter(made)
             parts = [*chain(*(next(pending) if len(batch) > 1 else batch for batch in batches))]
             summary = _summary(output, parts, thinned, total["data"], result.account)
+            confirm_lock()
             publisher.publish(parts, list(thinned), total["chunks"])
             publisher.complete(summary)
     return replace(result, output=output)
@@ -268,13 +271,13 @@ def _joined_names(joined: Sequence[Sequence[str]], fileset: Fileset) -> set[str]
 
 def _without_own_parts(fileset: Fileset, folder: Path) -> Fileset:
     """A skim inside its input's folder must not be read back. One that is the input is refused."""
-    is_local = isinstance(folder, Path)
-    folder = folder.resolve() if is_local else folder
+    folder = folder.resolve() if isinstance(folder, Path) else folder
     listed = (file for each in fileset.values() for file in each.files)
-    places = {file: os.path.realpath(file.path) if is_local else file.path for file in listed}
-    if not any(place.startswith(f"{folder}/") for place in places.values()):
+    places = {file: _place(file.path) for file in listed}
+    top = _place(str(folder))
+    if not any(place.startswith(f"{top}/") for place in places.values()):
         return fileset
-    parts, kept = set(map(str, claimed_parts(folder))), {}
+    parts, kept = {_place(str(part)) for part in claimed_parts(folder)}, {}
     for name, dataset in fileset.items():
         files = tuple(file for file in dataset.files if places[file] not in parts)
         if dataset.files and not files:
@@ -284,6 +287,16 @@ def _without_own_parts(fileset: Fileset, folder: Path) -> Fileset:
             )
         kept[name] = replace(dataset, files=files)
     return kept
+
+
+def _place(path: str) -> str:
+    """The same through links, and for a URL with or without a port, a token or a doubled slash."""
+    if not is_url(path):
+        return os.path.realpath(path)
+    host, _, inner = without_secrets(path).partition("://")[2].partition("/")
+    return f"{host.lower().partition(':')[0]}:{posixpath.normpath('/' + inner.lstrip('/'))}".rstrip(
+        "/"
+    )
 
 
 def _summary(

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from hcol.errors import InputError, UnavailableError, import_extra
-from hcol.files import at_hand
+from hcol.files import at_hand, together_at_hand
 from hcol.learn.devices import Precision
 from hcol.learn.scoring.edge_conv_graphs import rewrite_edge_convs
 from hcol.learn.scoring.named_inputs import ModelInputs
@@ -35,10 +35,9 @@ class OnnxRunner(Runner):
         weights = model.graph.initializer
         self.width = max((size for weight in weights for size in weight.dims), default=1)
         has_files = any(weight.external_data for weight in weights)
-        for file in onnx_files(path) if has_files else ():
-            at_hand(file)
+        stored = together_at_hand([path, *(onnx_files(path) if has_files else ())])[0]
         is_rewritten = not has_files and rewrite_edge_convs(model) > 0
-        source = model.SerializeToString() if is_rewritten else at_hand(path)
+        source = model.SerializeToString() if is_rewritten else stored
         self.session = _session(source, path, device, precision)
         #: onnxruntime would log each error that it also raises, those of trials too.
         self.quietly = import_extra("onnxruntime", "onnx").RunOptions()
