@@ -93,14 +93,14 @@ def test_the_users_error_is_no_bad_file(tmp_path, error):
     "error", [ImportError("lz4"), OSError(errno.EMFILE, "Too many open files")]
 )
 def test_what_this_process_lacks_is_no_bad_file(tmp_path, monkeypatch, error):
-    files, opener = [toy_file(tmp_path, seed) for seed in (0, 1)], root_sources.open_directory
+    files, opener = [toy_file(tmp_path, seed) for seed in (0, 1)], root_sources.open_root
 
-    def failing(path):
+    def failing(path, *more):
         if path == files[1]:
             raise error
-        return opener(path)
+        return opener(path, *more)
 
-    monkeypatch.setattr(root_sources, "open_directory", failing)
+    monkeypatch.setattr(root_sources, "open_root", failing)
     with pytest.raises(HcolError, match=r"toy1.root, through no fault of the file"):
         numbers(files, skip_bad_files=True)
 

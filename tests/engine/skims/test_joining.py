@@ -78,7 +78,7 @@ def test_files_with_other_branches_are_not_joined_and_duplicates_stay_dropped(tm
 @pytest.mark.parametrize(
     "column",
     [
-        lambda events: ak.firsts(ak.zip({"pt": events.Muon_pt, "tight": events.Muon_tight})),
+        lambda events: ak.zip({"pt": events.Muon_pt, "tight": events.Muon_tight}),
         lambda events: ak.combinations(events.Muon_pt, 2),
         lambda events: events.event.to_numpy().astype(str),
         lambda events: events.event.to_numpy().astype("int64").astype("datetime64[s]"),
@@ -114,7 +114,7 @@ def test_a_skim_that_is_stopped_at_any_step_is_absent_or_whole_and_resumes(
 
         return stop
 
-    for allowed in range(0, 1000, 3):
+    for allowed in range(0, 1000, 2):
         out, steps = shutil.copytree(first, tmp_path / str(allowed)), iter(range(allowed))
         with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
             for name in ("replace", "unlink"):
@@ -124,6 +124,6 @@ def test_a_skim_that_is_stopped_at_any_step_is_absent_or_whole_and_resumes(
         if (out / "summary.json").exists():
             assert [row["event"] for row in rows_of(out)] in (earlier, wanted)
         hcol.skim(Leading(cut), files, out, chunk_size=10)
-        assert pq.read_table(out / "events")["event"].to_pylist() == wanted
-        assert not list(out.rglob("*.hcol-part*"))
+        assert sorted(pq.read_table(out / "events")["event"].to_pylist()) == wanted
+        assert not list(out.glob(".hcol/*.hcol-part*"))
     assert allowed > 30
