@@ -23,7 +23,8 @@ gpu-memcheck gpu-racecheck: gpu-%:
 
 # With no GPU, most of the same tests run on the emulator in the folder HCOL_GPU_EMULATOR.
 gpu-emulated:
-	OMP_NUM_THREADS=1 $(PYTHON) -m pytest -p tests.emulated_gpu -m gpu tests
+	OMP_NUM_THREADS=1 $(PYTHON) -m pytest --numprocesses auto --maxprocesses 8 \
+		-p tests.emulated_gpu -m gpu tests
 
 gpu-bench:
 	$(PYTHON) -m bench $(GPU_ROWS)

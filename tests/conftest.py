@@ -22,6 +22,9 @@ with suppress(ModuleNotFoundError):
     )
     settings.load_profile("seeded")
 
+# Importing this plugin, to look for examples in it, would put the emulator in place of the GPU.
+collect_ignore = ["emulated_gpu.py"]
+
 
 @pytest.fixture(scope="session")
 def data():
