@@ -4,10 +4,12 @@ Each process has its own working folder, so that `/proc/self/cwd` names another 
 """
 
 import importlib
+import io
 import os
 import shutil
 import sys
 import time
+import zipfile
 from pathlib import Path
 
 import awkward as ak
@@ -19,6 +21,7 @@ import torch
 import hcol
 from hcol import borrowing, files
 from hcol.engine.cluster import connect
+from hcol.engine.cluster.modules import INSTALL
 from hcol.engine.skims import joining, open_skim
 from hcol.engine.tasks import map_tasks
 from hcol.learn.model_files import save_network
@@ -225,3 +228,27 @@ def test_copies_from_the_runs_folder_do_not_pile_up(client):
         client.run(keep, borrowing.KEPT_BYTES)
     assert [value for value, _ in found] == [*range(12)] * 2
     assert max(count for _, count in found) <= 3
+
+
+def test_another_runs_module_of_the_same_name_is_not_taken_for_ours(client, tmp_path, monkeypatch):
+    (tmp_path / "our_cuts.py").write_text("CUT = 1")
+    monkeypatch.syspath_prepend(tmp_path)
+    importlib.import_module("our_cuts")
+    with zipfile.ZipFile(theirs := io.BytesIO(), "w") as archive:
+        archive.writestr("our_cuts.py", "CUT = 2")
+
+    def cut(_):
+        import our_cuts
+
+        return our_cuts.CUT
+
+    def other_run_starts(done, total):
+        if done == 4:
+            packed = {"our_cuts": theirs.getvalue()}
+            client.run(lambda dask_worker: INSTALL(packed, dask_worker.local_directory))
+
+    try:
+        with pytest.raises(hcol.HcolError, match="other code in the module our_cuts"):
+            map_tasks(cut, range(40), client=client, progress=other_run_starts)
+    finally:
+        del sys.modules["our_cuts"]

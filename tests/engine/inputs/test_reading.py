@@ -6,12 +6,14 @@ import shutil
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import uproot
 
 import hcol
 from hcol.engine.normalisation import scale_factor
 from hcol.engine.skims import open_skim
 from hcol.errors import InputError
 from hcol_hmumu import HmumuProcessor
+from tests.engine.toys import write_tree
 
 DRELL_YAN_MASSES = [94.603, 87.968, 90.375, 89.102]
 MASK = "corrections/Cert_294927-306462_13TeV_EOY2017ReReco_Collisions17_JSON.txt"
@@ -74,12 +76,17 @@ def test_a_trigger_that_one_file_lacks_is_named_even_when_skipping(data):
     assert "nano_dy" not in str(refusal.value)
 
 
-def test_luminosity_masks_that_cannot_apply_are_refused(data):
+def test_luminosity_masks_that_cannot_apply_are_refused(data, tmp_path):
     masked = processor({"lumi_mask": data / MASK})
     blockless = data / "nanoaod/missing_luminosityBlock.root"
     assert hcol.run(processor(), blockless).account.events_read == 2
+    with uproot.open({blockless: "Events"}) as tree:
+        arrays = tree.arrays(
+            filter_name=["run", "event", "Muon_*", "Electron_*", "Jet_*", "MET_*"], how="zip"
+        )
+    branches = {name: arrays[name] for name in arrays.fields}
     with pytest.raises(InputError, match="luminosityBlock"):
-        hcol.run(masked, blockless)
+        hcol.run(masked, write_tree(tmp_path / "data.root", branches))
     with pytest.raises(InputError, match="no run in common"):
         hcol.run(masked, data / "nanoaod/nano_dimuon.root")
 
