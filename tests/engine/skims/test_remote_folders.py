@@ -1,12 +1,17 @@
 """Skims and checkpoints at a URL. `make cluster-check` runs these against real servers too."""
 
+import time
+import traceback
 import uuid
 from pathlib import Path
 
 import pytest
 from coffea.nanoevents import BaseSchema
+from fsspec.implementations.memory import MemoryFileSystem
 
 import hcol
+from hcol.columns.io.locations import open_bytes
+from hcol.columns.io.sources import open_source
 from hcol.engine import locks
 from hcol.engine.skims import joining, open_skim
 from hcol.errors import HcolError
@@ -132,6 +137,10 @@ def test_a_token_reaches_no_error(store, tmp_path):
     with pytest.raises(HcolError, match="same file") as caught:
         hcol.run(Leading(), [url, url])
     assert "TOKEN" not in str(caught.value)
+    StorePath(url).unlink()
+    with pytest.raises(HcolError, match="no such file") as caught:
+        open_source(url)
+    assert "TOKEN" not in "".join(traceback.format_exception(caught.value))
 
 
 def test_a_file_that_is_replaced_while_it_is_open_stops_the_run(store, tmp_path):
@@ -154,3 +163,19 @@ def test_a_skim_knows_its_own_parts_however_its_folder_is_spelled(store, tmp_pat
     parts = [f"{part}?authz=TOKEN" for part in open_skim(f"{store}/out").fileset()["input"]]
     with pytest.raises(HcolError, match="is part of the skim"):
         hcol.skim(Leading(50.0), parts, f"{store}/out")
+
+
+def test_a_store_that_is_not_asynchronous_gets_one_request_at_a_time(store, tmp_path, monkeypatch):
+    url, busy, cat_file = uploaded(toy_file(tmp_path), store), [], MemoryFileSystem.cat_file
+
+    def slow(*arguments, **options):
+        busy.append(None)
+        time.sleep(0.01)
+        assert len(busy) == 1
+        busy.pop()
+        return cat_file(*arguments, **options)
+
+    monkeypatch.setattr(MemoryFileSystem, "cat_file", slow)
+    for stream in [open_bytes(url) for _ in range(4)]:
+        with stream:
+            assert stream.read(4) == b"root"

@@ -1,8 +1,10 @@
 """Paths and URLs of input files, and what to make of a failure to read one."""
 
 import errno
+import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +23,8 @@ RETRY_DELAYS = (0.25, 1.0, 4.0)
 # What a network file system gives when its server is away for a moment.
 _PASSING_ERRNOS = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN, errno.ECONNRESET}
 _EXHAUSTED_ERRNOS = {errno.EMFILE, errno.ENFILE, errno.ENOMEM}
+# A file system that is not asynchronous, such as a tar archive's, may have one position for all.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 class ReadError(InputError):
@@ -64,7 +68,10 @@ def open_bytes(path: str) -> Any:
         raise ValueError("its server does not give its size, so it cannot be read in parts")
 
     def fetch(ranges: Sequence[Range]) -> list[bytes]:
-        pieces = filesystem.cat_ranges([inner] * len(ranges), *map(list, zip(*ranges, strict=True)))
+        with nullcontext() if filesystem.async_impl else _ONE_AT_A_TIME:
+            pieces = filesystem.cat_ranges(
+                [inner] * len(ranges), *map(list, zip(*ranges, strict=True))
+            )
         if error := next((piece for piece in pieces if isinstance(piece, Exception)), None):
             raise error
         return pieces
@@ -88,6 +95,11 @@ def stamp_of(path: str) -> tuple[int | None, str]:
 
 def one_line(error: BaseException) -> str:
     return " ".join(str(error).split("\n\n")[0].split())[:200] or type(error).__name__
+
+
+def cause_to_show(path: str, error: Exception) -> Exception | None:
+    """None where a traceback would print a token, as a library's error may repeat the URL."""
+    return error if without_secrets(path) == path else None
 
 
 def read_error(path: str, error: Exception, what: str = "") -> HcolError:

@@ -16,7 +16,7 @@ import awkward as ak
 import numpy as np
 
 from hcol.columns.branches import Branches, Jagged, Origin, choices_for
-from hcol.columns.io.locations import BranchError, ReadError, open_bytes, read_error
+from hcol.columns.io.locations import BranchError, ReadError, cause_to_show, open_bytes, read_error
 from hcol.columns.io.remote import Range, RemoteFile
 from hcol.errors import HcolError, InputError
 
@@ -189,7 +189,7 @@ class Source(ABC):
             raise
         except Exception as error:
             self.failure = read_error(self.path, error, what)
-            raise self.failure from error
+            raise self.failure from cause_to_show(self.path, error)
 
     def _covering(self, name: str, start: int, stop: int) -> list[Block]:
         edges = self.edges(name)
@@ -362,5 +362,5 @@ def open_source(path: str, tree: str | None = None) -> Source:
     except (HcolError, MemoryError):
         raise
     except Exception as error:
-        raise read_error(path, error) from error
+        raise read_error(path, error) from cause_to_show(path, error)
     raise ReadError(path, "it is neither a ROOT nor a Parquet file" if magic else "it is empty")

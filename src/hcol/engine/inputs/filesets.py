@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 import fsspec
 
-from hcol.columns.io.locations import is_url, read_error
+from hcol.columns.io.locations import cause_to_show, is_url, read_error
 from hcol.errors import InputError
 from hcol.files import parse_users_json
 
@@ -84,7 +84,8 @@ def _read_listing(listing: str, tree: str | None) -> Fileset:
         return _datasets(content, tree, None if is_url(listing) else Path(listing).parent)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
-        raise InputError(f"the fileset {listing} cannot be used: {reason}") from error
+        cause = cause_to_show(listing, error)
+        raise InputError(f"the fileset {listing} cannot be used: {reason}") from cause
 
 
 def _datasets(content: Mapping[Any, Any], tree: str | None, home: Path | None) -> Fileset:
@@ -194,7 +195,7 @@ def _expand_url(url: str) -> list[str]:
         else:
             found = filesystem.glob(inner)
     except Exception as error:
-        raise read_error(url, error) from error
+        raise read_error(url, error) from cause_to_show(url, error)
     # A listing drops the protocol and the host, and must get them back.
     fixed = re.split(r"[*?\[]", inner)[0].strip("/")
     prefix = url[: url.rindex(fixed)] if fixed and fixed in url else url.split("://")[0] + "://"
