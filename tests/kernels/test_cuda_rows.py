@@ -26,7 +26,7 @@ def test_gpu_tests_pass_in_the_simulator():
     result = subprocess.run(
         [sys.executable, "-m", "pytest", *options, *SIMULATED],
         cwd=ROOT,
-        env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"},
+        env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1", "PYTEST_ADDOPTS": ""},
         capture_output=True,
         text=True,
     )
@@ -36,7 +36,7 @@ def test_gpu_tests_pass_in_the_simulator():
 
 def test_every_row_kernel_compiles_and_is_given_the_arguments_it_declares(monkeypatch):
     """The simulator accepts any Python; only the compiler shows that it is legal on a GPU."""
-    from hcol_hmumu import HmumuProcessor
+    from hcol_hmumu import HmumuProcessor, candidates
     from tests.columns.layouts.toy_layouts import both_layouts, nanoaod
 
     calls, run = [], RowKernel.__call__
@@ -50,7 +50,7 @@ def test_every_row_kernel_compiles_and_is_given_the_arguments_it_declares(monkey
         # The last has no electrons and no jets, whose buffers are then empty.
         for events in (*both_layouts(20), nanoaod({})):
             HmumuProcessor().process(events)
-    modules = (links, substructure)
+    modules = (links, substructure, candidates)
     members = [value for module in modules for value in vars(module).values()]
     assert set(dict(calls)) == {value for value in members if isinstance(value, RowKernel)}
 
