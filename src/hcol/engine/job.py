@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from hcol.columns.io.cache_store import ColumnCache
-from hcol.columns.io.locations import ReadError, with_retries
+from hcol.columns.io.locations import ReadError, is_remote, with_retries
 from hcol.columns.io.remote import AHEAD
 from hcol.columns.io.sources import FileBranches, Source
 from hcol.engine.checkpoints import Checkpoints, Chunk
 from hcol.engine.inputs.refusals import SKIP_ADVICE
 from hcol.engine.inputs.survey import (
+    FIRST_EVENTS,
     File,
     Finding,
     OpenFiles,
@@ -85,8 +86,12 @@ class Job:
         findings = []
         for number, file in enumerate(files):
             for later in files[number : number + 1 + AHEAD]:
-                self.open_files.open_ahead(later)
-            findings.append(self._finding(file))
+                names = () if later.checked_late else self._read_last or ()
+                self.open_files.open_ahead(later, names, (0, FIRST_EVENTS))
+            findings.append(finding := self._finding(file))
+            if not (finding.unreadable or finding.problems) and is_remote(file.path):
+                with self.open_files.source(file.path, finding.file.tree) as source:
+                    self._guess_branches(finding.file, source)
         self.open_files.drop_unused()
         return findings
 
@@ -121,7 +126,7 @@ class Job:
     def adding(self, tally: Tally, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         """Add each chunk to `tally`, and give it when it is done."""
         chunks = iter(chunks)
-        coming = self._coming = deque(islice(chunks, AHEAD))
+        coming = self._coming = deque(islice(chunks, 3 * AHEAD))
         try:
             while coming:
                 chunk = coming.popleft()
@@ -133,16 +138,22 @@ class Job:
 
     def _read_ahead(self, chunk: Chunk, source: Source) -> None:
         """From remote files, fetch the branches that the last chunk read, for this one and more."""
-        if self._read_last is None and self._declares_columns and source.remote:
-            with self._pristine.copy() as processor:
-                self._read_last = list(examine(processor, source, chunk.file.origin, False)[0])
-        names = self._read_last or ()
-        source.expect(names, chunk.start, chunk.stop)
-        for later in self._coming:
+        if source.remote:
+            self._guess_branches(chunk.file, source)
+        source.expect(self._read_last or (), chunk.start, chunk.stop)
+        for rank, later in enumerate(self._coming):
+            # Opening takes several round trips, and so starts earlier than fetching does.
+            names = self._read_last if self._read_last and rank < AHEAD else ()
             if later.file.path == chunk.file.path:
                 source.expect(names, later.start, later.stop)
             else:
                 self.open_files.open_ahead(later.file, names, later[1:])
+
+    def _guess_branches(self, file: File, source: Source) -> None:
+        """Until a chunk has been read, those that the processor declares."""
+        if self._read_last is None and self._declares_columns:
+            with self._pristine.copy() as processor:
+                self._read_last = list(examine(processor, source, file.origin, False)[0])
 
     def add_chunk(self, tally: Tally, chunk: Chunk) -> None:
         file, output = chunk.file, None

@@ -52,7 +52,12 @@ class OpenFiles:
             (source := opener(*key)).expect(names, *span)
             return source
 
-        if key not in self._opening and file.path not in self._sources and is_remote(file.path):
+        if opening := self._opening.get(key):
+            if opening.done() and not opening.exception():
+                opening.result().expect(names, *span)
+        elif file.path in self._sources:
+            self._sources[file.path].expect(names, *span)
+        elif len(self._opening) <= AHEAD and is_remote(file.path):
             self._opening[key] = self._threads.submit(copy_context().run, opened)
 
     @cached_property
