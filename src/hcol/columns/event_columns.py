@@ -130,7 +130,9 @@ class _Records(Column):
 
     def _field(self, name: str) -> Any:
         # `content(name)` would cut it to the records' length, which may read a column.
-        return self._layout.contents[self._places[name]]
+        # The records that hcol builds can give one field without making all the others.
+        field = getattr(self._layout, "uncut_field", None) or self._layout.contents.__getitem__
+        return field(self._places[name])
 
     def child(self, name: str) -> Column:
         return self._columns.of(self._field(name), f"{self.title}.{name}")

@@ -104,14 +104,14 @@ class _LazyRecords(RecordArray):
         state = {"_parameters": self._parameters}
         return RecordArray, (self._contents, self._fields, self.length), state
 
-    def _field(self, index: int) -> Content:
+    def uncut_field(self, index: int) -> Content:
         if index not in self._made:
             self._made[index] = self._make(index)
         return self._made[index]
 
     @cached_property
     def _contents(self) -> list[Content]:
-        return [self._field(index) for index in range(len(self._fields))]
+        return [self.uncut_field(index) for index in range(len(self._fields))]
 
     @property
     def length(self) -> Any:
@@ -134,7 +134,7 @@ class _LazyRecords(RecordArray):
     def content(self, index_or_field: Any) -> Content:
         is_name = isinstance(index_or_field, str)
         index = self.field_to_index(index_or_field) if is_name else index_or_field
-        field = self._field(range(len(self._fields))[index])
+        field = self.uncut_field(range(len(self._fields))[index])
         return field if field.length == self.length else field[: self.length]
 
     def _getitem_range(self, start: Any, stop: Any) -> Content:
