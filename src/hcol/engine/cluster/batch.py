@@ -9,12 +9,12 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, Security
+from distributed import Client, Scheduler, SchedulerPlugin, Security
 
 from hcol.engine.cluster.settings import BatchCluster
 from hcol.engine.cluster.waiting import Periodic
@@ -50,9 +50,10 @@ def batch_client(settings: BatchCluster) -> Iterator[Client]:
         trial = subprocess.run([command, *as_trial, script], capture_output=True, text=True)
         if trial.returncode:
             raise HcolError(f"`{command}` refuses the job: {' '.join(trial.stderr.split())}")
+        cluster.scheduler.add_plugin(replacing := _Replacing(cluster, settings.jobs))
         cluster.scale(jobs=settings.jobs)
         client = stack.enter_context(Client(cluster, set_as_default=False))
-        stack.enter_context(_Replacing(cluster, settings.jobs))
+        stack.enter_context(replacing)
         yield client
 
 
@@ -62,17 +63,24 @@ def _close(cluster: Any) -> None:
         cluster.close()
 
 
-class _Replacing(Periodic):
+class _Replacing(Periodic, SchedulerPlugin):
     """Submits a job for each whose workers have gone. Dask does so only for jobs of one worker."""
 
     def __init__(self, cluster: Any, jobs: int) -> None:
         super().__init__(1)
         self._cluster, self._jobs = cluster, jobs
         self._last_seen: dict[str, float] = {}
+        self._arrived: list[Hashable] = []
+
+    def add_worker(self, scheduler: Scheduler, worker: str) -> None:
+        # A job may come and go between two looks.
+        self._arrived.append(scheduler.workers[worker].name)
 
     def look(self) -> None:
         cluster, now = self._cluster, time.monotonic()
         names = {worker["name"] for worker in list(cluster.scheduler_info["workers"].values())}
+        while self._arrived:
+            names.add(self._arrived.pop())
         for job, spec in list(cluster.worker_spec.items()):
             if names & {job + ending for ending in spec.get("group", [""])}:
                 self._last_seen[job] = now
