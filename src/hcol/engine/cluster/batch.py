@@ -9,13 +9,14 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from distributed import Client, Scheduler, SchedulerPlugin, Security
 
+from hcol.engine.cluster.dask_internals import worker_name
 from hcol.engine.cluster.settings import BatchCluster
 from hcol.engine.cluster.waiting import Periodic
 from hcol.errors import HcolError, InputError, UnavailableError, import_extra
@@ -70,11 +71,11 @@ class _Replacing(Periodic, SchedulerPlugin):
         super().__init__(1)
         self._cluster, self._jobs = cluster, jobs
         self._last_seen: dict[str, float] = {}
-        self._arrived: list[Hashable] = []
+        self._arrived: list[str] = []
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         # A job may come and go between two looks.
-        self._arrived.append(scheduler.workers[worker].name)
+        self._arrived.append(worker_name(scheduler, worker))
 
     def look(self) -> None:
         cluster, now = self._cluster, time.monotonic()

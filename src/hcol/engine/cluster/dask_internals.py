@@ -27,6 +27,10 @@ def workers_of(dask_scheduler: Any) -> dict[str, WorkerFacts]:
     }
 
 
+def worker_name(dask_scheduler: Any, address: str) -> str:
+    return str(dask_scheduler.workers[address].name)
+
+
 def orphaned_plugins(prefix: str, dask_scheduler: Any) -> list[str]:
     """The plugins named `prefix` + CLIENT/... whose clients were killed."""
     names = [name for name in dask_scheduler.worker_plugins if name.startswith(prefix)]
